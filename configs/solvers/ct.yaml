@@ -1,0 +1,1 @@
+daps: {steps: 50, ode_steps: 3}

@@ -1,0 +1,8 @@
+# Sparse-view CT on patients that the prior has not seen.
+modality: ct
+dataset: lidc
+solver_settings: ct
+cases: 4
+task:
+  views: 20
+  noise: 0.01 # on line integrals of the [0, 1] image, lengths in pixels

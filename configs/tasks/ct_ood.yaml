@@ -1,0 +1,8 @@
+# Sparse-view CT out of distribution: tumour slices, with a prior trained on LIDC-IDRI.
+modality: ct
+dataset: lung_pet_ct_dx
+solver_settings: ct
+cases: 4
+task:
+  views: 20
+  noise: 0.01 # on line integrals of the [0, 1] image, lengths in pixels

@@ -1,0 +1,1 @@
+"""One LightningDataModule per data set, and the file readers behind them."""

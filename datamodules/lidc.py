@@ -1,0 +1,95 @@
+"""LIDC-IDRI: chest CT as DICOM series or `.npz` volumes, resampled to 1 mm slices."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqdiff.datamodules import dicom
+from uqdiff.datamodules.base import ScanDataModule
+from uqdiff.datamodules.hounsfield import resample_z, resized, size_notes, windowed
+from uqdiff.datamodules.scans import Scan, Slices, fingerprint, walk
+from uqdiff.errors import UqdiffError
+
+MAX_VOLUME_BYTES = 4 * 2**30
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+class LIDCDataModule(ScanDataModule):
+    title = "CT slices in DICOM or .npz volumes"
+
+    def find_scans(self) -> list[Scan]:
+        assert self.root is not None
+        files = list(walk(self.root))
+        slices = dicom.find_slices(self.root, [path for path in files if not _is_npz(path)], self.skipped)
+        scans = {}
+        for series in dicom.group_series(slices, self.skipped):
+            source = [fingerprint(item.path) for item in series]
+            scan = Scan(series[0].patient, series[0].series, source, partial(self._read_dicom, series))
+            scans[scan.patient, scan.series] = scan
+        for path in filter(_is_npz, files):
+            uid = _series_uid(path)
+            if uid is None:
+                self.skipped[".npz files without `hu`"] += 1
+            elif (path.stem, uid) in scans:
+                self.skipped["copies of a scan"] += 1
+            else:
+                scans[path.stem, uid] = Scan(path.stem, uid, fingerprint(path), partial(self._read_npz, path))
+        return list(scans.values())
+
+    def _read_dicom(self, series: Sequence[dicom.Slice]) -> Slices:
+        return self._slices((dicom.read_hu(item.path) for item in series), np.array([s.z for s in series]))
+
+    def _read_npz(self, path: Path) -> Slices:
+        try:
+            with np.load(path, allow_pickle=False) as volume:
+                hu, z = volume["hu"], volume["z_mm"].astype(np.float64)
+        except _UNREADABLE as error:
+            raise UqdiffError(f"Cannot read {path}: {error}.") from None
+        if hu.ndim != 3 or z.shape != hu.shape[:1] or not hu.size or hu.dtype.kind not in "iuf":
+            raise UqdiffError(
+                f"{path} must hold numbers `hu` [slices, rows, columns] and `z_mm` [slices], "
+                f"but they are {hu.dtype} {list(hu.shape)} and {list(z.shape)}."
+            )
+        if not (np.isfinite(hu).all() and np.isfinite(z).all()):
+            raise UqdiffError(f"{path} holds NaN or infinite values.")
+        if hu.min() >= -1 and hu.max() <= 1 and hu.dtype.kind == "f":
+            raise UqdiffError(f"`hu` in {path} lies within -1..1. It must be in Hounsfield units.")
+        z, first = np.unique(z, return_index=True)
+        return self._slices(hu[first], z)
+
+    def _slices(self, hu: Iterable[NDArray[Any]], z: NDArray[np.float64]) -> Slices:
+        images, side = [], math.inf
+        for image in hu:
+            images.append(resized(image, self.size))
+            side = min(side, *image.shape)
+        volume, z, notes = resample_z(np.stack(images), z, self.settings.slice_mm)
+        names = [f"z = {value:g} mm" for value in z]
+        return Slices(windowed(volume, self.settings), names, notes=notes + size_notes(int(side), self.size))
+
+
+def _is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and not path.name.startswith("._")
+
+
+def _series_uid(path: Path) -> str | None:
+    """The series of a volume file, or None if the file is some other archive."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(entry.file_size for entry in archive.infolist())
+        with np.load(path, allow_pickle=False) as volume:
+            if "hu" not in volume:
+                return None
+            if "z_mm" not in volume:
+                raise UqdiffError(f"{path} has no `z_mm`. Add the position of each slice in millimetres.")
+            if unpacked > MAX_VOLUME_BYTES:
+                raise UqdiffError(f"{path} unpacks to more than the limit of {MAX_VOLUME_BYTES >> 30} GiB.")
+            return str(volume.get("series_uid", ""))
+    except _UNREADABLE as error:
+        raise UqdiffError(f"{path} is truncated or not a plain .npz file ({error}).") from None

@@ -1,0 +1,65 @@
+"""Lung-PET-CT-Dx: the acquired CT slices on which clinicians boxed a tumour."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from uqdiff.datamodules import dicom
+from uqdiff.datamodules.base import ScanDataModule
+from uqdiff.datamodules.hounsfield import resized, size_notes, windowed
+from uqdiff.datamodules.scans import Scan, Slices, fingerprint, walk
+from uqdiff.datamodules.voc import read_annotations
+from uqdiff.errors import UqdiffError
+
+LABELS = {"A", "B", "E", "G"}  # adenocarcinoma, small cell, large cell, squamous cell
+
+
+class LungPETCTDxDataModule(ScanDataModule):
+    title = "CT slices with tumour boxes: both the images and the Annotation folder must lie below it"
+
+    def find_scans(self) -> list[Scan]:
+        assert self.root is not None
+        files = list(walk(self.root))
+        slices = dicom.find_slices(self.root, [path for path in files if not _is_xml(path)], self.skipped)
+        uids = {item.uid for item in slices}
+        box_files: dict[str, Path] = {}  # a file's name is the only link to its slice
+        for path in filter(_is_xml, files):
+            if path.stem not in uids:
+                self.skipped["orphan box files"] += 1
+            elif not (boxes := read_annotations(path)):
+                self.skipped["box files without a box"] += 1
+            elif boxes != read_annotations(first := box_files.setdefault(path.stem, path)):
+                raise UqdiffError(f"{first} and {path} give one slice different boxes. Remove one of them.")
+        annotated = [item for item in slices if item.uid in box_files]
+        self.skipped["slices without a box"] += len(slices) - len(annotated)
+        return [
+            Scan(
+                series[0].patient,
+                series[0].series,
+                [(fingerprint(item.path), fingerprint(box_files[item.uid])) for item in series],
+                partial(self._read, series, {item.uid: box_files[item.uid] for item in series}),
+            )
+            for series in dicom.group_series(annotated, self.skipped)
+        ]
+
+    def _read(self, series: Sequence[dicom.Slice], box_files: Mapping[str, Path]) -> Slices:
+        images, boxes, notes = [], [], set()
+        for index, item in enumerate(series):
+            hu = dicom.read_hu(item.path)
+            images.append(resized(hu, self.size))
+            notes.update(size_notes(min(hu.shape), self.size))
+            for annotation in read_annotations(box_files[item.uid]):
+                box = annotation.on_grid(self.size, hu.shape)
+                if box is None:
+                    raise UqdiffError(f"A box in {box_files[item.uid]} lies outside its image. Repair it.")
+                boxes.append((index, box))
+                if annotation.label.upper() not in LABELS:
+                    notes.add(f"kept a box with the unknown label {annotation.label!r}")
+        names = [f"z = {item.z:g} mm" for item in series]
+        return Slices(windowed(np.stack(images), self.settings), names, boxes, sorted(notes))
+
+
+def _is_xml(path: Path) -> bool:
+    return path.suffix.lower() == ".xml" and not path.name.startswith("._")

@@ -1,0 +1,1 @@
+"""What the commands do, from checked options to files on disk."""

@@ -1,0 +1,80 @@
+"""Safe writing, locks, hashes and the cache folder."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from uqdiff.errors import UqdiffError
+
+LOCK = ".lock"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, and rename it to `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold an output folder for one command. The system drops the lock if the process dies."""
+    if folder.exists() and not folder.is_dir():
+        raise UqdiffError(f"{folder} is a file. Give --out a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UqdiffError(f"Another command is writing to {folder}. Wait for it, or change --out.") from None
+    try:
+        for leftover in folder.rglob("." + "[0-9a-f]" * 32 + ".tmp"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON object whose `format` is at most `newest`."""
+    try:
+        value: dict[str, Any] = json.loads(path.read_bytes())
+        too_new = value["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise UqdiffError(f"{path} is damaged or was not written by uqdiff ({error!r}).") from None
+    if too_new:
+        raise UqdiffError(f"{path} has format {value['format']}, newer than this release's. Upgrade uqdiff.")
+    return value
+
+
+def digest(*parts: object) -> str:
+    """A short hash of JSON values and bytes."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:16]
+
+
+def cache_path(*parts: str) -> Path:
+    """A place in the cache, which holds only what can be made again. Its parent folder exists."""
+    path = Path(os.environ.get("UQDIFF_CACHE") or user_cache_path("uqdiff")).joinpath(*parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

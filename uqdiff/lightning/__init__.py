@@ -1,0 +1,1 @@
+"""The Lightning modules: one trains a prior, one fills a run with draws."""

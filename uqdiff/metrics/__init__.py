@@ -1,0 +1,1 @@
+"""Accuracy and uncertainty, computed in float64 from draws that arrive in pieces."""

@@ -1,0 +1,27 @@
+"""PSNR, SSIM and RMSE of each image in [B, C, H, W] against one truth [C, H, W]."""
+
+from torch import Tensor
+from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
+
+SSIM_WINDOW = 11
+
+
+def rmse(images: Tensor, truth: Tensor) -> Tensor:
+    return (images - truth).square().flatten(1).mean(1).sqrt()
+
+
+def psnr(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
+    """Of the images clipped to [0, data_range]. Any shape will do after the batch axis."""
+    clipped = images.clamp(0, data_range).flatten(1)
+    target = truth.flatten().expand_as(clipped)
+    return peak_signal_noise_ratio(clipped, target, data_range, reduction="none", dim=1).view(-1)
+
+
+def ssim(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
+    """Of the clipped images, over the Gaussian windows (sigma 1.5) that lie wholly inside them."""
+    clipped = images.clamp(0, data_range)
+    _, local = structural_similarity_index_measure(
+        clipped, truth.expand_as(clipped), data_range=data_range, return_full_image=True
+    )
+    border = SSIM_WINDOW // 2
+    return local[..., border:-border, border:-border].flatten(1).mean(1)

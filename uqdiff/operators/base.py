@@ -1,0 +1,119 @@
+"""The operator interface: differentiable, then linear, then spectral."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uqdiff.priors.base import Shape
+
+_POWER_ITERATIONS = 60
+
+
+class Constant:
+    """A tensor that follows the device and precision of whatever it is applied to."""
+
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def like(self, x: Tensor) -> Tensor:
+        key = (x.device, x.dtype)
+        if key not in self._copies:
+            self._copies[key] = self.value.to(x.device, x.dtype)
+        return self._copies[key]
+
+
+class Spectral(ABC):
+    """A = U diag(s) V^T over the k directions with s > 0. The null part of x is x - v(vt(x))."""
+
+    s: Tensor  # [k], float64, on the CPU
+
+    @abstractmethod
+    def vt(self, x: Tensor) -> Tensor:
+        """V^T x: [B, C, H, W] to [B, k]."""
+
+    @abstractmethod
+    def v(self, coordinates: Tensor) -> Tensor:
+        """V c: [B, k] to [B, C, H, W]."""
+
+    @abstractmethod
+    def ut(self, y: Tensor) -> Tensor:
+        """U^T y: [B, m] to [B, k]."""
+
+
+class Operator(ABC):
+    """Any differentiable forward model. Operators are immutable."""
+
+    shape: Shape  # of one image
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> Tensor: ...
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        """The reason that there is no spectral form, or None if there is one."""
+        return "the operator has no singular value decomposition"
+
+    @cached_property
+    def spectral(self) -> Spectral:
+        assert self.why_not_spectral is None, self.why_not_spectral
+        return self._factorise()
+
+    def _factorise(self) -> Spectral:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What goes to a DDP worker: not the cached properties, which it loads or builds for itself."""
+        cls = type(self)
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(cls, k, None), cached_property)}
+
+
+class LinearOperator(Operator):
+    @abstractmethod
+    def adjoint(self, y: Tensor) -> Tensor:
+        """The exact transpose of `forward`."""
+
+    @cached_property
+    def norm(self) -> float:
+        """The largest singular value, by power iteration."""
+        x = torch.rand(1, *self.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        for _ in range(_POWER_ITERATIONS):
+            x = self.adjoint(self.forward(x / x.norm()))
+        return float(x.norm().sqrt())
+
+
+class Scaled(LinearOperator):
+    """`factor` times a linear operator."""
+
+    def __init__(self, operator: LinearOperator, factor: float) -> None:
+        self.operator, self.factor, self.shape = operator, factor, operator.shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.factor * self.operator.forward(x)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.factor * self.operator.adjoint(y)
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        return self.operator.why_not_spectral
+
+    def _factorise(self) -> Spectral:
+        return _ScaledSpectral(self.operator.spectral, self.factor)
+
+
+class _ScaledSpectral(Spectral):
+    def __init__(self, inner: Spectral, factor: float) -> None:
+        self._inner, self.s = inner, factor * inner.s
+
+    def vt(self, x: Tensor) -> Tensor:
+        return self._inner.vt(x)
+
+    def v(self, coordinates: Tensor) -> Tensor:
+        return self._inner.v(coordinates)
+
+    def ut(self, y: Tensor) -> Tensor:
+        return self._inner.ut(y)

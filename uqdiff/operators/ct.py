@@ -1,0 +1,109 @@
+"""Parallel-beam CT with few views."""
+
+import math
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqdiff.operators import gram
+from uqdiff.operators.base import Constant, LinearOperator, Spectral
+
+REVISION = 1  # of the projection matrix; part of the key of its cached factorisation
+
+
+class ParallelBeam(LinearOperator):
+    """Line integrals, in pixel units, at the angles 180 v / `views` degrees.
+
+    Pixel centres lie at u = column - (size - 1) / 2, w = (size - 1) / 2 - row. Entry [v, b] is the
+    integral along u cos a_v + w sin a_v = s, averaged over the one-pixel bin b, of the image as a
+    function that is constant on each pixel. Each view therefore sums to the image's sum.
+    """
+
+    def __init__(self, size: int, views: int) -> None:
+        self.size, self.views, self.shape = size, views, (1, size, size)
+        self.bins = math.ceil(size * math.sqrt(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        matrix, transpose = self._tensors
+        y: Tensor = _SparseProduct.apply(x.flatten(1), matrix, transpose)
+        return y
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        matrix, transpose = self._tensors
+        x: Tensor = _SparseProduct.apply(y, transpose, matrix)
+        return x.view(-1, *self.shape)
+
+    def fbp(self, y: Tensor) -> Tensor:
+        """Filtered back-projection with the Ram-Lak filter."""
+        index = torch.arange(self.bins, device=y.device, dtype=y.dtype)
+        distance = (index[:, None] - index).abs()
+        ramp = torch.where(distance % 2 == 1, -1 / (math.pi * distance) ** 2, (distance == 0) / 4)
+        return math.pi / self.views * self.adjoint((y.view(-1, self.views, self.bins) @ ramp).flatten(1))
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        return gram.why_too_large(
+            min(self.views * self.bins, self.size**2), "use fewer views or a smaller size"
+        )
+
+    def _factorise(self) -> Spectral:
+        wide = self.views * self.bins <= self.size**2
+
+        def gram_matrix() -> Tensor:
+            a = self._matrix if wide else self._matrix.T.tocsr()
+            return torch.from_numpy((a @ a.T).toarray())
+
+        s, vectors = gram.cached_eigenpairs(("ct", REVISION, self.size, self.views), gram_matrix)
+        return gram.StoredU(self, s, vectors) if wide else gram.StoredV(self, s, vectors)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        return scipy.sparse.vstack([self._view(math.pi * v / self.views) for v in range(self.views)], "csr")
+
+    @cached_property
+    def _tensors(self) -> tuple[Constant, Constant]:
+        """The matrix and its transpose, both as CSR: a product with a transposed CSR is 40 times slower."""
+        return _csr_tensor(self._matrix), _csr_tensor(self._matrix.T.tocsr())
+
+    def _view(self, angle: float) -> Any:
+        axis = np.arange(self.size) - (self.size - 1) / 2
+        centre = (axis * math.cos(angle) - axis[:, None] * math.sin(angle)).ravel() + (self.bins - 1) / 2
+        bins = np.rint(centre).astype(int)[:, None] + (-1, 0, 1)
+        offset = bins - centre[:, None]
+        weights = _shadow(offset + 0.5, angle) - _shadow(offset - 0.5, angle)
+        hit = (weights > 1e-9) & (bins >= 0) & (bins < self.bins)
+        return scipy.sparse.csr_array(
+            (weights[hit], (bins[hit], hit.nonzero()[0])), (self.bins, self.size**2)
+        )
+
+
+def _shadow(t: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
+    """The area of a pixel that projects to less than `t` from its centre: the integral of a trapezoid."""
+    short, long = sorted((abs(math.cos(angle)), abs(math.sin(angle))))
+    flat = (long - short) / 2
+    slope = np.clip(np.abs(t) - flat, 0, short)
+    half = (np.minimum(np.abs(t), flat) + slope - slope**2 / (2 * max(short, 1e-12))) / long
+    return np.asarray(0.5 + np.sign(t) * half)
+
+
+def _csr_tensor(matrix: Any) -> Constant:
+    rows, columns = torch.from_numpy(matrix.indptr).int(), torch.from_numpy(matrix.indices).int()
+    with warnings.catch_warnings(action="ignore"):  # "Sparse CSR tensor support is in beta"
+        return Constant(torch.sparse_csr_tensor(rows, columns, torch.from_numpy(matrix.data), matrix.shape))
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Constant, transpose: Constant) -> Tensor:
+        ctx.matrices = transpose, matrix
+        return (matrix.like(rows) @ rows.T.contiguous()).T.contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _SparseProduct.apply(gradients[0], *ctx.matrices), None, None

@@ -1,0 +1,45 @@
+"""An operator given as a dense matrix."""
+
+import torch
+from torch import Tensor
+
+from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.priors.base import Shape
+
+CUT = 1e-6  # singular values below this share of the largest count as zero
+
+
+class Matrix(LinearOperator):
+    """`matrix` [m, n] applied to flattened images of `shape`."""
+
+    def __init__(self, matrix: Tensor, shape: Shape) -> None:
+        self._matrix, self.shape = Constant(matrix.double()), shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1) @ self._matrix.like(x).T
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return (y @ self._matrix.like(y)).view(-1, *self.shape)
+
+    @property
+    def why_not_spectral(self) -> None:
+        return None
+
+    def _factorise(self) -> Spectral:
+        u, s, vt = torch.linalg.svd(self._matrix.value, full_matrices=False)
+        kept = s > CUT * s[0]
+        return DenseSpectral(u[:, kept], s[kept], vt[kept], self.shape)
+
+
+class DenseSpectral(Spectral):
+    def __init__(self, u: Tensor, s: Tensor, vt: Tensor, shape: Shape) -> None:
+        self._u, self.s, self._vt, self._shape = Constant(u), s, Constant(vt), shape
+
+    def vt(self, x: Tensor) -> Tensor:
+        return x.flatten(1) @ self._vt.like(x).T
+
+    def v(self, coordinates: Tensor) -> Tensor:
+        return (coordinates @ self._vt.like(coordinates)).view(-1, *self._shape)
+
+    def ut(self, y: Tensor) -> Tensor:
+        return y @ self._u.like(y)

@@ -1,0 +1,78 @@
+"""A Gaussian mixture whose denoiser is exact.
+
+Component k is x = mu_k + W_k a + e, with a ~ N(0, I) and e ~ N(0, R). R is shared, and diagonal in the
+orthonormal 2-D DCT basis. All parameters are kept in that basis, flattened to n = C * H * W values.
+"""
+
+import numpy as np
+import scipy.fft
+import torch
+from torch import Tensor
+
+from uqdiff.priors.base import Model, Shape
+from uqdiff.settings import Count, settings
+
+_CACHED_LEVELS = 2048
+
+
+@settings
+class MixtureConfig:
+    components: Count = 8
+    rank: Count = 48
+
+
+class Mixture(Model):
+    config: MixtureConfig
+    log_weights: Tensor  # [K]
+    means: Tensor  # [K, n]
+    factors: Tensor  # [K, rank, n], the rows of W_k^T
+    residual: Tensor  # [n], the diagonal of R
+    basis: Tensor  # [H, H]
+
+    def __init__(self, shape: Shape, config: MixtureConfig) -> None:
+        super().__init__(shape, config)
+        n = int(np.prod(shape))
+        self.register_buffer("log_weights", torch.zeros(config.components))
+        self.register_buffer("means", torch.zeros(config.components, n))
+        self.register_buffer("factors", torch.zeros(config.components, config.rank, n))
+        self.register_buffer("residual", torch.ones(n))
+        basis = scipy.fft.dct(np.eye(shape[-1]), axis=0, norm="ortho")
+        self.register_buffer("basis", torch.from_numpy(basis).float(), persistent=False)
+        self._levels: dict[tuple[float, torch.dtype, torch.device], tuple[Tensor, Tensor, Tensor]] = {}
+
+    def to_dct(self, x: Tensor) -> Tensor:
+        basis = self.basis.to(x.dtype)
+        return (basis @ x @ basis.T).flatten(1)
+
+    def from_dct(self, coefficients: Tensor) -> Tensor:
+        basis = self.basis.to(coefficients.dtype)
+        return basis.T @ coefficients.reshape(-1, *self.shape) @ basis
+
+    def forward(self, x: Tensor, sigma: float) -> Tensor:
+        """With d = 1 / (R + sigma²), Woodbury's identity gives each component in O(n * rank)."""
+        inverse, projected_means, constant = self._level(sigma)
+        d = 1 / (self.residual + sigma**2)
+        c = self.to_dct(x)
+        factors = self.factors.flatten(0, 1)
+        t = ((d * c) @ factors.T).view(len(x), *projected_means.shape) - projected_means  # W^T d (x - mu)
+        a = torch.einsum("krs,bks->bkr", inverse, t)
+        # x^T d x is the same in all components, so the responsibilities do without it.
+        responsibility = (constant + (d * c) @ self.means.T + (t * a).sum(-1) / 2).softmax(-1)
+        centre = responsibility @ self.means + (responsibility[..., None] * a).flatten(1) @ factors
+        return self.from_dct(centre + self.residual * d * (c - centre))
+
+    def _level(self, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Per component: the inverse of M = I + W^T d W, W^T d mu, and the log weight's constant part."""
+        key = (sigma, self.means.dtype, self.means.device)
+        if key not in self._levels:
+            if len(self._levels) >= _CACHED_LEVELS:
+                self._levels.clear()
+            factors, means = self.factors.double(), self.means.double()
+            d = 1 / (self.residual.double() + sigma**2)
+            weighted = factors * d
+            m = weighted @ factors.mT + torch.eye(self.config.rank, device=d.device)
+            constant = self.log_weights - (means.square() @ d + m.logdet()) / 2
+            projected_means = (weighted @ means[..., None])[..., 0]
+            like = self.means
+            self._levels[key] = (m.inverse().to(like), projected_means.to(like), constant.to(like))
+        return self._levels[key]

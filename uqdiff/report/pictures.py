@@ -1,0 +1,36 @@
+"""Write image files."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib import colormaps
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqdiff.files import atomic
+
+_MIN_SIDE = 256
+
+
+def save_figure(figure: Figure, path: Path) -> Path:
+    with atomic(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=130)
+    return path
+
+
+def save_map(values: NDArray[Any], colours: str, norm: Normalize, path: Path, title: str = "") -> Path:
+    """Save [H, W] with nothing around it, each pixel enlarged to a square."""
+    zoom = max(_MIN_SIDE // len(values), 1)
+    pixels = colormaps[colours](norm(values), bytes=True).repeat(zoom, 0).repeat(zoom, 1)
+    with atomic(path) as temporary:
+        imsave(temporary, pixels, format="png", metadata={"Title": title})
+    return path
+
+
+def contact_sheet(images: Tensor, path: Path) -> None:
+    """Save images [N, C, H, W] in [0, 1] side by side."""
+    save_map(torch.cat(list(images[:, 0]), dim=1).numpy(), "gray", Normalize(0, 1), path)

@@ -1,0 +1,69 @@
+"""Random numbers keyed by (seed, case, draw)."""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Stored with every run. Raise it when a change here would give a key other numbers.
+REVISION = 1
+
+_READ_AHEAD = 1024
+
+
+class Purpose(IntEnum):
+    """The first part of a stream's key, so that no two uses of one seed share numbers."""
+
+    DRAW = 0
+    MEASUREMENT = 1
+    TRUTH = 2
+    TRAINING = 3
+    SHUFFLE = 4
+    VALIDATION = 5
+    PREVIEW = 6
+    FIT = 7
+
+
+def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
+    """An independent generator. Its state is far too large for two keys to collide."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(purpose, *key))))
+
+
+class Rng:
+    """One stream of normal numbers per batch row.
+
+    A row's numbers depend only on its key and on how many it has used, never on the other rows or the
+    device. Small requests are served from a read-ahead buffer, which keeps thousands of rows cheap.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        keys: Sequence[tuple[int, ...]],
+        *,
+        purpose: Purpose = Purpose.DRAW,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._streams = [stream(seed, purpose, *key) for key in keys]
+        self._unused = torch.empty(len(keys), 0, device=device, dtype=dtype)
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal values, shaped (rows, *shape)."""
+        count, held = math.prod(shape), self._unused.shape[1]
+        if count > held:
+            fresh = np.empty((len(self._streams), max(count - held, _READ_AHEAD)), dtype=np.float32)
+            for generator, row in zip(self._streams, fresh, strict=True):
+                generator.standard_normal(dtype=np.float32, out=row)
+            new = torch.from_numpy(fresh).to(self._unused)
+            self._unused = torch.cat([self._unused, new], dim=1) if held else new
+        values, self._unused = self._unused[:, :count], self._unused[:, count:]
+        return values.reshape(len(self._streams), *shape)
+
+    def uniform(self, shape: Sequence[int] = ()) -> Tensor:
+        """Values uniform between 0 and 1, shaped (rows, *shape)."""
+        values: Tensor = torch.special.ndtr(self.normal(shape))
+        return values

@@ -1,0 +1,57 @@
+"""Zhang et al., "Improving Diffusion Inverse Problem Solving with Decoupled Noise Annealing", CVPR 2025."""
+
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.settings import Positive, settings
+from uqdiff.solvers.base import Family, Problem, Steps
+from uqdiff.solvers.likelihood import LikelihoodSolver
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import probability_flow
+
+ODE_END = 0.01
+
+
+@settings
+class DAPS(LikelihoodSolver):
+    """At each level: solve the ODE to a clean image, draw near it under the likelihood, add fresh noise.
+
+    N(centre, sigma² I) is wider than p(x0 | x_sigma), which inflates the variance in the null space.
+    """
+
+    title = "DAPS"
+    family = Family.HEURISTIC
+
+    steps: Steps = 200
+    ode_steps: Steps = 5
+    sigma_max: Positive = 100.0
+    sigma_min: Annotated[float, Field(gt=ODE_END)] = 0.1
+
+    def __post_init__(self) -> None:
+        if self.sigma_min >= self.sigma_max:
+            raise ValueError("sigma_min must lie below sigma_max")
+
+    def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
+        levels, decays = self._schedule()
+        x = levels[0] * rng.normal(problem.shape)
+        for (sigma, sigma_next), decay in zip(transitions(levels), decays, strict=True):
+            centre = probability_flow(denoiser, x, edm_levels(self.ode_steps, sigma, ODE_END))
+            x = self.likelihood_step(problem, centre, sigma, rng, decay) + sigma_next * rng.normal(
+                problem.shape
+            )
+        return x
+
+    def calls(self, problem: Problem) -> int:
+        return self.steps * self.ode_steps
+
+    def objection(self, problem: Problem) -> str | None:
+        return self.step_objection(problem, *self._schedule())
+
+    def _schedule(self) -> tuple[list[float], list[float]]:
+        """The levels, and the factor on gamma at each."""
+        decays = [1 - 0.99 * i / self.steps for i in range(self.steps)]
+        return edm_levels(self.steps, self.sigma_max, self.sigma_min), decays

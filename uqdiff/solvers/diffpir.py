@@ -1,0 +1,49 @@
+"""Zhu et al., "Denoising Diffusion Models for Plug-and-Play Image Restoration", CVPR Workshops 2023."""
+
+import math
+
+from torch import Tensor
+
+from uqdiff.operators.base import LinearOperator
+from uqdiff.operators.least_squares import ridge
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.settings import Fraction, Positive, settings
+from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import eta_step
+
+NOISELESS_SIGMA_Y = 1e-3
+
+
+@settings
+class DiffPIR(Solver):
+    """Denoise, take a proximal step on the data term, and re-noise with a share `zeta` of fresh noise.
+
+    The publication floors sigma_y at 1e-3. Here that value stands in for a noise level of exactly 0 only:
+    a floor would override the true level of an operator with small values.
+    """
+
+    title = "DiffPIR"
+    family = Family.HEURISTIC
+
+    steps: Steps = 100
+    lam: Positive = 1.0  # lambda
+    zeta: Fraction = 1.0
+
+    def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
+        operator, levels = problem.operator, edm_levels(self.steps)
+        x = levels[0] * rng.normal(problem.shape)
+        for sigma, sigma_next in transitions(levels):
+            denoised = denoiser(x, sigma)
+            rho = self.lam * ((problem.sigma_y or NOISELESS_SIGMA_Y) / sigma) ** 2
+            if isinstance(operator, LinearOperator):
+                w = denoised + ridge(operator, problem.y - operator.forward(denoised), rho)
+            else:  # the published first-order step
+                w = denoised - problem.misfit_gradient(denoised) / (2 * rho)
+            mean, variance = eta_step(x, w, sigma, sigma_next, math.sqrt(self.zeta))
+            x = mean + math.sqrt(variance) * rng.normal(problem.shape)
+        return x
+
+    def calls(self, problem: Problem) -> int:
+        return self.steps

@@ -1,0 +1,26 @@
+"""Gaussian draws that treat the observed directions and the null space differently."""
+
+from torch import Tensor
+
+from uqdiff.solvers.base import Problem
+
+
+def steer(
+    problem: Problem,
+    mean: Tensor,
+    null_sd: float | Tensor,
+    z: Tensor,
+    target: Tensor,
+    gain: Tensor,
+    sd: Tensor,
+) -> Tensor:
+    """mean + null_sd * z in the null space; along singular direction j, with coordinates mean_j and z_j,
+
+        mean_j + gain_j * (target_j - mean_j) + sd_j * z_j.
+
+    `target` is [B, k]; `gain` and `sd` are [k], in float64. No basis of the null space is needed, and the
+    result does not depend on which singular vectors the factorisation chose.
+    """
+    spectral = problem.operator.spectral
+    change = gain.to(z) * (target - spectral.vt(mean)) + (sd - null_sd).to(z) * spectral.vt(z)
+    return mean + null_sd * z + spectral.v(change)

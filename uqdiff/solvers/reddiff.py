@@ -1,0 +1,50 @@
+"""Mardani et al., "A Variational Perspective on Solving Inverse Problems with Diffusion Models", ICLR 2024."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.settings import NonNegative, Positive, settings
+from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.schedules import vp_levels
+
+_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}
+
+
+@settings
+class REDDiff(Solver):
+    """Adam on the data term plus a score-matching regulariser. Its spread is the optimiser's jitter.
+
+    With `relative`, `weight` is in units of 1 / |A|². The start is zero where there is no pseudo-inverse.
+    """
+
+    title = "RED-diff"
+    family = Family.MAP
+
+    steps: Steps = 1000
+    lr: Positive = 0.1
+    lam: NonNegative = 0.25  # lambda
+    weight: NonNegative = 1.0  # of the data term
+    weighting: Literal["linear", "sqrt", "constant"] = "linear"  # lambda's factor f(sigma)
+    start: Literal["pseudo_inverse", "zero"] = "pseudo_inverse"
+    relative: bool = False
+
+    def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
+        weight = self.weight / (problem.operator_norm**2 if self.relative else 1)
+        if self.start == "zero" or problem.operator.why_not_spectral:
+            mu = problem.y.new_zeros(len(problem.y), *problem.shape)
+        else:
+            mu = problem.operator.spectral.v(problem.ybar)
+        adam = torch.optim.Adam([mu], lr=self.lr, betas=(0.9, 0.99), eps=1e-8)
+        for sigma in vp_levels(self.steps):
+            noise_error = (mu - denoiser(mu + sigma * rng.normal(problem.shape), sigma)) / sigma
+            strength = self.lam * sigma ** _EXPONENTS[self.weighting]
+            mu.grad = weight * problem.misfit_gradient(mu) + strength * noise_error
+            adam.step()
+        return mu.detach()
+
+    def calls(self, problem: Problem) -> int:
+        return self.steps

@@ -1,0 +1,41 @@
+"""Unconditional reverse-diffusion steps that the solvers share."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.solvers.schedules import transitions
+
+
+def ancestral_step(x: Tensor, denoised: Tensor, sigma: float, sigma_next: float) -> tuple[Tensor, float]:
+    """Mean and variance of the DDPM step."""
+    r = sigma_next / sigma
+    return torch.lerp(denoised, x, r**2), sigma_next**2 * (1 - r**2)
+
+
+def eta_step(
+    x: Tensor, denoised: Tensor, sigma: float, sigma_next: float, eta: float
+) -> tuple[Tensor, float]:
+    """Mean and variance of DDRM's step. eta = 1 re-noises from scratch; it is not the ancestral step."""
+    return torch.lerp(denoised, x, math.sqrt(1 - eta**2) * sigma_next / sigma), (eta * sigma_next) ** 2
+
+
+def probability_flow(denoiser: Denoiser, x: Tensor, levels: Sequence[float]) -> Tensor:
+    """Euler steps of the probability-flow ODE, from `levels[0]` to 0."""
+    for sigma, sigma_next in transitions(levels):
+        x = torch.lerp(denoiser(x, sigma), x, sigma_next / sigma)
+    return x
+
+
+def reverse_sde(denoiser: Denoiser, x: Tensor, levels: Sequence[float], rng: Rng) -> Tensor:
+    """Euler steps of the reverse SDE from `levels[0]`; the last step returns the denoiser's estimate."""
+    for sigma, sigma_next in transitions(levels):
+        denoised, d = denoiser(x, sigma), sigma - sigma_next
+        if sigma_next == 0:
+            return denoised
+        x = x + 2 * d / sigma * (denoised - x) + math.sqrt(2 * sigma * d) * rng.normal(x.shape[1:])
+    return x
