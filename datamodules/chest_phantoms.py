@@ -1,47 +1,38 @@
-"""Procedural chest phantoms, for running without a download. They are not anatomy."""
+"""Procedural chest phantoms for CT."""
 
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from uqdiff.datamodules.base import ScanDataModule
 from uqdiff.datamodules.hounsfield import resized, windowed
-from uqdiff.datamodules.scans import Array, Box, Scan, Slices
+from uqdiff.datamodules.phantoms import SLICE_NAMES, SLICES, Phantoms, texture
+from uqdiff.datamodules.scans import Array, Box, Slices
 from uqdiff.datamodules.voc import Annotation
 
-REVISION = 1  # raise it when the pictures change
-PATIENTS, SLICES = 100, 12
 AIR, LUNG, FAT, MUSCLE, BLOOD, MARROW, BONE = -1000, -850, -100, 40, 130, 250, 750
 
 
-class ChestPhantoms(ScanDataModule):
+class ChestPhantoms(Phantoms):
     title = "chest phantoms"
-    synthetic = True
+    kind = "chest-phantom"
     lesions: ClassVar[bool] = False
 
-    def find_scans(self) -> list[Scan]:
-        kind = "lesion-phantom" if self.lesions else "chest-phantom"
-        return [
-            Scan(f"{kind}-{number:03d}", "", (kind, REVISION, number), partial(self._draw, number))
-            for number in range(PATIENTS)
-        ]
-
-    def _draw(self, number: int) -> Slices:
+    def draw(self, number: int) -> Slices:
         images, boxes = [], []
         for index in range(SLICES):
             rng = np.random.default_rng([int(self.lesions), number, index])
             hu, box = chest(rng, self.size, self.lesions)
             images.append(hu)
             boxes += [(index, box)] if box else []
-        return Slices(windowed(np.stack(images), self.settings), [f"slice {i}" for i in range(SLICES)], boxes)
+        return Slices(windowed(np.stack(images), self.settings), SLICE_NAMES, boxes)
 
 
 class LesionPhantoms(ChestPhantoms):
     """The same chests, each with one boxed lung mass, which the healthy ones never have."""
 
+    kind = "lesion-phantom"
     lesions = True
 
 
@@ -87,5 +78,5 @@ def chest(rng: np.random.Generator, size: int, lesion: bool) -> tuple[Array, Box
         rows, columns = np.nonzero(mass)
         edges = (int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
         box = Annotation("", edges, None).on_grid(size, hu.shape)
-    texture = gaussian_filter(rng.standard_normal(hu.shape, dtype=np.float32), fine / 128) * fine / 2
-    return resized(gaussian_filter(hu + texture * (hu > AIR), fine / 200), size), box
+    mottle = 18 * texture(rng, fine, 1 / 128)
+    return resized(gaussian_filter(hu + mottle * (hu > AIR), fine / 200), size), box

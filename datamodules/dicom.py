@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +13,12 @@ import pydicom
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_modality_lut
 from pydicom.uid import CTImageStorage
-from tqdm import tqdm
 
-from uqdiff.datamodules.scans import CACHE_REVISION, Array, fingerprint
+from uqdiff.datamodules.cache import CACHE_REVISION
+from uqdiff.datamodules.scans import Array, Skipped, fingerprint
 from uqdiff.errors import UqdiffError
 from uqdiff.files import cache_path, digest, write_json
+from uqdiff.progress import progress
 
 SAME_Z_MM = 0.01
 MAX_SIDE = 4096
@@ -34,7 +35,7 @@ class Slice(NamedTuple):
     z: float  # mm along the slice normal
 
 
-def find_slices(root: Path, paths: Sequence[Path], skipped: Counter[str]) -> list[Slice]:
+def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Slice]:
     """The axial grey-scale CT slices among `paths`. Headers of unchanged files come from the cache."""
     index = cache_path("headers", f"{digest(CACHE_REVISION, str(root.absolute()))}.json")
     known: dict[str, Any] = {}
@@ -43,11 +44,11 @@ def find_slices(root: Path, paths: Sequence[Path], skipped: Counter[str]) -> lis
     headers: dict[str, Any] = {}
     slices = []
     try:
-        for path in tqdm(paths, "Reading headers", unit="file", delay=0.5):
+        for path in progress(paths, "Reading headers", unit="file"):
             key = fingerprint(path)
             header = headers[key] = known.get(key) or _classify(path)
             if isinstance(header, str):
-                skipped[header] += 1
+                skipped.add(header)
             else:
                 slices.append(Slice(path, *header))
     finally:  # one bad file near the end of a large set must not cost the headers before it
@@ -56,7 +57,7 @@ def find_slices(root: Path, paths: Sequence[Path], skipped: Counter[str]) -> lis
     return slices
 
 
-def group_series(slices: Iterable[Slice], skipped: Counter[str]) -> list[list[Slice]]:
+def group_series(slices: Iterable[Slice], skipped: Skipped) -> list[list[Slice]]:
     """Each series by rising z. Of slices at one z, the lowest InstanceNumber stays."""
     groups = defaultdict(list)
     for item in slices:
@@ -69,7 +70,7 @@ def group_series(slices: Iterable[Slice], skipped: Counter[str]) -> list[list[Sl
                 levels[-1].append(item)
             else:
                 levels.append([item])
-        skipped["slices at a repeated z"] += len(group) - len(levels)
+        skipped.add("slices at a repeated z", len(group) - len(levels))
         series.append([min(level, key=lambda item: (item.instance, item.uid)) for level in levels])
     return series
 

@@ -18,10 +18,10 @@ def resized(hu: NDArray[np.number], size: int) -> Array:
     return np.asarray(resize_local_mean(clipped, (size, size), preserve_range=True), dtype=np.float32)
 
 
-def windowed(hu: Array, settings: CTData) -> Array:
-    """Slices [S, H, W] in HU as images [S, 1, H, W] in [0, 1]."""
+def windowed(hu: Array, settings: CTData) -> NDArray[np.uint16]:
+    """Slices [S, H, W] in HU as images [S, 1, H, W], in 16 bits, which halves the full LIDC cache."""
     low, high = settings.window
-    return np.asarray(np.clip((hu[:, None] - low) / (high - low), 0, 1), dtype=np.float32)
+    return np.asarray(np.rint(65535 * np.clip((hu[:, None] - low) / (high - low), 0, 1)), dtype=np.uint16)
 
 
 def size_notes(side: int, size: int) -> list[str]:

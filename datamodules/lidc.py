@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,14 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uqdiff.arrays import MAX_BYTES, UNREADABLE
 from uqdiff.datamodules import dicom
-from uqdiff.datamodules.base import ScanDataModule
 from uqdiff.datamodules.hounsfield import resample_z, resized, size_notes, windowed
-from uqdiff.datamodules.scans import Scan, Slices, fingerprint, walk
+from uqdiff.datamodules.scanned import ScanDataModule
+from uqdiff.datamodules.scans import Scan, Slices, fingerprint, has_suffix, walk
 from uqdiff.errors import UqdiffError
-
-MAX_VOLUME_BYTES = 4 * 2**30
-_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 class LIDCDataModule(ScanDataModule):
@@ -28,20 +25,16 @@ class LIDCDataModule(ScanDataModule):
         assert self.root is not None
         files = list(walk(self.root))
         slices = dicom.find_slices(self.root, [path for path in files if not _is_npz(path)], self.skipped)
-        scans = {}
+        scans = []
         for series in dicom.group_series(slices, self.skipped):
             source = [fingerprint(item.path) for item in series]
-            scan = Scan(series[0].patient, series[0].series, source, partial(self._read_dicom, series))
-            scans[scan.patient, scan.series] = scan
+            scans.append(Scan(series[0].patient, series[0].series, source, partial(self._read_dicom, series)))
         for path in filter(_is_npz, files):
-            uid = _series_uid(path)
-            if uid is None:
-                self.skipped[".npz files without `hu`"] += 1
-            elif (path.stem, uid) in scans:
-                self.skipped["copies of a scan"] += 1
+            if (uid := _series_uid(path)) is None:
+                self.skipped.add(".npz files without `hu`")
             else:
-                scans[path.stem, uid] = Scan(path.stem, uid, fingerprint(path), partial(self._read_npz, path))
-        return list(scans.values())
+                scans.append(Scan(path.stem, uid, fingerprint(path), partial(self._read_npz, path)))
+        return scans
 
     def _read_dicom(self, series: Sequence[dicom.Slice]) -> Slices:
         return self._slices((dicom.read_hu(item.path) for item in series), np.array([s.z for s in series]))
@@ -50,7 +43,7 @@ class LIDCDataModule(ScanDataModule):
         try:
             with np.load(path, allow_pickle=False) as volume:
                 hu, z = volume["hu"], volume["z_mm"].astype(np.float64)
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise UqdiffError(f"Cannot read {path}: {error}.") from None
         if hu.ndim != 3 or z.shape != hu.shape[:1] or not hu.size or hu.dtype.kind not in "iuf":
             raise UqdiffError(
@@ -75,7 +68,7 @@ class LIDCDataModule(ScanDataModule):
 
 
 def _is_npz(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" and not path.name.startswith("._")
+    return has_suffix(path, ".npz")
 
 
 def _series_uid(path: Path) -> str | None:
@@ -88,8 +81,8 @@ def _series_uid(path: Path) -> str | None:
                 return None
             if "z_mm" not in volume:
                 raise UqdiffError(f"{path} has no `z_mm`. Add the position of each slice in millimetres.")
-            if unpacked > MAX_VOLUME_BYTES:
-                raise UqdiffError(f"{path} unpacks to more than the limit of {MAX_VOLUME_BYTES >> 30} GiB.")
+            if unpacked > MAX_BYTES:
+                raise UqdiffError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB.")
             return str(volume.get("series_uid", ""))
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise UqdiffError(f"{path} is truncated or not a plain .npz file ({error}).") from None

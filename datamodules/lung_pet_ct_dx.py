@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from uqdiff.datamodules import dicom
-from uqdiff.datamodules.base import ScanDataModule
 from uqdiff.datamodules.hounsfield import resized, size_notes, windowed
-from uqdiff.datamodules.scans import Scan, Slices, fingerprint, walk
+from uqdiff.datamodules.scanned import ScanDataModule
+from uqdiff.datamodules.scans import Scan, Slices, fingerprint, has_suffix, walk
 from uqdiff.datamodules.voc import read_annotations
 from uqdiff.errors import UqdiffError
 
@@ -27,13 +27,13 @@ class LungPETCTDxDataModule(ScanDataModule):
         box_files: dict[str, Path] = {}  # a file's name is the only link to its slice
         for path in filter(_is_xml, files):
             if path.stem not in uids:
-                self.skipped["orphan box files"] += 1
+                self.skipped.add("orphan box files")
             elif not (boxes := read_annotations(path)):
-                self.skipped["box files without a box"] += 1
+                self.skipped.add("box files without a box")
             elif boxes != read_annotations(first := box_files.setdefault(path.stem, path)):
                 raise UqdiffError(f"{first} and {path} give one slice different boxes. Remove one of them.")
         annotated = [item for item in slices if item.uid in box_files]
-        self.skipped["slices without a box"] += len(slices) - len(annotated)
+        self.skipped.add("slices without a box", len(slices) - len(annotated))
         return [
             Scan(
                 series[0].patient,
@@ -62,4 +62,4 @@ class LungPETCTDxDataModule(ScanDataModule):
 
 
 def _is_xml(path: Path) -> bool:
-    return path.suffix.lower() == ".xml" and not path.name.startswith("._")
+    return has_suffix(path, ".xml")

@@ -1,25 +1,16 @@
-"""What every data set is made of: scans, their slices, and the HDF5 cache that holds them."""
+"""What every data set is made of: files, scans, their slices, and cases."""
 
-import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from uqdiff.errors import UqdiffError
-from uqdiff.files import atomic, cache_path, digest
-
-log = logging.getLogger(__name__)
-
-# Part of every cache key. Raise it when a reader or the file layout changes what a scan's file holds.
-CACHE_REVISION = 1
-_LEVELS = 65535  # images in [0, 1] are kept as 16-bit integers, which halves the full LIDC cache
 
 Array = NDArray[np.float32]
 Box = tuple[int, int, int, int]  # xmin, ymin, xmax, ymax: the region [ymin:ymax, xmin:xmax]
@@ -27,12 +18,16 @@ Box = tuple[int, int, int, int]  # xmin, ymin, xmax, ymax: the region [ymin:ymax
 
 @dataclass(frozen=True)
 class Slices:
-    """A prepared scan: `images` [S, C, H, W] in [0, 1], a name for each, and any tumour boxes."""
+    """A prepared scan: `images` [S, C, H, W], a name for each, and any tumour boxes.
 
-    images: Array
+    Images are float32, or uint16 with 65535 standing for 1. Each of `arrays` has one entry per slice.
+    """
+
+    images: NDArray[Any]
     names: Sequence[str]
     boxes: Sequence[tuple[int, Box]] = ()  # (slice, box)
     notes: Sequence[str] = ()  # what the user should know about this scan
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,75 +38,49 @@ class Scan:
     series: str
     source: object
     read: Callable[[], Slices]
+    part: str | None = None  # the official folder that it lies in: "train", "val" or "test"
 
 
 @dataclass(frozen=True)
 class Case:
-    """One truth [C, H, W] in the data's units, with where it came from."""
+    """One truth [C, H, W] in the data's units, with where it came from and what the scanner recorded."""
 
     patient: str
     name: str
-    truth: Array
+    truth: Array | None  # a user's own measurement has none
     boxes: list[Box] = field(default_factory=list)
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class CachedScan:
-    patient: str
-    path: Path
-    length: int
+class Skipped:
+    """What a data set left out: a count for each reason, and for some the first file."""
 
-    def image(self, index: int) -> Array:
-        with h5py.File(self.path, locking=False) as file:
-            return self._image(file, index)
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._examples: dict[str, Path] = {}
 
-    def case(self, index: int) -> Case:
-        with h5py.File(self.path, locking=False) as file:
-            boxes = [(x0, y0, x1, y1) for at, x0, y0, x1, y1 in file["boxes"][()].tolist() if at == index]
-            return Case(self.patient, file["names"].asstr()[index], self._image(file, index), boxes)
+    def add(self, reason: str, count: int = 1, example: Path | None = None) -> None:
+        self.counts += {reason: count}  # type: ignore[arg-type]
+        if example:
+            self._examples.setdefault(reason, example)
 
-    def _image(self, file: Any, index: int) -> Array:
-        try:
-            return np.asarray(file["images"][index] / _LEVELS, dtype=np.float32)
-        except OSError:  # the checksum failed
-            self.path.unlink()
-            raise UqdiffError(f"The cache file {self.path} was damaged and is removed. Run again.") from None
+    def __bool__(self) -> bool:
+        return bool(self.counts)
 
-
-def cached(scan: Scan, settings: object) -> CachedScan:
-    """The scan's cache file, made now unless one exists for these very files and settings."""
-    path = cache_path("scans", f"{digest(CACHE_REVISION, scan.source, settings)}.h5")
-    with FileLock(path.with_suffix(".lock")):
-        if not _is_whole(path):
-            _write(path, scan.read())
-    with h5py.File(path, locking=False) as file:
-        for note in file["notes"].asstr():
-            log.warning("%s: %s", scan.patient, note)
-        return CachedScan(scan.patient, path, len(file["images"]))
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        h5py.File(path, locking=False).close()
-    except OSError:
-        return False
-    return True
-
-
-def _write(path: Path, slices: Slices) -> None:
-    with atomic(path) as temporary, h5py.File(temporary, "w") as file:
-        images = np.rint(slices.images * _LEVELS).astype(np.uint16)
-        file.create_dataset("images", data=images, chunks=(1, *images.shape[1:]), fletcher32=True)
-        file["boxes"] = np.array([(at, *box) for at, box in slices.boxes], dtype=np.int64).reshape(-1, 5)
-        file["names"] = np.array(slices.names, dtype=h5py.string_dtype())
-        file["notes"] = np.array(slices.notes, dtype=h5py.string_dtype())
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{count} {reason}" + (f" such as {self._examples[reason]}" if reason in self._examples else "")
+            for reason, count in sorted(self.counts.items())
+        )
 
 
 def walk(root: Path) -> Iterator[Path]:
-    """Every file below `root`, in a fixed order. Linked folders are followed once."""
+    """Every file below `root`, or `root` itself, in a fixed order. Linked folders are followed once."""
+    if not root.exists():
+        raise UqdiffError(f"{root} does not exist. Give --data the folder that holds the data set.")
     if not root.is_dir():
-        problem = "is a file" if root.exists() else "does not exist"
-        raise UqdiffError(f"{root} {problem}. Give --data the folder that holds the data set.")
+        yield root
+        return
 
     def fail(error: OSError) -> None:
         raise error
@@ -125,6 +94,11 @@ def walk(root: Path) -> Iterator[Path]:
         seen.add(real)
         folders.sort()
         yield from (Path(folder, name) for name in sorted(files))
+
+
+def has_suffix(path: Path, *suffixes: str) -> bool:
+    """macOS leaves a stub named `._x` beside each file `x`; those never match."""
+    return path.suffix.lower() in suffixes and not path.name.startswith("._")
 
 
 def fingerprint(path: Path) -> str:

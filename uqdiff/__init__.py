@@ -11,7 +11,7 @@ _root = Path(__file__).parent.parent
 if (_root / "pyproject.toml").is_file():  # a checkout: datamodules/ and configs/ sit beside us
     __path__.append(str(_root))
 
-from uqdiff.api import evaluate, load_run, train  # noqa: E402
+from uqdiff.api import evaluate, load_run, score, train, tune  # noqa: E402
 from uqdiff.errors import UqdiffError  # noqa: E402
 
-__all__ = ["UqdiffError", "evaluate", "load_run", "train"]
+__all__ = ["UqdiffError", "evaluate", "load_run", "score", "train", "tune"]

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -78,3 +79,12 @@ def cache_path(*parts: str) -> Path:
     path = Path(os.environ.get("UQDIFF_CACHE") or user_cache_path("uqdiff")).joinpath(*parts)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def finite(value: Any) -> Any:
+    """`value` with None for what strict JSON cannot hold, such as the PSNR of a perfect image."""
+    if isinstance(value, Mapping):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

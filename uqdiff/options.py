@@ -16,7 +16,7 @@ MAX_CONFIG_BYTES = 1_000_000
 MAX_DEPTH = 3  # solvers.<label>.<hyperparameter>
 
 # These keys name an option when they hold a plain value, and a group of settings when they hold a mapping.
-SHARED_KEYS = ("task", "solver", "model", "data")
+SHARED_KEYS = ("task", "solver", "model", "data", "prior")
 
 StrPath = str | PathLike[str]
 Assignments = Mapping[str, Any] | Iterable[str]
@@ -110,6 +110,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 would read 1e-5 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789"
+)
+
+
 def _parse(text: str | bytes, what: str) -> Any:
     try:
         return yaml.load(text, _Loader)
@@ -125,5 +131,5 @@ def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping) and value:
             flat.update(_flatten(value, f"{prefix}{key}."))
         else:
-            flat[f"{prefix}{key}"] = None if value == {} else value
+            flat[f"{prefix}{key}"] = None if isinstance(value, Mapping) else value
     return flat

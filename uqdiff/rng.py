@@ -25,6 +25,10 @@ class Purpose(IntEnum):
     VALIDATION = 5
     PREVIEW = 6
     FIT = 7
+    RANK = 8
+    BOOTSTRAP = 9
+    HELD_OUT = 10
+    PRIOR_SAMPLE = 11
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

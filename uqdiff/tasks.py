@@ -14,13 +14,45 @@ from uqdiff.settings import Count, NonNegative, build, settings
 class Measurement:
     """The `task.*` settings that every modality has."""
 
-    noise: NonNegative  # standard deviation, in the measurement's units
+    noise: NonNegative | None  # the deviation of a measured value, complex or real; None: the scan's own
     split: Literal["test", "validation"] = "test"  # validation: the patients kept for choosing settings
+    truth: Literal["data", "prior"] = "data"  # prior: drawn from the prior, so that only the solver is judged
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1  # the share of a --measurement kept for the check
+
+
+@settings
+class ToyMeasurement(Measurement):
+    noise: NonNegative
+    operator: Literal["identity", "dct"]
 
 
 @settings
 class CTMeasurement(Measurement):
+    noise: NonNegative
     views: Annotated[int, Field(ge=1, le=720)]
+
+
+@settings
+class MRIMeasurement(Measurement):
+    acceleration: Annotated[float, Field(ge=1, le=32)]
+    kspace: Literal["measured", "simulated"] = "measured"
+
+
+@settings
+class ScatterMeasurement(Measurement):
+    noise: NonNegative
+    receivers: Annotated[int, Field(ge=2, le=720)]
+    transmitters: Annotated[int, Field(ge=1, le=60)] = 20
+
+
+@settings
+class NoSettings:
+    pass
+
+
+@settings
+class MRIData:
+    trim: Annotated[int, Field(ge=0)] = 5  # slices left out at each end of a volume
 
 
 @settings
@@ -35,8 +67,20 @@ class CTData:
             raise ValueError(f"the window {list(self.window)} must be [low, high]")
 
 
-MEASUREMENTS: dict[str, type[Measurement]] = {"ct": CTMeasurement}
-DATA_SETTINGS: dict[str, type[Any]] = {"ct": CTData}
+MEASUREMENTS: dict[str, type[Measurement]] = {
+    "toy": ToyMeasurement,
+    "ct": CTMeasurement,
+    "mri": MRIMeasurement,
+    "scatter": ScatterMeasurement,
+    "custom": Measurement,
+}
+DATA_SETTINGS: dict[str, type[Any]] = {
+    "toy": NoSettings,
+    "ct": CTData,
+    "mri": MRIData,
+    "scatter": NoSettings,
+    "custom": NoSettings,
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +88,8 @@ class Task:
     name: str
     modality: str
     dataset: str
-    solver_settings: str  # the file in configs/solvers
+    presets: str  # the file in configs/solvers
+    published: str | None  # the file in configs/published
     cases: Count
     measurement: Measurement
 

@@ -1,7 +1,8 @@
 # Sparse-view CT on patients that the prior has not seen.
 modality: ct
 dataset: lidc
-solver_settings: ct
+presets: ct
+published: ct
 cases: 4
 task:
   views: 20

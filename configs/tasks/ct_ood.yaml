@@ -1,7 +1,8 @@
 # Sparse-view CT out of distribution: tumour slices, with a prior trained on LIDC-IDRI.
 modality: ct
 dataset: lung_pet_ct_dx
-solver_settings: ct
+presets: ct
+published: ct
 cases: 4
 task:
   views: 20

@@ -1,10 +1,13 @@
 """The flags. Defaults live with the options, so that a config file can supply what a flag leaves out."""
 
 import argparse
+from collections.abc import Callable
 from typing import NoReturn
 
 from uqdiff import __version__, configs
 from uqdiff.solvers import SOLVERS
+
+Flag = Callable[..., object]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,35 +20,64 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "Train a diffusion prior. The same command again resumes."
-    train = commands.add_parser("train", help=about, description=about, allow_abbrev=False)
-    flag = train.add_argument
-    flag("--task", metavar="NAME", help=f"{', '.join(configs.names('priors'))} (default: ct)")
-    flag("--model", metavar="NAME", help="unet (default) or mixture")
+    def command(name: str, about: str, out: str) -> Flag:
+        flag = commands.add_parser(name, help=about, description=about, allow_abbrev=False).add_argument
+        flag("--out", metavar="DIR", help=f"default: {out}")
+        return flag
+
+    flag = command("train", "Train a diffusion prior. The same command again resumes.", "priors/<task>")
+    flag("--task", metavar="NAME", help=f"{', '.join(configs.names('priors'))} (default: toy)")
+    flag("--model", metavar="NAME", help="unet (default) or mixture; the toy has an mlp")
     flag("--profile", metavar="NAME", help="small (64 px; the default) or paper")
     flag("--size", type=int, metavar="PX", help="image size (default: the profile's)")
     flag("--steps", type=int, metavar="N", help="training steps (default: the profile's)")
-    _add_common(train, out="priors/<task>", example="train.lr=1e-3")
+    _add_settings(flag, "train.lr=1e-3")
+    _add_devices(flag)
+    _add_wandb(flag)
 
     about = "Run solvers K times on each case and report their uncertainty. The same command again resumes."
-    evaluate = commands.add_parser("evaluate", help=about, description=about, allow_abbrev=False)
-    flag = evaluate.add_argument
-    flag("--task", metavar="NAME", help=f"{', '.join(configs.names('tasks'))} (default: ct)")
-    flag("--solver", metavar="NAME[,NAME...]", help=f"{', '.join(SOLVERS)} or all (default)")
-    flag("--prior", metavar="DIR", help="default: priors/<modality> if it exists, else the built-in mixture")
-    flag("--cases", type=int, metavar="N", help="number of measurements (default: 4)")
-    flag("--draws", type=int, metavar="K", help="draws per case, at least 2 (default: 100)")
-    flag("--batch", type=int, metavar="B", help="draws computed at once; changes no draw")
-    _add_common(evaluate, out="runs/<task>-<hash>", example="task.views=30 solver.steps=20")
+    flag = command("evaluate", about, "runs/<task>-<hash>")
+    _add_experiment(flag, draws=100)
+    flag("--preset", metavar="NAME", help="solver settings: tuned (default) or published")
+    flag("--measurement", metavar="FILE", help="your own measurement, with no truth (.npy or .npz)")
+    _add_settings(flag, "task.views=30 solver.steps=20")
+    _add_devices(flag)
+    _add_wandb(flag)
+
+    flag = command("score", "Score draws that other code made.", "runs/score-<hash>")
+    flag("file", metavar="FILE.npz", help="holds samples [N, K, ...] and truth [N, ...]")
+    _add_wandb(flag)
+
+    flag = command("tune", "Choose solver settings on validation cases, and write a config.", "tuned/<task>")
+    _add_experiment(flag, draws=2)
+    flag("--metric", metavar="NAME", help="psnr (default) or crps")
+    flag("--trials", type=int, metavar="N", help="per solver (default: 20)")
+    _add_settings(flag, "solver.steps=50 search.zeta=[0.01,1.0]")
     return parser
 
 
-def _add_common(parser: argparse.ArgumentParser, out: str, example: str) -> None:
-    flag = parser.add_argument
+def _add_experiment(flag: Flag, draws: int) -> None:
+    flag("--task", metavar="NAME", help=f"{', '.join(configs.names('tasks'))} (default: toy_identity)")
+    flag("--solver", metavar="NAME[,NAME...]", help=f"{', '.join(SOLVERS)}, module:Class or all (default)")
+    default = "default: priors/<modality> if it exists, else the built-in mixture"
+    flag("--prior", metavar="DIR", help=f"or a hub ID, or module:denoiser ({default})")
+    flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
+    flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
+    flag("--draws", type=int, metavar="K", help=f"draws per case, at least 2 (default: {draws})")
+    flag("--batch", type=int, metavar="B", help="draws computed at once; changes no draw")
+    flag("--precision", metavar="NAME", help="of the network alone: fp32 (default) or bf16")
+
+
+def _add_settings(flag: Flag, example: str) -> None:
     flag("--data", metavar="DIR", help="default: data/<data set> if it exists, else built-in phantoms")
-    flag("--devices", type=int, metavar="N", help="GPUs, or CPU processes where there is none (default: 1)")
     flag("--seed", type=int, metavar="S", help="default: 0")
-    flag("--out", metavar="DIR", help=f"default: {out}")
     flag("--config", metavar="FILE.yaml", help="options and settings; --set and flags override it")
     flag("--set", nargs="+", action="extend", metavar="KEY=VALUE", help=f"settings, such as {example}")
+
+
+def _add_devices(flag: Flag) -> None:
+    flag("--devices", type=int, metavar="N", help="GPUs, or CPU processes where there is none (default: 1)")
+
+
+def _add_wandb(flag: Flag) -> None:
     flag("--wandb", metavar="MODE", help="online, offline or disabled (default: online if logged in)")

@@ -3,31 +3,27 @@
 import logging
 import math
 import shutil
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from uqdiff import __version__, rng
 from uqdiff.commands.evaluate_options import EvaluatePlan
-from uqdiff.commands.inputs import choose_cases, find_prior
-from uqdiff.datamodules.catalogue import open_dataset
+from uqdiff.commands.inputs import Inputs
 from uqdiff.errors import UqdiffError
-from uqdiff.experiment import Experiment
 from uqdiff.files import claimed, digest
 from uqdiff.lightning.sampling import fill
 from uqdiff.lightning.trainer import check_devices
+from uqdiff.modalities import Arrays
+from uqdiff.progress import progress
 from uqdiff.report.publish import publish
 from uqdiff.report.summary import summarise
-from uqdiff.report.table import format_table
-from uqdiff.settings import build, plain
+from uqdiff.settings import plain
 from uqdiff.solvers import solver_class
-from uqdiff.solvers.base import Problem, Solver
+from uqdiff.solvers.base import Solver
 from uqdiff.store.create import open_for_writing
-from uqdiff.store.run import Run, Store
-from uqdiff.tasks import DATA_SETTINGS
+from uqdiff.store.run import MANIFEST, Run, Store
 
 log = logging.getLogger(__name__)
 
@@ -35,92 +31,67 @@ log = logging.getLogger(__name__)
 def run_evaluation(plan: EvaluatePlan) -> Run:
     options, task = plan.options, plan.task
     check_devices(options.devices)
-    known = {
-        label: build(solver_class(choice.name), choice.preset | choice.overrides, f"solvers.{label}.")
-        for label, choice in plan.choices.items()
-    }
-    prior = find_prior(task.modality, options.prior)
-    shape = prior.model.shape
-    data = open_dataset(task.dataset, options.data, shape[-1], DATA_SETTINGS[task.modality](**prior.data))
-    cases = choose_cases(data, task, prior, plan.cases)
-    experiment = Experiment(task.modality, task.measurement, shape)
-    truths = np.stack([case.truth for case in cases])
-    y = experiment.measure(torch.from_numpy(truths), options.seed)
-    solvers = _applicable(plan, known, experiment.problem(y[:1]))
+    known = {label: choice.make() for label, choice in plan.choices.items()}
+    inputs = Inputs(plan)
+    prior, experiment, (case_list, data_hash) = inputs.prior, inputs.experiment, inputs.described
+    asked = inputs.applicable(known)
+    # The exact sampler always runs where it can: its row is the noise floor of every other.
+    solvers = asked | ({} if known["exact"].objection(inputs.problem) else {"exact": known["exact"]})
 
-    case_list = [{"patient": case.patient, "name": case.name, "boxes": case.boxes} for case in cases]
     identity = {
-        "task": {"name": task.name, "modality": task.modality, **plain(task.measurement)},
+        "task": {"name": task.name, "modality": task.modality, **plain(experiment.measurement)},
+        "own_operator": inputs.operator is not None,
         "seed": options.seed,
-        "cases": plan.cases,
-        "shape": list(shape),
+        "cases": len(case_list),
+        "shape": list(experiment.shape),
+        "precision": options.precision,
         "data": prior.data,
         "prior_hash": prior.hash,
-        "data_hash": digest(truths.tobytes(), case_list),
+        "data_hash": data_hash,
         "rng_revision": rng.REVISION,
     }
     about = {
-        "synthetic": data.synthetic,
-        "data": data.source,
+        "synthetic": inputs.cases.synthetic,
+        "data": inputs.cases.source,
         "prior": {"source": prior.source, "model": prior.kind, "synthetic": prior.synthetic},
         "versions": {"uqdiff": __version__}
         | {name: version(name) for name in ("torch", "numpy", "diffusers")},
         "case_list": case_list,
     }
-    entries = {label: _entry(plan.choices[label].name, solver) for label, solver in solvers.items()}
+    entries = {label: {"solver": plan.choices[label].name} | s.describe() for label, s in solvers.items()}
     out = options.out or Path("runs", f"{task.name}-{digest(identity, _changed(plan, known))[:8]}")
 
-    def arrays() -> dict[str, Any]:
-        return {"truth": truths, "measurement": y.numpy(), "baseline": experiment.baseline(y).numpy()}
+    def records() -> Iterator[Arrays]:
+        for record in progress(inputs.records(), "Measuring", total=len(case_list), unit="case"):
+            yield record | experiment.references(record)
 
     with claimed(out):
-        store = open_for_writing(out, identity, about, entries, options.draws, arrays)
-        _announce(store, solvers)
-        if not experiment.operator.why_not_spectral:
-            _ = experiment.operator.spectral  # now, so that no solver's time includes it
+        _check_room(out, identity, list(solvers), options.draws)
+        store = open_for_writing(out, identity, about, entries, list(asked), options.draws, records)
         fill(store, prior.model, solvers, experiment, options.batch, options.devices)
-        summary = summarise(store, experiment)
-        log.info("\n%s\n", format_table(summary))
-        publish(store, summary, solvers, options.wandb)
-    log.info("Results are in %s: summary.json, figures/ and maps/.", out)
+        publish(store, summarise(store, experiment), asked, options.wandb)
     return Run(out)
 
 
-def _applicable(plan: EvaluatePlan, known: dict[str, Solver], problem: Problem) -> dict[str, Solver]:
-    solvers = {}
-    for label in plan.selected:
-        objection = known[label].objection(problem)
-        if objection is None:
-            solvers[label] = known[label]
-        elif label in plan.optional and not plan.choices[label].overrides:
-            log.info("Skipping %s: %s.", label, objection)
-        else:
-            raise UqdiffError(f"{label} cannot run here: {objection}.")
-    return solvers
-
-
-def _entry(name: str, solver: Solver) -> dict[str, Any]:
-    about = {"solver": name, "family": str(solver.family), "revision": solver.revision}
-    return about | {"hyperparameters": plain(solver)}
-
-
 def _changed(plan: EvaluatePlan, known: dict[str, Solver]) -> dict[str, Any]:
-    """The solvers that the user has set differently from the presets. Other solvers join the same run."""
-    return {
-        label: (choice.name, plain(known[label]))
+    """What the user has set differently from the tuned presets. Other solvers join the same run."""
+    changed = {
+        label: known[label].describe()
         for label, choice in plan.choices.items()
-        if choice.overrides and known[label] != solver_class(choice.name)(**choice.preset)
+        if not choice.built_in or known[label] != solver_class(choice.name)(**choice.preset)
     }
+    return changed | {"": plan.options.preset}
 
 
-def _announce(store: Store, solvers: dict[str, Solver]) -> None:
+def _check_room(out: Path, identity: dict[str, Any], labels: list[str], draws: int) -> None:
     """Say what is left to draw, and refuse if the disk cannot take it."""
-    wanted = len(solvers) * store.cases * store.draws
-    missing = sum(len(chunk) for label in solvers for chunk in store.chunks(label).missing(store.draws))
-    needed, free = 4 * missing * math.prod(store.identity["shape"]), shutil.disk_usage(store.path).free
+    wanted = missing = len(labels) * identity["cases"] * draws
+    if (out / MANIFEST).exists() and (store := Store(out)).identity == identity:
+        missing = sum(len(chunk) for label in labels for chunk in store.chunks(label).missing(draws))
+    needed, free = 4 * missing * math.prod(identity["shape"]), shutil.disk_usage(out).free
     if needed > free:
         raise UqdiffError(
-            f"The draws need {needed / 1e9:.1f} GB, and {store.path} has {free / 1e9:.1f} GB free. "
+            f"The draws need {needed / 1e9:.1f} GB, and {out} has {free / 1e9:.1f} GB free. "
             "Lower --draws or --cases, or put --out elsewhere."
         )
-    log.info("Run: %s (%d of %d draws stored)", store.path, wanted - missing, wanted)
+    log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)

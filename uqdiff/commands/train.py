@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from uqdiff.commands.train_options import TrainPlan
-from uqdiff.datamodules.base import ScanDataModule
+from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.datamodules.batches import StepBatches
 from uqdiff.datamodules.catalogue import open_dataset
 from uqdiff.errors import UqdiffError
@@ -46,10 +46,10 @@ def run_training(plan: TrainPlan) -> Path:
     data = open_dataset(plan.dataset, options.data, plan.size, plan.data)
     data.prepare_data()
     split = data.split
-    log.info(
-        "Patients: %d for training (%d images), %d for validation, %d left for testing.",
-        *(len(split.training), len(data.training_set), len(split.validation), len(split.test)),
-    )
+    log.info("Training on %d images.", len(data.training_set))
+    if split.training:
+        counts = map(len, (split.training, split.validation, split.test))
+        log.info("Patients: %d for training, %d for validation, %d left for testing.", *counts)
     recipe = {
         "task": plan.modality,
         "model": {"name": plan.kind, **plain(model_config)},
@@ -95,19 +95,20 @@ def run_training(plan: TrainPlan) -> Path:
     return plan.out
 
 
-def prior_of(model: Model, modality: str, data: ScanDataModule) -> Prior:
+def prior_of(model: Model, modality: str, data: ImageDataModule) -> Prior:
     patients = {"training": data.split.training, "validation": data.split.validation}
     return Prior(model, modality, plain(data.settings), patients, data.synthetic)
 
 
-def mixture_of(data: ScanDataModule, modality: str, config: MixtureConfig, seed: int) -> Mixture:
+def mixture_of(data: ImageDataModule, modality: str, config: MixtureConfig, seed: int) -> Mixture:
     to_prior = MODALITIES[modality].to_prior
     training, held_out = data.training_set.evenly(FIT_IMAGES), data.validation_set.evenly(HELD_OUT_IMAGES)
     return fit_mixture(to_prior(training), to_prior(held_out), config, seed)
 
 
 def _log_mixture(model: Mixture, plan: TrainPlan, tracker: Tracker) -> None:
-    contact_sheet(MODALITIES[plan.modality].to_data(model.from_dct(model.means)), plan.out / "means.png")
+    modality = MODALITIES[plan.modality]
+    contact_sheet(modality.view(modality.to_data(model.from_dct(model.means))), plan.out / "means.png")
     tracker.start()
     tracker.log({"residual_variance": float(model.residual.mean())}, images={"means": plan.out / "means.png"})
     tracker.finish()
@@ -116,14 +117,14 @@ def _log_mixture(model: Mixture, plan: TrainPlan, tracker: Tracker) -> None:
 def _train_network(
     network: Network,
     train: TrainConfig,
-    data: ScanDataModule,
+    data: ImageDataModule,
     plan: TrainPlan,
     tracker: Tracker,
     recipe: dict[str, Any],
 ) -> dict[str, Any]:
     """Leave the averaged weights in `network`, and return the steps taken and the validation loss."""
     path, modality, seed = plan.out / CHECKPOINT, MODALITIES[plan.modality], plan.options.seed
-    module = DenoiserTraining(network, train, seed, modality.offset, modality.scale)
+    module = DenoiserTraining(network, train, seed, modality)
     done = 0
     if path.exists():
         checkpoint = _read_checkpoint(path)

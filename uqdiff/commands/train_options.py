@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from uqdiff import configs
+from uqdiff.errors import UqdiffError
 from uqdiff.options import Assignments, CommonOptions, StrPath, choose, read_assignments, read_config, split
 from uqdiff.settings import MAX_SIZE, Count, build, settings
 from uqdiff.tasks import DATA_SETTINGS
@@ -15,7 +16,7 @@ from uqdiff.tasks import DATA_SETTINGS
 
 @settings
 class TrainOptions(CommonOptions):
-    task: str = "ct"
+    task: str = "toy"
     model: str | None = None
     profile: str = "small"
     size: Annotated[int, Field(ge=8, le=MAX_SIZE)] | None = None
@@ -47,6 +48,8 @@ def plan_training(
     profile = preset["profiles"][choose("profile", options.profile, preset["profiles"])]
     kinds = [key for key in profile if key not in ("size", "train")]
     kind = choose("model", options.model or kinds[0], kinds)
+    if modality == "toy" and options.size:
+        raise UqdiffError("The toy has a fixed size. Leave out --size, or choose another --task.")
     steps = {"steps": options.steps} if options.steps else {}
     return TrainPlan(
         options=options,

@@ -7,10 +7,10 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
-from tqdm import tqdm
 
 from uqdiff.files import atomic
 from uqdiff.lightning.training import DenoiserTraining
+from uqdiff.progress import progress
 from uqdiff.report.pictures import contact_sheet
 from uqdiff.report.tracking import Tracker
 from uqdiff.rng import Purpose, Rng
@@ -37,7 +37,7 @@ class TrainingMonitor(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         steps, hidden = trainer.max_steps, not trainer.is_global_zero
-        self.bar = tqdm(
+        self.bar = progress(
             desc="Training", total=steps, initial=trainer.global_step, unit="step", disable=hidden
         )
         if trainer.is_global_zero:
@@ -80,5 +80,5 @@ class TrainingMonitor(Callback):
             module.network.shape
         )
         samples = probability_flow(module.average, _PREVIEW_LEVELS[0] * noise, _PREVIEW_LEVELS)
-        contact_sheet((module.offset + module.scale * samples).cpu(), self.out / "samples.png")
+        contact_sheet(module.modality.view(module.modality.to_data(samples)).cpu(), self.out / "samples.png")
         return {"samples": self.out / "samples.png"}

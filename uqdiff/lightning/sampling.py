@@ -1,29 +1,25 @@
 """The evaluation module: each `predict_step` fills chunks that the run is missing."""
 
 import math
-import time
+import pickle
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
 from lightning import LightningModule
-from numpy.typing import NDArray
-from torch import Tensor
-from tqdm import tqdm
 
+from uqdiff.drawing import Metered, default_batch, draw
+from uqdiff.errors import UqdiffError
 from uqdiff.experiment import Experiment
 from uqdiff.lightning.trainer import hush, make_trainer
 from uqdiff.priors.base import Model
-from uqdiff.rng import Rng
+from uqdiff.progress import progress
 from uqdiff.solvers.base import Solver
 from uqdiff.store.chunks import Chunk
 from uqdiff.store.run import Store
-
-# Priors work on values near 1. A draw beyond this has diverged, even if it has not overflowed yet.
-DIVERGED = 1e3
-_BATCH_PIXELS = {"cpu": 20 * 64 * 64, "cuda": 8 * 256 * 256}
 
 
 @dataclass
@@ -33,11 +29,20 @@ class Job:
     label: str
     chunks: list[Chunk]
     batch: int
-    calls: int  # per draw
+    calls: int  # per draw, as far as it is known beforehand
 
     @property
     def rows(self) -> list[tuple[int, int]]:
         return [row for chunk in self.chunks for row in chunk.rows]
+
+    @property
+    def work(self) -> int:
+        return max(self.calls, 1) * sum(map(len, self.chunks))
+
+    def batches(self, mix_cases: bool) -> Iterator[list[tuple[int, int]]]:
+        for _, group in groupby(self.rows, key=lambda row: mix_cases or row[0]):
+            rows = list(group)
+            yield from (rows[start : start + self.batch] for start in range(0, len(rows), self.batch))
 
 
 class Sampling(LightningModule):
@@ -58,7 +63,6 @@ class Sampling(LightningModule):
             jobs,
         )
         self.folders = {label: store.chunks(label) for label in solvers}
-        self.calls = 0
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
@@ -68,20 +72,28 @@ class Sampling(LightningModule):
         return range(self.global_rank, len(self.jobs), self.trainer.world_size)
 
     def on_predict_start(self) -> None:
-        total = sum(self.jobs[i].calls * len(self.jobs[i].rows) for i in self.predict_dataloader())
+        total = sum(self.jobs[i].work for i in self.predict_dataloader())
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-        hidden = not self.trainer.is_global_zero
-        self.bar = tqdm(total=total, bar_format=layout, smoothing=0, mininterval=0.5, disable=hidden)
+        self.bar = progress(
+            total=total, bar_format=layout, smoothing=0, disable=not self.trainer.is_global_zero
+        )
 
     def on_predict_end(self) -> None:
         self.bar.close()
 
     def predict_step(self, index: int) -> None:
-        job = self.jobs[index]
+        job, identity = self.jobs[index], self.store.identity
         self.bar.set_description_str(job.label, refresh=False)
-        rows, parts = job.rows, defaultdict(list)
-        for start in range(0, len(rows), job.batch):
-            for name, values in self._draw(self.solvers[job.label], rows[start : start + job.batch]).items():
+        end = self.bar.n + job.work
+        denoiser = Metered(
+            self.model, identity["precision"], lambda n: self.bar.update(min(n, end - self.bar.n))
+        )
+        parts = defaultdict(list)
+        for rows in job.batches(mix_cases=self.experiment.shared):
+            setup = self.experiment.setup(self.store.record(rows[0][0]))
+            y = torch.from_numpy(self.store.measurements([case for case, _ in rows]))
+            drawn = draw(self.solvers[job.label], denoiser, setup, y, identity["seed"], rows, self.device)
+            for name, values in drawn.items():
                 parts[name].append(values)
         bounds = np.cumsum([len(chunk) for chunk in job.chunks])[:-1]
         pieces = {name: np.split(np.concatenate(values), bounds) for name, values in parts.items()}
@@ -90,27 +102,7 @@ class Sampling(LightningModule):
             self.folders[job.label].write(
                 chunk, samples[i], {name: piece[i] for name, piece in pieces.items()}
             )
-
-    def _draw(self, solver: Solver, rows: Sequence[tuple[int, int]]) -> dict[str, NDArray[np.floating]]:
-        """The draws for (case, draw) `rows` in the data's units, with each one's cost and diagnostics."""
-        started, self.calls = time.perf_counter(), 0
-        cases = [case for case, _ in rows]
-        y = torch.from_numpy(self.store.array("measurement", slice(min(cases), max(cases) + 1)))
-        problem = self.experiment.problem(y[torch.tensor(cases) - min(cases)], self.device)
-        x = solver.sample(self._denoise, problem, Rng(self.store.identity["seed"], rows, device=self.device))
-        sound = (x.abs() <= DIVERGED).flatten(1).all(1).view(-1, 1, 1, 1)
-        samples = self.experiment.modality.to_data(torch.where(sound, x, torch.nan)).cpu().numpy()
-        return {
-            "samples": samples,
-            "seconds": np.full(len(rows), (time.perf_counter() - started) / len(rows)),
-            "denoiser_calls": np.full(len(rows), self.calls / len(rows)),
-        } | {name: values.cpu().numpy() for name, values in problem.diagnostics.items()}
-
-    def _denoise(self, x: Tensor, sigma: float) -> Tensor:
-        self.calls += len(x)
-        self.bar.update(len(x))
-        denoised: Tensor = self.model(x, sigma)
-        return denoised
+        self.bar.update(end - self.bar.n)
 
 
 def fill(
@@ -122,11 +114,10 @@ def fill(
     devices: int,
 ) -> None:
     """Draw whatever `solvers` are missing in `store`."""
-    problem = experiment.problem(torch.from_numpy(store.array("measurement", slice(1))))
-    budget = _BATCH_PIXELS["cuda" if torch.cuda.is_available() else "cpu"] // math.prod(model.shape[1:])
+    problem = experiment.setup(store.record(0)).problem(torch.from_numpy(store.measurements([0])))
     jobs: list[Job] = []
     for label, solver in solvers.items():
-        size, calls = batch or max(budget // solver.width, 1), solver.calls(problem)
+        size, calls = batch or default_batch(solver, model.shape), solver.calls(problem)
         missing = store.chunks(label).missing(store.draws)
         limit, room = min(size, math.ceil(sum(map(len, missing)) / devices)), 0
         for chunk in missing:
@@ -135,7 +126,21 @@ def fill(
                 room = limit
             jobs[-1].chunks.append(chunk)
             room -= len(chunk)
-    if jobs:
-        # Gradient solvers switch autograd back on, which inference mode would forbid.
-        with make_trainer(min(devices, len(jobs)), inference_mode=False) as trainer:
-            trainer.predict(Sampling(model, solvers, experiment, store, jobs), return_predictions=False)
+    if not jobs:
+        return
+    module, devices = Sampling(model, solvers, experiment, store, jobs), min(devices, len(jobs))
+    if devices > 1:
+        _require_importable(module)
+    # Gradient solvers switch autograd back on, which inference mode would forbid.
+    with make_trainer(devices, inference_mode=False) as trainer:
+        trainer.predict(module, return_predictions=False)
+
+
+def _require_importable(module: Sampling) -> None:
+    """Workers are sent the module, with a user's code in it by name."""
+    try:
+        pickle.dumps(module)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise UqdiffError(
+            f"With --devices, define your own code at the top level of a module ({error})."
+        ) from None

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uqdiff.errors import UqdiffError
 from uqdiff.lightning.trainer import hush
+from uqdiff.modalities import Modality
 from uqdiff.priors.base import Network
 from uqdiff.rng import Purpose, Rng
 from uqdiff.settings import Count, CountOrZero, Fraction, Positive, settings
@@ -36,15 +37,15 @@ class DenoiserTraining(LightningModule):
     """Trains `network` and keeps `average`, its exponential moving average, which becomes the prior.
 
     Images, noise and learning rate depend on the step alone, so neither a restart nor the number of
-    devices changes the result beyond rounding. Batches come in the data's units, `offset + scale * x`.
+    devices changes the result beyond rounding. Batches come in the data's units.
     """
 
-    def __init__(self, network: Network, config: TrainConfig, seed: int, offset: float, scale: float) -> None:
+    def __init__(self, network: Network, config: TrainConfig, seed: int, modality: Modality) -> None:
         super().__init__()
         self.automatic_optimization = False  # for micro-batches
         self.network = network
         self.average = copy.deepcopy(network).requires_grad_(False)
-        self.config, self.seed, self.offset, self.scale = config, seed, offset, scale
+        self.config, self.seed, self.modality = config, seed, modality
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
@@ -100,7 +101,7 @@ class DenoiserTraining(LightningModule):
         rng = Rng(self.seed, [(step,)], purpose=purpose, device=self.device)
         sigma = (self.config.log_sigma_mean + self.config.log_sigma_std * rng.normal([rows])[0]).exp()
         noise = rng.normal([rows, *images.shape[1:]])[0]
-        return (images - self.offset) / self.scale, noise[rank::world], sigma[rank::world]
+        return self.modality.to_prior(images), noise[rank::world], sigma[rank::world]
 
     @staticmethod
     def _losses(network: Network, clean: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:

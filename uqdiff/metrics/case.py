@@ -1,89 +1,94 @@
 """Every figure of one solver on one case."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.metrics.accuracy import SSIM_WINDOW, psnr, rmse, ssim
 from uqdiff.metrics.moments import Moments
-from uqdiff.operators.base import Spectral
+from uqdiff.metrics.pixels import interval_figures, order_figures, score_histogram
+from uqdiff.metrics.ranks import truth_ranks
+from uqdiff.metrics.reference import Figures, Reference
+from uqdiff.metrics.subspaces import against_exact, subspace_figures
 
-Z_95 = 1.96
-
-
-@dataclass(frozen=True)
-class Reference:
-    """What draws are judged against. A figure is left out when what it needs is missing here."""
-
-    truth: Tensor  # [C, H, W], float64
-    data_range: float | None
-    boxes: Sequence[tuple[int, int, int, int]] = ()
-    spectral: Spectral | None = None
-
-    @property
-    def in_boxes(self) -> Tensor:
-        mask = torch.zeros_like(self.truth, dtype=torch.bool)
-        for xmin, ymin, xmax, ymax in self.boxes:
-            mask[:, ymin:ymax, xmin:xmax] = True
-        return mask
-
-    def accuracy(self, images: Tensor) -> dict[str, Tensor]:
-        """One value per image under each name."""
-        scores = {"rmse": rmse(images, self.truth)}
-        if self.data_range is not None:
-            scores["psnr"] = psnr(images, self.truth, self.data_range)
-            if min(self.truth.shape[1:]) >= SSIM_WINDOW:
-                scores["ssim"] = ssim(images, self.truth, self.data_range)
-            if self.boxes:
-                mask = self.in_boxes
-                scores["box_psnr"] = psnr(images[:, mask], self.truth[mask], self.data_range)
-        return scores
+Pieces = Callable[[], Iterable[Tensor]]  # each call goes through the case's draws again
 
 
 @dataclass(frozen=True)
 class CaseScore:
-    """`figures` and `maps` are empty when fewer than two draws are sound."""
+    """Everything but `failed` is empty when fewer than two draws are sound."""
 
     failed: list[int]  # which draws
-    figures: dict[str, float]
-    maps: dict[str, Tensor]  # mean, variance and best, each [C, H, W]
+    figures: Figures = field(default_factory=dict)
+    maps: dict[str, Tensor] = field(default_factory=dict)  # of the views: mean, variance and best
+    histogram: Tensor | None = None  # of each pixel's error in deviations
 
 
-def score_case(pieces: Iterable[Tensor], reference: Reference) -> CaseScore:
-    """Score the draws in `pieces`, leaving out those that are not finite."""
-    pixels, observed = Moments(), Moments()
-    scores = defaultdict(list)
-    sound, best, best_score = [], reference.truth, -torch.inf
-    for piece in pieces:
-        sound.append(piece.isfinite().flatten(1).all(1))
-        draws = piece[sound[-1]].double()
-        if not len(draws):
-            continue
-        pixels.update(draws)
-        if reference.spectral is not None:
-            observed.update(reference.spectral.vt(draws))
-        accuracy = reference.accuracy(draws)
-        for name, values in accuracy.items():
-            scores[name].append(values)
-        merit, index = accuracy.get("psnr", -accuracy["rmse"]).max(0)
-        if merit > best_score:
-            best, best_score = draws[index], float(merit)
-    failed = (~torch.cat(sound)).nonzero().flatten().tolist()
-    if pixels.count < 2:
-        return CaseScore(failed, {}, {})
+def score_case(pieces: Pieces, reference: Reference, ties: np.random.Generator) -> CaseScore:
+    """Score the draws, leaving out those that are not finite."""
+    finite = torch.cat([piece.isfinite().flatten(1).all(1) for piece in pieces()])
+    failed = (~finite).nonzero().flatten().tolist()
+    if finite.sum() < 2:
+        return CaseScore(failed)
 
-    figures = _accuracy_figures({name: torch.cat(values) for name, values in scores.items()})
-    of_mean = reference.accuracy(pixels.mean[None])
-    figures |= {f"{name}_of_mean": of_mean[name][0] for name in ("psnr", "rmse") if name in of_mean}
-    figures |= _spread_figures(pixels, observed, reference)
-    maps = {"mean": pixels.mean, "variance": pixels.variance, "best": best}
-    return CaseScore(failed, {name: float(value) for name, value in figures.items()}, maps)
+    def sound() -> Iterator[Tensor]:
+        kept = (piece[piece.isfinite().flatten(1).all(1)] for piece in pieces())
+        return (draws.double() for draws in kept if len(draws))
+
+    moments, scores, best = _first_pass(sound(), reference)
+    views, values = moments["views"], moments["values"]
+    figures: Figures = {"pixel_variance": float(views.variance.mean())}
+    maps = {"mean": views.mean, "variance": views.variance}
+    if "observed" in moments:
+        along = moments["directions"].variance if "directions" in moments else None
+        figures |= subspace_figures(values.variance, moments["observed"].variance, along)
+    if reference.exact:
+        figures |= against_exact(values, sound(), reference.exact)
+    if reference.held_out:
+        predicted, held_out = moments["held_out"], reference.held_out
+        surprise = (held_out.y - predicted.mean) ** 2 / (predicted.variance + held_out.sigma_y**2)
+        figures["held_out_ratio"] = float(surprise.nanmean())
+    if reference.truth is None or best is None:
+        return CaseScore(failed, figures, maps)
+
+    of_mean = reference.accuracy(views.mean[None])
+    figures |= {f"{name}_of_mean": float(of_mean[name]) for name in ("psnr", "rmse") if name in of_mean}
+    figures |= _accuracy_figures(scores) | interval_figures(views, reference)
+    figures |= order_figures(lambda: map(reference.view, sound()), views.count, reference.target)
+    figures |= truth_ranks(sound(), values, reference, ties)
+    return CaseScore(failed, figures, maps | {"best": best}, score_histogram(views, reference.target))
 
 
-def _accuracy_figures(scores: dict[str, Tensor]) -> dict[str, Tensor]:
+def _first_pass(
+    pieces: Iterable[Tensor], reference: Reference
+) -> tuple[dict[str, Moments], dict[str, Tensor], Tensor | None]:
+    """The moments of each linear map of the draws, each draw's accuracy, and the most accurate draw."""
+    moments: dict[str, Moments] = defaultdict(Moments)
+    scores, best, best_merit = defaultdict(list), None, -math.inf
+    for draws in pieces:
+        views = reference.view(draws)
+        moments["views"].update(views)
+        moments["values"].update(draws)
+        if reference.spectral:
+            moments["observed"].update(reference.spectral.vt(draws))
+        if reference.directions is not None:
+            moments["directions"].update(draws.flatten(1) @ reference.directions.T)
+        if reference.held_out:
+            moments["held_out"].update(reference.held_out.operator.forward(draws))
+        if accuracy := reference.accuracy(views):
+            for name, values in accuracy.items():
+                scores[name].append(values)
+            merit, index = accuracy.get("psnr", -accuracy["rmse"]).max(0)
+            if merit > best_merit:
+                best, best_merit = views[index], float(merit)
+    return moments, {name: torch.cat(values) for name, values in scores.items()}, best
+
+
+def _accuracy_figures(scores: dict[str, Tensor]) -> Figures:
     figures = {}
     for name, values in scores.items():
         if name in ("psnr", "ssim"):
@@ -94,27 +99,4 @@ def _accuracy_figures(scores: dict[str, Tensor]) -> dict[str, Tensor]:
             }
         else:
             figures[name] = values.mean()
-    return figures
-
-
-def _spread_figures(pixels: Moments, observed: Moments, reference: Reference) -> dict[str, Tensor]:
-    variance = pixels.variance
-    half_width = Z_95 * variance.sqrt()
-    figures = {
-        "pixel_variance": variance.mean(),
-        "coverage": ((pixels.mean - reference.truth).abs() <= half_width).double().mean(),
-        "interval_width": 2 * half_width.mean(),
-    }
-    if reference.boxes:
-        figures["box_variance"] = variance[reference.in_boxes].mean()
-    if observed.count:
-        figures |= subspace_variances(variance, observed.variance)
-    return figures
-
-
-def subspace_variances(pixels: Tensor, observed: Tensor) -> dict[str, Tensor]:
-    """The mean variance per observed and per null direction. The total is the same in every basis."""
-    figures = {"var_observed": observed.mean()}
-    if null := pixels.numel() - observed.numel():
-        figures["var_null"] = ((pixels.sum() - observed.sum()) / null).clamp(min=0)
-    return figures
+    return {name: float(value) for name, value in figures.items()}

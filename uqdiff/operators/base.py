@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from uqdiff.priors.base import Shape
 
 _POWER_ITERATIONS = 60
+_STEP = 0.01  # of a finite difference
 
 
 class Constant:
@@ -20,10 +20,16 @@ class Constant:
         self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
     def like(self, x: Tensor) -> Tensor:
-        key = (x.device, x.dtype)
-        if key not in self._copies:
-            self._copies[key] = self.value.to(x.device, x.dtype)
-        return self._copies[key]
+        return self._copy(x.device, x.dtype)
+
+    def on(self, x: Tensor) -> Tensor:
+        """On the device of `x`, in its own type: for indices."""
+        return self._copy(x.device, self.value.dtype)
+
+    def _copy(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        if (device, dtype) not in self._copies:
+            self._copies[device, dtype] = self.value.to(device, dtype)
+        return self._copies[device, dtype]
 
 
 class Spectral(ABC):
@@ -65,10 +71,19 @@ class Operator(ABC):
     def _factorise(self) -> Spectral:
         raise NotImplementedError
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What goes to a DDP worker: not the cached properties, which it loads or builds for itself."""
-        cls = type(self)
-        return {k: v for k, v in vars(self).items() if not isinstance(getattr(cls, k, None), cached_property)}
+    @cached_property
+    def norm(self) -> float:
+        """The largest singular value of the derivative at a random image, by power iteration."""
+        at = x = torch.rand(1, *self.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        for _ in range(_POWER_ITERATIONS):
+            x = self._gram(at, x / x.norm())
+        return float(x.norm().sqrt())
+
+    def _gram(self, at: Tensor, x: Tensor) -> Tensor:
+        """J^T J x, for the derivative J at `at`."""
+        change = (self.forward(at + _STEP * x) - self.forward(at - _STEP * x)) / (2 * _STEP)
+        product: Tensor = torch.autograd.functional.vjp(self.forward, at, change)[1]
+        return product
 
 
 class LinearOperator(Operator):
@@ -76,13 +91,8 @@ class LinearOperator(Operator):
     def adjoint(self, y: Tensor) -> Tensor:
         """The exact transpose of `forward`."""
 
-    @cached_property
-    def norm(self) -> float:
-        """The largest singular value, by power iteration."""
-        x = torch.rand(1, *self.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-        for _ in range(_POWER_ITERATIONS):
-            x = self.adjoint(self.forward(x / x.norm()))
-        return float(x.norm().sqrt())
+    def _gram(self, at: Tensor, x: Tensor) -> Tensor:
+        return self.adjoint(self.forward(x))
 
 
 class Scaled(LinearOperator):

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,15 +19,16 @@ REVISION = 1  # of the projection matrix; part of the key of its cached factoris
 
 
 class ParallelBeam(LinearOperator):
-    """Line integrals, in pixel units, at the angles 180 v / `views` degrees.
+    """Line integrals, in pixel units, at the angles 180 v / `views` degrees, or at those listed.
 
     Pixel centres lie at u = column - (size - 1) / 2, w = (size - 1) / 2 - row. Entry [v, b] is the
     integral along u cos a_v + w sin a_v = s, averaged over the one-pixel bin b, of the image as a
     function that is constant on each pixel. Each view therefore sums to the image's sum.
     """
 
-    def __init__(self, size: int, views: int) -> None:
-        self.size, self.views, self.shape = size, views, (1, size, size)
+    def __init__(self, size: int, views: int | Sequence[float]) -> None:
+        self.angles = [180 * v / views for v in range(views)] if isinstance(views, int) else list(views)
+        self.size, self.views, self.shape = size, len(self.angles), (1, size, size)
         self.bins = math.ceil(size * math.sqrt(2))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -55,16 +57,16 @@ class ParallelBeam(LinearOperator):
     def _factorise(self) -> Spectral:
         wide = self.views * self.bins <= self.size**2
 
-        def gram_matrix() -> Tensor:
+        def factorise() -> gram.Factors:
             a = self._matrix if wide else self._matrix.T.tocsr()
-            return torch.from_numpy((a @ a.T).toarray())
+            return gram.eigenpairs(torch.from_numpy((a @ a.T).toarray()))
 
-        s, vectors = gram.cached_eigenpairs(("ct", REVISION, self.size, self.views), gram_matrix)
+        s, vectors = gram.cached(("ct", REVISION, self.size, self.angles), factorise)
         return gram.StoredU(self, s, vectors) if wide else gram.StoredV(self, s, vectors)
 
     @cached_property
     def _matrix(self) -> Any:
-        return scipy.sparse.vstack([self._view(math.pi * v / self.views) for v in range(self.views)], "csr")
+        return scipy.sparse.vstack([self._view(math.radians(angle)) for angle in self.angles], "csr")
 
     @cached_property
     def _tensors(self) -> tuple[Constant, Constant]:

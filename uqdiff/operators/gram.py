@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Callable
 
-import safetensors
-import safetensors.torch
+import h5py
 import torch
 from filelock import FileLock
 from torch import Tensor
@@ -15,35 +14,51 @@ from uqdiff.operators.base import Constant, LinearOperator, Spectral
 log = logging.getLogger(__name__)
 
 CUT = 1e-4  # squaring costs half the digits, so singular values below this share of the largest count as zero
-MAX_SIDE = 15_000  # the eigensolver holds four float64 matrices of this side: 7.2 GB
-_SLOW_SIDE = 4000
+MAX_BYTES = 7.2e9
+_SLOW_SIDE = 5000
+
+Factors = tuple[Tensor, Tensor]  # singular values [k], falling, and vectors [side, k]
 
 
-def why_too_large(side: int, remedy: str) -> str | None:
-    if side <= MAX_SIDE:
+def why_too_large(side: int, remedy: str, besides: int = 0) -> str | None:
+    """The eigensolver holds four float64 matrices of this side, and the caller `besides` more values."""
+    needed = 8 * (4 * side**2 + besides)
+    if needed <= MAX_BYTES:
         return None
-    return f"factorising the operator would take {32 * side**2 / 1e9:.0f} GB, and the limit is 7 GB; {remedy}"
+    return (
+        f"factorising it would take {needed / 1e9:.1f} GB, over the limit of {MAX_BYTES / 1e9} GB; {remedy}"
+    )
 
 
-def cached_eigenpairs(geometry: object, gram: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
-    """Singular values [k], falling, and vectors [side, k] from `gram()`, kept on disk under `geometry`."""
-    path = cache_path("spectral", f"{digest(geometry, CUT)}.safetensors")
+def cached(geometry: object, factorise: Callable[[], Factors]) -> Factors:
+    """The result of `factorise()`, kept on disk under `geometry`. A damaged file is made again."""
+    path = cache_path("spectral", f"{digest(geometry, CUT)}.h5")
     with FileLock(path.with_suffix(".lock")):
         try:
-            stored = safetensors.torch.load_file(path)
-        except (FileNotFoundError, safetensors.SafetensorError):
-            stored = _eigenpairs(gram())
-            with atomic(path) as temporary:
-                safetensors.torch.save_file(stored, temporary)
-    return stored["s"], stored["vectors"]
+            with h5py.File(path, locking=False) as file:
+                return torch.from_numpy(file["s"][()]), torch.from_numpy(file["vectors"][()])
+        except (OSError, KeyError):
+            s, vectors = factorise()
+        with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+            for name, values in (("s", s), ("vectors", vectors)):
+                file.create_dataset(name, data=values.numpy(), fletcher32=True)
+    return s, vectors
 
 
-def _eigenpairs(gram: Tensor) -> dict[str, Tensor]:
+def eigenpairs(gram: Tensor) -> Factors:
     if len(gram) > _SLOW_SIDE:
-        log.info("Factorising the operator (%d rows). This takes minutes, once.", len(gram))
+        log.info("Factorising the operator (%d rows). This takes a minute or more, once.", len(gram))
     values, vectors = torch.linalg.eigh(gram)
     kept = (values > CUT**2 * values[-1]).nonzero().flatten().flip(0)
-    return {"s": values[kept].sqrt(), "vectors": vectors[:, kept].contiguous()}
+    return values[kept].sqrt(), vectors[:, kept].contiguous()
+
+
+def right_vectors(matrix: Tensor) -> Factors:
+    """s and V of a dense matrix, through the smaller of its two Gram matrices."""
+    if len(matrix) >= matrix.shape[1]:
+        return eigenpairs(matrix.T @ matrix)
+    s, u = eigenpairs(matrix @ matrix.T)
+    return s, matrix.T @ u.div_(s)
 
 
 class StoredU(Spectral):

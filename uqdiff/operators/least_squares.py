@@ -1,12 +1,15 @@
 """Regularised least squares for linear operators."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from uqdiff.operators.base import LinearOperator
+from uqdiff.operators.base import LinearOperator, Operator
 
 CG_ITERATIONS = 200
 _CG_TOLERANCE = 1e-6
+_LEAST_FREEDOM = 200  # which gives a deviation to 5%
 
 
 def ridge(operator: LinearOperator, y: Tensor, rho: float) -> Tensor:
@@ -33,3 +36,12 @@ def _conjugate_gradients(operator: LinearOperator, b: Tensor, rho: float) -> Ten
         previous, energy = energy, dot(residual, residual)
         p = residual + torch.where(previous <= enough, 0, energy / previous) * p
     return w
+
+
+def noise_from_residual(operator: Operator, y: Tensor) -> float | None:
+    """The noise level of y [m], from the part that no image explains; None if that is too small."""
+    if operator.why_not_spectral or (freedom := len(y) - len(operator.spectral.s)) < _LEAST_FREEDOM:
+        return None
+    spectral = operator.spectral
+    explained = operator.forward(spectral.v(spectral.ut(y[None]) / spectral.s))
+    return float((y - explained).norm() / math.sqrt(freedom))

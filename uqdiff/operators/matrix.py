@@ -4,9 +4,14 @@ import torch
 from torch import Tensor
 
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.gram import why_too_large
 from uqdiff.priors.base import Shape
 
 CUT = 1e-6  # singular values below this share of the largest count as zero
+
+
+def why_no_svd(rows: int, columns: int) -> str | None:
+    return why_too_large(min(rows, columns), "use a smaller operator", besides=3 * rows * columns)
 
 
 class Matrix(LinearOperator):
@@ -22,8 +27,8 @@ class Matrix(LinearOperator):
         return (y @ self._matrix.like(y)).view(-1, *self.shape)
 
     @property
-    def why_not_spectral(self) -> None:
-        return None
+    def why_not_spectral(self) -> str | None:
+        return why_no_svd(*self._matrix.value.shape)
 
     def _factorise(self) -> Spectral:
         u, s, vt = torch.linalg.svd(self._matrix.value, full_matrices=False)

@@ -12,6 +12,7 @@ from uqdiff.errors import UqdiffError
 from uqdiff.files import atomic, digest, read_versioned, write_json
 from uqdiff.priors.base import Model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.toy import MLPConfig, NoiseMLP
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.settings import build, plain
 
@@ -20,6 +21,7 @@ INFO, WEIGHTS = "prior.json", "weights.safetensors"
 MODELS: dict[str, tuple[type[Model], type[Any]]] = {
     "unet": (EDMUNet, UNetConfig),
     "mixture": (Mixture, MixtureConfig),
+    "mlp": (NoiseMLP, MLPConfig),
 }
 
 
@@ -37,7 +39,7 @@ class Prior:
 
     @property
     def kind(self) -> str:
-        return next(kind for kind, (cls, _) in MODELS.items() if isinstance(self.model, cls))
+        return next((kind for kind, (cls, _) in MODELS.items() if isinstance(self.model, cls)), "external")
 
 
 def save_prior(prior: Prior, folder: Path, training: dict[str, Any]) -> None:
@@ -62,14 +64,15 @@ def save_prior(prior: Prior, folder: Path, training: dict[str, Any]) -> None:
     write_json(folder / INFO, info)
 
 
-def load_prior(folder: Path, modality: str) -> Prior:
+def load_prior(folder: Path, modality: str | None) -> Prior:
+    """The prior in `folder`, which must be for `modality` unless that is None."""
     if not (folder / INFO).is_file():
         if (folder / "checkpoint.ckpt").exists():
             raise UqdiffError(f"Training in {folder} has not finished. Run its command again to resume it.")
         raise UqdiffError(f"{folder} holds no {INFO}. Give --prior a folder that train.py wrote.")
     info = read_versioned(folder / INFO, FORMAT)
     try:
-        if info["modality"] != modality:
+        if modality not in (None, info["modality"]):
             raise UqdiffError(
                 f"The prior in {folder} is for {info['modality']}, but this task needs one for {modality}. "
                 f"Train one with: python train.py --task {modality}"
@@ -83,7 +86,7 @@ def load_prior(folder: Path, modality: str) -> Prior:
         model.eval().requires_grad_(False)
         identity = digest(info["weights"], info["config"], info["data"])
         return Prior(
-            model, modality, info["data"], info["patients"], info["synthetic"], str(folder), identity
+            model, info["modality"], info["data"], info["patients"], info["synthetic"], str(folder), identity
         )
     except (FileNotFoundError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         reason = f"no entry {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]

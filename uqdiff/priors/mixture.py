@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.priors.base import Model, Shape
+from uqdiff.rng import Rng
 from uqdiff.settings import Count, settings
 
 _CACHED_LEVELS = 2048
@@ -19,6 +20,12 @@ _CACHED_LEVELS = 2048
 class MixtureConfig:
     components: Count = 8
     rank: Count = 48
+
+
+def pick(weights: Tensor, uniform: Tensor) -> Tensor:
+    """One-hot rows [B, K], chosen with probabilities `weights` by the numbers `uniform` [B]."""
+    index = (weights.cumsum(1)[:, :-1] < uniform[:, None]).sum(1, keepdim=True)
+    return torch.zeros_like(weights).scatter(1, index, 1.0)
 
 
 class Mixture(Model):
@@ -47,6 +54,13 @@ class Mixture(Model):
     def from_dct(self, coefficients: Tensor) -> Tensor:
         basis = self.basis.to(coefficients.dtype)
         return basis.T @ coefficients.reshape(-1, *self.shape) @ basis
+
+    def sample(self, rng: Rng) -> Tensor:
+        """One image per stream of `rng`."""
+        uniform, a, e = rng.uniform(), rng.normal([self.config.rank]), rng.normal(self.residual.shape)
+        picked = pick(self.log_weights.to(a).softmax(0).expand(len(a), -1), uniform)
+        low_rank = (picked[..., None] * a[:, None]).flatten(1) @ self.factors.to(a).flatten(0, 1)
+        return self.from_dct(picked @ self.means.to(a) + low_rank + self.residual.to(a).sqrt() * e)
 
     def forward(self, x: Tensor, sigma: float) -> Tensor:
         """With d = 1 / (R + sigma²), Woodbury's identity gives each component in O(n * rank)."""

@@ -1,6 +1,8 @@
 """The paper's panel: each solver's best draw, its error and the variance of all draws, on shared scales."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,84 +16,141 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from uqdiff.report.pictures import save_figure, save_map
-from uqdiff.report.summary import maps_path
+from uqdiff.report.summary import maps_path, rows
 from uqdiff.store.run import Store
 
 Image = NDArray[np.floating]
-_COLOURS = ("gray", "viridis", "magma")
+_COLOURS = {"image": "gray", "error": "viridis", "variance": "magma"}
+_SCALES = {"image": "image", "error": "absolute error", "variance": "variance (square-root scale)"}
 _BOX_COLOUR = "#ff3b30"
 _TOP_QUANTILE = 0.995  # a few hot pixels should not set a scale
+_MAX_COLUMNS = 7
+
+
+@dataclass(frozen=True)
+class _Cell:
+    values: Image | None  # [C, H, W]
+    title: str
+
+
+def read_maps(store: Store, label: str | None, case: int) -> dict[str, Image]:
+    with h5py.File(maps_path(store, label), locking=False) as file:
+        return {name: values[case] for name, values in file.items()}
 
 
 class Panel:
-    """One case of a run."""
+    """One case of a run. Without a truth it shows the mean of the draws, and no errors."""
 
-    def __init__(self, store: Store, summary: dict[str, Any], case: int) -> None:
+    def __init__(self, store: Store, summary: Mapping[str, Any], case: int) -> None:
         self.store, self.summary, self.case = store, summary, case
-        self.truth: Image = store.array("truth", case)[0]
-        self.baseline: Image = store.array("baseline", case)[0].clip(0, 1)
-        self.best: dict[str, Image] = {}
-        self.variance: dict[str, Image] = {}
-        for label, entry in summary["solvers"].items():
-            if entry["per_case"][case]:
-                with h5py.File(maps_path(store, label), locking=False) as maps:
-                    self.best[label] = maps["best"][case, 0].clip(0, 1)
-                    self.variance[label] = maps["variance"][case, 0]
-        errors = (abs(image - self.truth) for image in (self.best.values() or [self.baseline]))
-        # Variances differ tenfold between solvers; on a square-root scale all of them stay visible.
-        self.norms = (
-            Normalize(0, 1),
-            Normalize(0, _top(errors)),
-            PowerNorm(0.5, 0, _top(self.variance.values())),
-        )
+        self._reference = read_maps(store, None, case)
+        self._truth, self._range = self._reference.get("truth"), summary["data_range"][case]
+        self.maps = {
+            label: read_maps(store, label, case)
+            for label, entry in rows(summary).items()
+            if entry["per_case"][case]
+        }
+        self._columns = [c for c in (self._first_column(), self._baseline_column()) if c]
+        self._columns += [self._solver_column(label, entry) for label, entry in rows(summary).items()]
+        shown = [self._truth] if self._truth is not None else [maps["mean"] for maps in self.maps.values()]
+        low = 0 if self._range or self._truth is None else float(self._truth.min())
+        drawn = self._columns[-len(rows(summary)) :] if self.maps else self._columns
+        self.norms = {
+            "image": Normalize(low, self._range or _top(shown)),
+            "error": Normalize(0, _top(column["error"].values for column in drawn if "error" in column)),
+            # Variances differ tenfold between solvers; on a square-root scale all of them stay visible.
+            "variance": PowerNorm(
+                0.5, 0, _top(c["variance"].values for c in self._columns if "variance" in c)
+            ),
+        }
 
     def save(self) -> Path:
         return save_figure(self.figure(), self.store.path / "figures" / f"panel_case{self.case}.png")
 
-    def save_variance_map(self, label: str) -> Path:
-        path = self.store.path / "figures" / f"variance_{label}_case{self.case}.png"
-        return save_map(self.variance[label], _COLOURS[2], self.norms[2], path, self.title)
+    def save_map(self, label: str, name: str) -> Path:
+        """The solver's `mean` or `variance` alone, on the panel's scale."""
+        row = "image" if name == "mean" else name
+        path = self.store.path / "figures" / f"{name}_{label}_case{self.case}.png"
+        return save_map(self.maps[label][name].mean(0), _COLOURS[row], self.norms[row], path, self.title)
 
     @property
     def title(self) -> str:
         about = self.store.manifest["case_list"][self.case]
         synthetic = " (synthetic data)" if self.summary["synthetic"] else ""
-        return f"{self.summary['task']}{synthetic}, case {self.case}: {about['patient']}, {about['name']}"
+        who = ", ".join(filter(None, (about["patient"], about["name"])))
+        return f"{self.summary['task']}{synthetic}, case {self.case}: {who}"
 
     def figure(self) -> Figure:
-        solvers, baseline = self.summary["solvers"], self.summary["baseline"]
-        figure = Figure(figsize=(2 * (len(solvers) + 2) + 1.3, 7.4), layout="constrained")
-        figure.suptitle(self.title, parse_math=False, fontsize=11, wrap=True)
-        grid = figure.subplots(3, len(solvers) + 2)
-        for axes in grid.flat:
-            axes.set_axis_off()
-        self._show(grid[0, 0], 0, self.truth, "truth")
-        self._reconstruction(
-            grid[:, 1], baseline["name"], self.baseline, baseline["per_case"][self.case]["psnr"]
+        kinds = [kind for kind in _COLOURS if kind != "error" or self._truth is not None]
+        blocks = math.ceil(len(self._columns) / _MAX_COLUMNS)
+        width = math.ceil(len(self._columns) / blocks)
+        figure = Figure(
+            figsize=(2.1 * max(width, 2) + 1.3, 2.4 * len(kinds) * blocks + 0.4), layout="constrained"
         )
-        for column, (label, entry) in zip(grid.T[2:], solvers.items(), strict=True):
-            if not (figures := entry["per_case"][self.case]):
-                column[0].set_title(f"{label}\ndiverged", fontsize=10)
-                continue
-            self._reconstruction(
-                column, f"{label}, best of {entry['draws']}", self.best[label], figures["psnr_max"]
+        figure.suptitle(self.title.replace("$", r"\$"), fontsize=11, wrap=True)
+        grid = figure.subplots(len(kinds) * blocks, width, squeeze=False)
+        for row, line in enumerate(grid):
+            kind, columns = kinds[row % len(kinds)], self._columns[row // len(kinds) * width :]
+            for axes, column in zip(line, [*columns, *[{}] * width], strict=False):
+                axes.set_axis_off()
+                if kind in column:
+                    self._show(axes, kind, column[kind])
+            scale, extend = (
+                ScalarMappable(self.norms[kind], _COLOURS[kind]),
+                "neither" if kind == "image" else "max",
             )
-            self._show(column[2], 2, self.variance[label], f"mean variance {figures['pixel_variance']:.2e}")
-        for row, name in enumerate(("image", "absolute error", "variance (square-root scale)")):
-            scale = ScalarMappable(self.norms[row], _COLOURS[row])
-            figure.colorbar(
-                scale, ax=grid[row], label=name, extend="max" if row else "neither", pad=0.01, aspect=14
-            )
+            figure.colorbar(scale, ax=line, label=_SCALES[kind], extend=extend, pad=0.01, aspect=14)
         return figure
 
-    def _reconstruction(self, column: Any, name: str, image: Image, psnr: float | None) -> None:
-        error = abs(image - self.truth)
-        self._show(column[0], 0, image, name if psnr is None else f"{name}\nPSNR {psnr:.2f} dB")
-        self._show(column[1], 1, error, f"mean error {error.mean():.4f}")
+    def _first_column(self) -> dict[str, _Cell]:
+        column = {} if self._truth is None else {"image": _Cell(self._truth, "truth")}
+        if (exact := self._reference.get("exact_variance")) is not None:
+            name = (
+                "true variance"
+                if self.summary["settings"]["shape"][0] == len(exact)
+                else "true variance per part"
+            )
+            column["variance"] = _Cell(exact, f"{name}\nmean {exact.mean():.2e}")
+            column.setdefault("image", _Cell(self._reference["exact_mean"], "true posterior mean"))
+        return column
 
-    def _show(self, axes: Axes, row: int, image: Image, title: str) -> None:
-        axes.imshow(image, cmap=_COLOURS[row], norm=self.norms[row], interpolation="nearest")
-        axes.set_title(title, fontsize=10)
+    def _baseline_column(self) -> dict[str, _Cell]:
+        baseline = self.summary["baseline"]
+        if "baseline" not in self._reference:
+            return {}
+        return self._estimate(
+            self._reference["baseline"], baseline["name"], baseline["per_case"][self.case].get("psnr")
+        )
+
+    def _solver_column(self, label: str, entry: Mapping[str, Any]) -> dict[str, _Cell]:
+        if label not in self.maps:
+            return {"image": _Cell(None, f"{label}\ndiverged")}
+        maps, figures = self.maps[label], entry["per_case"][self.case]
+        which = "best" if "best" in maps else "mean"
+        column = self._estimate(maps[which], f"{label}, {which} of {entry['draws']}", figures.get("psnr_max"))
+        return column | {
+            "variance": _Cell(maps["variance"], f"mean variance {figures['pixel_variance']:.2e}")
+        }
+
+    def _estimate(self, image: Image, name: str, psnr: float | None) -> dict[str, _Cell]:
+        image = image.clip(0, self._range) if self._range else image
+        column = {"image": _Cell(image, name if psnr is None else f"{name}\nPSNR {psnr:.2f} dB")}
+        if self._truth is not None:
+            error = abs(image - self._truth)
+            column["error"] = _Cell(error, f"mean error {error.mean():.4f}")
+        return column
+
+    def _show(self, axes: Axes, kind: str, cell: _Cell) -> None:
+        axes.set_title(cell.title, fontsize=10, parse_math=False)
+        if cell.values is None:
+            return
+        if kind == "image" and len(cell.values) == 3:
+            colours = self.norms[kind](cell.values.ravel()).reshape(cell.values.shape).clip(0, 1)
+            axes.imshow(np.moveaxis(np.asarray(colours), 0, 2), interpolation="nearest")
+        else:
+            axes.imshow(
+                cell.values.mean(0), cmap=_COLOURS[kind], norm=self.norms[kind], interpolation="nearest"
+            )
         for xmin, ymin, xmax, ymax in self.store.boxes(self.case):
             corner = (xmin - 0.5, ymin - 0.5)
             axes.add_patch(
@@ -99,5 +158,6 @@ class Panel:
             )
 
 
-def _top(images: Iterable[Image]) -> float:
-    return max((float(np.quantile(image, _TOP_QUANTILE)) for image in images), default=0) or 1.0
+def _top(images: Iterable[Image | None]) -> float:
+    tops = (float(np.quantile(image, _TOP_QUANTILE)) for image in images if image is not None)
+    return max(tops, default=0) or 1.0

@@ -1,128 +1,99 @@
 """From stored draws to `summary.json` and the maps, one chunk in memory at a time."""
 
-import logging
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-import torch
+from torch import Tensor
 
 from uqdiff.experiment import Experiment
-from uqdiff.files import atomic, write_json
-from uqdiff.metrics.case import Reference, score_case
+from uqdiff.files import atomic, finite, write_json
+from uqdiff.metrics.pixels import LEVELS, expected_coverage
+from uqdiff.metrics.pooling import pooled
+from uqdiff.progress import progress
+from uqdiff.report.entry import Scorer
+from uqdiff.report.references import analytic_figures, baseline_figures, load_reference, reference_maps
 from uqdiff.store.run import SUMMARY, Store
 
-log = logging.getLogger(__name__)
-
 FORMAT = 1
-# Every solver's entry has these keys, null where one does not apply.
-FIGURES = (
-    *("psnr_mean", "psnr_std", "psnr_max", "ssim_mean", "ssim_std", "ssim_max", "psnr_of_mean"),
-    *("rmse", "rmse_of_mean", "pixel_variance", "coverage", "interval_width", "var_observed", "var_null"),
-    *("box_psnr", "box_variance", "variance_ratio", "variance_map_error", "calibration_p"),
+_ANALYTIC = (
+    *("pixel_variance", "interval_width", "psnr_of_mean", "rmse_of_mean"),
+    *("var_observed", "var_null", "null_over_observed", "variance_by_direction"),
 )
-_LISTED_FAILURES = 5
 
 
-def maps_path(store: Store, label: str) -> Path:
-    return store.path / "maps" / f"{label}.h5"
+def maps_path(store: Store, label: str | None) -> Path:
+    """A solver's maps; for None, those of the truth, the baseline and the exact posterior."""
+    return store.path / "reference_maps.h5" if label is None else store.path / "maps" / f"{label}.h5"
 
 
 def summarise(store: Store, experiment: Experiment) -> dict[str, Any]:
     """Score every solver that has at least two draws of each case, and write the results."""
     identity, manifest = store.identity, store.manifest
-    baseline = [
-        _reference(store, experiment, case).accuracy(torch.from_numpy(store.array("baseline", case))[None])
-        for case in range(store.cases)
-    ]
-    per_case = [{name: float(value) for name, value in scores.items()} for scores in baseline]
+    scorers = [scorer for label in manifest["solvers"] if (scorer := Scorer(store, label)).draws >= 2]
+    baseline, analytic, ranges = [], [], []
+    with ExitStack() as stack:
+        files = {
+            label: stack.enter_context(h5py.File(stack.enter_context(atomic(maps_path(store, label))), "w"))
+            for label in (None, *(scorer.label for scorer in scorers))
+        }
+        for case in progress(range(store.cases), "Scoring", unit="case"):
+            reference = load_reference(store, experiment, case)
+            baseline.append(baseline_figures(reference))
+            ranges.append(reference.data_range)
+            analytic.append(analytic_figures(reference, experiment))
+            _write_maps(files[None], reference_maps(reference), case, store.cases)
+            for scorer in scorers:
+                _write_maps(files[scorer.label], scorer.add(case, reference).maps, case, store.cases)
+
+    from_prior = identity["task"]["truth"] == "prior" or identity["task"]["modality"] == "toy"
+    entries = {scorer.label: scorer.entry(from_prior) for scorer in scorers}
+    exact = None
+    if "var_observed" in analytic[0]:
+        figures = {name: pooled(analytic, name) for name in _ANALYTIC}
+        figures["coverage"] = expected_coverage(store.draws) if from_prior else None
+        exact = {"analytic": figures, "sampler": entries.get("exact")}
     summary = {
         "format": FORMAT,
         "task": identity["task"]["name"],
         "synthetic": manifest["synthetic"],
         "cases": store.cases,
+        "patients": len({case["patient"] for case in manifest["case_list"]}),
         "draws": store.draws,
         "seed": identity["seed"],
         "data": manifest["data"],
         "prior": manifest["prior"],
         "settings": {"task": identity["task"], "data": identity["data"], "shape": identity["shape"]},
+        "data_range": ranges,
+        "singular_values": pooled(analytic, "singular_values"),
+        "coverage_levels": list(LEVELS),
         "baseline": {
             "name": experiment.modality.baseline_name,
-            **_means(per_case, ("psnr", "ssim", "rmse", "box_psnr")),
-            "per_case": per_case,
+            **{name: pooled(baseline, name) for name in ("psnr", "ssim", "rmse", "box_psnr")},
+            "per_case": baseline,
         },
-        "solvers": {
-            label: _score_solver(store, experiment, label, draws)
-            for label in manifest["solvers"]
-            if (draws := store.chunks(label).complete(store.draws)) >= 2
-        },
+        "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
+        "exact": exact,
     }
-    strict: dict[str, Any] = _finite(summary)
+    strict: dict[str, Any] = finite(summary)
     write_json(store.path / SUMMARY, strict)
     return strict
 
 
-def _reference(store: Store, experiment: Experiment, case: int) -> Reference:
-    operator = experiment.operator
-    return Reference(
-        truth=torch.from_numpy(store.array("truth", case)).double(),
-        data_range=experiment.modality.data_range,
-        boxes=store.boxes(case),
-        spectral=None if operator.why_not_spectral else operator.spectral,
-    )
-
-
-def _score_solver(store: Store, experiment: Experiment, label: str, draws: int) -> dict[str, Any]:
-    chunks, per_case, failed = store.chunks(label), [], []
-    with atomic(maps_path(store, label)) as temporary, h5py.File(temporary, "w") as maps:
-        for name in ("mean", "variance", "best"):
-            maps.create_dataset(name, (store.cases, *store.identity["shape"]), np.float32, fillvalue=np.nan)
-        for case in range(store.cases):
-            score = score_case(
-                map(torch.from_numpy, chunks.samples(case, draws)), _reference(store, experiment, case)
-            )
-            per_case.append(score.figures)
-            failed += [f"case {case} draw {draw}" for draw in score.failed]
-            for name, values in score.maps.items():
-                maps[name][case] = values.numpy()
-    scored = sum(map(bool, per_case))
-    if failed:
-        listed = ", ".join(failed[:_LISTED_FAILURES]) + (", ..." if len(failed) > _LISTED_FAILURES else "")
-        log.warning(
-            "%s: %d of %d draws diverged and are left out of its figures (%s). %d of %d cases could be scored.",
-            *(label, len(failed), store.cases * draws, listed, scored, store.cases),
-        )
-    totals: dict[str, float] = defaultdict(float)
-    counts: Counter[str] = Counter()
-    for name, recorded in chunks.per_draw(draws):
-        totals[name] += float(np.nansum(recorded))
-        counts[name] += int(np.isfinite(recorded).sum())
-    return {
-        **store.manifest["solvers"][label],
-        "draws": draws,
-        "scored_cases": scored,
-        "failed_draws": len(failed),
-        **_means(per_case, FIGURES),
-        **{name: total / counts[name] if counts[name] else None for name, total in totals.items()},
-        "denoiser_calls": round(totals["denoiser_calls"] / counts["denoiser_calls"]),
-        "seconds": totals["seconds"],
-        "per_case": per_case,
+def rows(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The solvers, and last the exact sampler, whether or not it was asked for."""
+    if not (sampler := (summary["exact"] or {}).get("sampler")):
+        return dict(summary["solvers"])
+    return {label: entry for label, entry in summary["solvers"].items() if label != "exact"} | {
+        "exact": sampler
     }
 
 
-def _means(per_case: list[dict[str, float]], names: Iterable[str]) -> dict[str, float | None]:
-    columns = {name: [case[name] for case in per_case if name in case] for name in names}
-    return {name: sum(values) / len(values) if values else None for name, values in columns.items()}
-
-
-def _finite(value: Any) -> Any:
-    """`value` with None for what strict JSON cannot hold, such as the PSNR of a perfect image."""
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _write_maps(file: Any, maps: Mapping[str, Tensor], case: int, cases: int) -> None:
+    for name, values in maps.items():
+        if name not in file:
+            file.create_dataset(name, (cases, *values.shape), np.float32, fillvalue=np.nan)
+        file[name][case] = values.numpy()

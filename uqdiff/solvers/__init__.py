@@ -9,9 +9,15 @@ if TYPE_CHECKING:
 SOLVERS = {
     "dps": "uqdiff.solvers.dps:DPS",
     "daps": "uqdiff.solvers.daps:DAPS",
+    "ddrm": "uqdiff.solvers.ddrm:DDRM",
+    "ddnm": "uqdiff.solvers.ddnm:DDNM",
     "diffpir": "uqdiff.solvers.diffpir:DiffPIR",
     "pnpdm": "uqdiff.solvers.pnpdm:PnPDM",
+    "fps": "uqdiff.solvers.fps:FPS",
+    "mcgdiff": "uqdiff.solvers.mcgdiff:MCGDiff",
     "reddiff": "uqdiff.solvers.reddiff:REDDiff",
+    "mmps": "uqdiff.solvers.mmps:MMPS",
+    "exact": "uqdiff.solvers.exact:Exact",
 }
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -12,17 +12,21 @@ from torch import Tensor
 
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.priors.base import Denoiser, Shape
+from uqdiff.priors.posterior import Posterior
 from uqdiff.rng import Rng
+from uqdiff.settings import plain
 
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Family(StrEnum):
-    """The paper's Table 1."""
+    """The paper's Table 1, and two kinds of row that it does not have."""
 
     POSTERIOR = "posterior-targeting"
     HEURISTIC = "heuristic"
     MAP = "MAP-like"
+    EXACT = "exact"
+    CUSTOM = "custom"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Problem:
     operator: Operator
     y: Tensor
     sigma_y: float
+    posterior: Posterior | None = None  # under a mixture prior; for the exact sampler alone
     diagnostics: dict[str, Tensor] = field(default_factory=dict)  # a solver may add one value per row
 
     @property
@@ -40,7 +45,7 @@ class Problem:
 
     @property
     def operator_norm(self) -> float:
-        assert isinstance(self.operator, LinearOperator), "relative settings need a linear operator"
+        """The largest singular value; for a non-linear operator, that of its derivative."""
         return self.operator.norm
 
     @cached_property
@@ -49,9 +54,18 @@ class Problem:
         return self.operator.spectral.s.to(self.y.device)
 
     @cached_property
+    def n(self) -> Tensor:
+        """sigma_y / s, [k] in float64: the noise with which each singular coordinate is measured."""
+        return self.sigma_y / self.s
+
+    @cached_property
     def ybar(self) -> Tensor:
-        """U^T y / s, [B, k]: the measurement of each singular coordinate, with noise sigma_y / s."""
-        return self.operator.spectral.ut(self.y) / self.s.to(self.y)
+        """U^T y / s, [B, k]: the measured singular coordinates. In float32 a small s would swamp them."""
+        return (self.operator.spectral.ut(self.y.double()) / self.s).to(self.y)
+
+    def singular_normal(self, rng: Rng) -> Tensor:
+        """Standard normal values [B, k] that turn with the singular vectors, whichever were chosen."""
+        return self.operator.spectral.vt(rng.normal(self.shape))
 
     def misfit_gradient(self, x: Tensor) -> Tensor:
         """The gradient of |y - A(x)|², row by row."""
@@ -82,6 +96,11 @@ class Solver(ABC):
     def width(self) -> int:
         """How many images of one draw pass through the denoiser at once."""
         return 1
+
+    def describe(self) -> dict[str, Any]:
+        """What a run records of this solver."""
+        about = {"title": self.title, "family": str(self.family), "revision": self.revision}
+        return about | {"hyperparameters": plain(self)}
 
     def objection(self, problem: Problem) -> str | None:
         """Why this solver cannot run on `problem`, if it cannot. Asked before any work."""

@@ -32,18 +32,26 @@ class DiffPIR(Solver):
     zeta: Fraction = 1.0
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        operator, levels = problem.operator, edm_levels(self.steps)
+        levels = edm_levels(self.steps)
         x = levels[0] * rng.normal(problem.shape)
         for sigma, sigma_next in transitions(levels):
             denoised = denoiser(x, sigma)
             rho = self.lam * ((problem.sigma_y or NOISELESS_SIGMA_Y) / sigma) ** 2
-            if isinstance(operator, LinearOperator):
-                w = denoised + ridge(operator, problem.y - operator.forward(denoised), rho)
-            else:  # the published first-order step
-                w = denoised - problem.misfit_gradient(denoised) / (2 * rho)
+            w = _proximal(problem, denoised, rho)
             mean, variance = eta_step(x, w, sigma, sigma_next, math.sqrt(self.zeta))
             x = mean + math.sqrt(variance) * rng.normal(problem.shape)
         return x
 
     def calls(self, problem: Problem) -> int:
         return self.steps
+
+
+def _proximal(problem: Problem, denoised: Tensor, rho: float) -> Tensor:
+    """argmin_w |y - A(w)|² + rho |w - denoised|²."""
+    operator = problem.operator
+    if not operator.why_not_spectral:
+        gain = (problem.s**2 / (problem.s**2 + rho)).to(denoised)
+        return denoised + operator.spectral.v(gain * (problem.ybar - operator.spectral.vt(denoised)))
+    if isinstance(operator, LinearOperator):
+        return denoised + ridge(operator, problem.y - operator.forward(denoised), rho)
+    return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step

@@ -73,7 +73,7 @@ def closed_form(
         gain = gain * (1 - (1 - rate) ** steps)
         variance = variance * -(2 * steps * log_q).expm1() / (1 - rate / 2)
     sd = variance.sqrt()
-    return steer(problem, centre, sd[-1], rng.normal(problem.shape), problem.ybar, gain[:-1], sd[:-1])
+    return steer(problem, centre, sd[-1], rng.normal(problem.shape), gain[:-1], sd[:-1])
 
 
 def langevin(

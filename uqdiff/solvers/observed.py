@@ -1,4 +1,4 @@
-"""Gaussian draws that treat the observed directions and the null space differently."""
+"""A Gaussian draw that treats the observed directions and the null space differently."""
 
 from torch import Tensor
 
@@ -6,21 +6,15 @@ from uqdiff.solvers.base import Problem
 
 
 def steer(
-    problem: Problem,
-    mean: Tensor,
-    null_sd: float | Tensor,
-    z: Tensor,
-    target: Tensor,
-    gain: Tensor,
-    sd: Tensor,
+    problem: Problem, mean: Tensor, null_sd: float | Tensor, z: Tensor, gain: Tensor, sd: Tensor
 ) -> Tensor:
     """mean + null_sd * z in the null space; along singular direction j, with coordinates mean_j and z_j,
 
-        mean_j + gain_j * (target_j - mean_j) + sd_j * z_j.
+        mean_j + gain_j * (ybar_j - mean_j) + sd_j * z_j.
 
-    `target` is [B, k]; `gain` and `sd` are [k], in float64. No basis of the null space is needed, and the
-    result does not depend on which singular vectors the factorisation chose.
+    `gain` and `sd` are [k], in float64. No basis of the null space is needed, and the result does not
+    depend on which singular vectors the factorisation chose.
     """
     spectral = problem.operator.spectral
-    change = gain.to(z) * (target - spectral.vt(mean)) + (sd - null_sd).to(z) * spectral.vt(z)
+    change = gain.to(z) * (problem.ybar - spectral.vt(mean)) + (sd - null_sd).to(z) * spectral.vt(z)
     return mean + null_sd * z + spectral.v(change)

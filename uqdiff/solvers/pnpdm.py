@@ -1,4 +1,5 @@
-"""Wu et al., "Principled Probabilistic Imaging using Diffusion Models as Plug-and-Play Priors", NeurIPS 2024."""
+"""Wu et al., "Principled Probabilistic Imaging using Diffusion Models as Plug-and-Play Priors",
+NeurIPS 2024."""
 
 from typing import Annotated
 

@@ -1,4 +1,5 @@
-"""Mardani et al., "A Variational Perspective on Solving Inverse Problems with Diffusion Models", ICLR 2024."""
+"""Mardani et al., "A Variational Perspective on Solving Inverse Problems with Diffusion Models",
+ICLR 2024."""
 
 from typing import Literal
 

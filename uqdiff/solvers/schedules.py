@@ -20,3 +20,13 @@ def vp_levels(count: int) -> list[float]:
 def transitions(levels: Sequence[float]) -> Iterator[tuple[float, float]]:
     """Each (sigma, next sigma), ending at 0."""
     return pairwise([*levels, 0.0])
+
+
+def extrapolations(levels: Sequence[float]) -> Iterator[tuple[float, float, float]]:
+    """Each transition with h / (2 h_before), h = ln(sigma / next): how far a second-order step leads."""
+    for before, (sigma, sigma_next) in zip([math.inf, *levels], transitions(levels), strict=False):
+        yield (
+            sigma,
+            sigma_next,
+            math.log(sigma / sigma_next) / (2 * math.log(before / sigma)) if sigma_next else 0,
+        )

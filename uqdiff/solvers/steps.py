@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Denoiser
+from uqdiff.priors.base import Denoiser, Shape
 from uqdiff.rng import Rng
-from uqdiff.solvers.schedules import transitions
+from uqdiff.solvers.schedules import extrapolations, transitions
 
 
 def ancestral_step(x: Tensor, denoised: Tensor, sigma: float, sigma_next: float) -> tuple[Tensor, float]:
@@ -38,4 +38,15 @@ def reverse_sde(denoiser: Denoiser, x: Tensor, levels: Sequence[float], rng: Rng
         if sigma_next == 0:
             return denoised
         x = x + 2 * d / sigma * (denoised - x) + math.sqrt(2 * sigma * d) * rng.normal(x.shape[1:])
+    return x
+
+
+def sample_prior(denoiser: Denoiser, shape: Shape, levels: Sequence[float], rng: Rng) -> Tensor:
+    """Second-order ancestral steps from noise, which keep the variance that plain ones lose."""
+    x = levels[0] * rng.normal(shape)
+    before = torch.zeros_like(x)
+    for sigma, sigma_next, lead in extrapolations(levels):
+        denoised = denoiser(x, sigma)
+        mean, variance = ancestral_step(x, denoised + lead * (denoised - before), sigma, sigma_next)
+        x, before = mean + math.sqrt(variance) * rng.normal(shape), denoised
     return x

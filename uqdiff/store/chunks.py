@@ -86,6 +86,7 @@ class ChunkFolder:
         with atomic(self.path / chunk.name) as temporary, h5py.File(temporary, "w") as file:
             data = samples.astype(np.float32).reshape(*rectangle, *samples.shape[1:])
             file.create_dataset("samples", data=data, chunks=(1, *data.shape[1:]), fletcher32=True)
+            file.create_group("per_draw")
             for name, values in per_draw.items():
                 file[f"per_draw/{name}"] = values.reshape(rectangle)
 

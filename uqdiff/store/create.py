@@ -1,7 +1,7 @@
 """Start a run, or join one whose draws this command would not alter."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,9 @@ def open_for_writing(
     identity: dict[str, Any],
     about: dict[str, Any],
     solvers: dict[str, Any],
+    asked: list[str],
     draws: int,
-    arrays: Callable[[], Mapping[str, NDArray[Any]]],
+    records: Callable[[], Iterable[Mapping[str, NDArray[Any]]]],
 ) -> Store:
     """The run in `path`, with `solvers` entered. The caller must have claimed the folder.
 
@@ -43,11 +44,20 @@ def open_for_writing(
         raise UqdiffError(f"{path} holds draws but no {MANIFEST} to say how they were made. Change --out.")
     else:
         (path / CASES).unlink(missing_ok=True)
-        manifest = {"format": FORMAT, "id": uuid.uuid4().hex, "identity": identity, "solvers": {}, **about}
+        manifest = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "identity": identity,
+            "solvers": {},
+            "asked": [],
+            **about,
+        }
         manifest["chunk"] = chunk_grid(identity["shape"])
     if not (path / CASES).exists():
         with atomic(path / CASES) as temporary, h5py.File(temporary, "w") as file:
-            for name, array in arrays().items():
-                file.create_dataset(name, data=array, chunks=(1, *array.shape[1:]), fletcher32=True)
-    write_json(path / MANIFEST, manifest | {"draws": draws, "solvers": manifest["solvers"] | solvers})
+            for case, record in enumerate(records()):
+                for name, array in record.items():
+                    file.create_dataset(f"{case}/{name}", data=array, fletcher32=array.ndim > 0)
+    manifest |= {"draws": draws, "solvers": manifest["solvers"] | solvers}
+    write_json(path / MANIFEST, manifest | {"asked": list(dict.fromkeys(manifest["asked"] + asked))})
     return Store(path)

@@ -1,6 +1,8 @@
 """Read a run."""
 
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +30,26 @@ class Store:
         self.identity: dict[str, Any] = self.manifest["identity"]
         self.cases: int = self.identity["cases"]
         self.draws: int = self.manifest["draws"]
+        self.labels: list[str] = self.manifest["asked"]  # the exact sampler may be stored unasked
 
     def chunks(self, label: str) -> ChunkFolder:
         cases, draws = self.manifest["chunk"]
         return ChunkFolder(self.path / "draws" / label, self.cases, (cases, draws))
 
-    def array(self, name: str, case: int | slice = slice(None)) -> NDArray[Any]:
-        """`truth`, `measurement` or `baseline`."""
+    def record(self, case: int) -> dict[str, NDArray[Any]]:
+        with self._cases() as file:
+            return {name: np.asarray(values) for name, values in file[str(case)].items()}
+
+    def measurements(self, cases: Sequence[int]) -> NDArray[np.float64]:
+        with self._cases() as file:
+            distinct = {case: file[f"{case}/measurement"][()] for case in set(cases)}
+        return np.stack([distinct[case] for case in cases])
+
+    @contextmanager
+    def _cases(self) -> Iterator[Any]:
         try:
             with h5py.File(self.path / CASES, locking=False) as file:
-                return np.asarray(file[name][case])
+                yield file
         except (OSError, KeyError):
             raise UqdiffError(
                 f"{self.path / CASES} is damaged. Delete it and run the command again."
@@ -68,7 +80,7 @@ class Run:
     @property
     def solvers(self) -> list[str]:
         """The labels that `samples` takes."""
-        return list(self._store.manifest["solvers"])
+        return list(self._store.labels)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -82,7 +94,7 @@ class Run:
 
     def samples(self, solver: str, case: int) -> NDArray[np.float32]:
         """The draws [K, C, H, W], unclipped. A failed draw is NaN."""
-        chunks = self._store.chunks(choose("solver", solver, self.solvers))
+        chunks = self._store.chunks(choose("solver", solver, self._store.manifest["solvers"]))
         draws = chunks.complete(self._store.draws)
         if not draws:
             raise UqdiffError(f"{solver} has not finished in {self.path}. Run its command again to resume.")
@@ -90,7 +102,10 @@ class Run:
 
     def truth(self, case: int) -> NDArray[np.float32]:
         """The true image [C, H, W]."""
-        return self._store.array("truth", self._checked(case))
+        record = self._store.record(self._checked(case))
+        if "truth" not in record:
+            raise UqdiffError(f"The run in {self.path} is of a measurement that has no truth.")
+        return record["truth"]
 
     def boxes(self, case: int) -> list[tuple[int, int, int, int]]:
         """Tumour boxes as (xmin, ymin, xmax, ymax); each covers image[:, ymin:ymax, xmin:xmax]."""

@@ -1,0 +1,21 @@
+dataset: fastmri
+profiles:
+  small:
+    size: 64
+    unet: {channels: [16, 32, 64, 64]}
+    mixture: {components: 8, rank: 48}
+    train: {steps: 600, batch: 16, lr: 3.0e-3, warmup: 40, decay_after: 300, ema: 0.99, every: 200}
+  # The size and the widths of InverseBench's prior.
+  paper:
+    size: 320
+    unet: {channels: [128, 128, 128, 256, 256], groups: 32, attention_levels: 1}
+    mixture: {components: 8, rank: 48}
+    train:
+      steps: 200000
+      batch: 8
+      microbatch: 1
+      lr: 2.0e-4
+      warmup: 1000
+      decay_after: 100000
+      ema: 0.9995
+      every: 2000

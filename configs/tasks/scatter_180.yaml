@@ -1,0 +1,9 @@
+# Linear inverse scattering with 20 transmitters and 180 receivers.
+modality: scatter
+dataset: scatter
+presets: scatter
+published: scatter_180
+cases: 4
+task:
+  receivers: 180
+  noise: 1.0e-4 # of each complex value

@@ -1,0 +1,9 @@
+# The paper's Experiment 1: fully observed, so all uncertainty comes from the noise.
+modality: toy
+dataset: toy
+presets: toy
+published: null
+cases: 20
+task:
+  operator: identity
+  noise: 0.5

@@ -1,0 +1,9 @@
+# The paper's Experiment 2: the even DCT directions are observed, the odd ones are the null space.
+modality: toy
+dataset: toy
+presets: toy
+published: null
+cases: 20
+task:
+  operator: dct
+  noise: 0.5

@@ -1,0 +1,131 @@
+"""fastMRI's multi-coil knee files as downloaded, and InverseBench's prepared LMDB copies of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from uqdiff.datamodules import lmdb_files
+from uqdiff.datamodules.kspace import Complex, as_slice, crop, espirit, fft, ifft, mvue, unit_maps
+from uqdiff.datamodules.scans import Slices, fingerprint, has_suffix, walk
+from uqdiff.datamodules.splits import official_part
+from uqdiff.datamodules.volumes import Volume, VolumeDataModule
+from uqdiff.errors import UqdiffError
+from uqdiff.progress import progress
+
+MAX_SLICE_VALUES = 64 * 1024 * 1024  # coils * rows * columns
+_LMDB_FOLDERS = ("mvue", "kspace", "s_maps")
+
+
+class FastMRIDataModule(VolumeDataModule):
+    title = "fully sampled multi-coil fastMRI files or InverseBench LMDB folders"
+
+    def find_volumes(self) -> list[Volume]:
+        assert self.root is not None
+        volumes, prepared = [], set()
+        for path in progress(list(walk(self.root)), "Reading headers", unit="file"):
+            part = official_part(path, self.root)
+            if path.name == lmdb_files.DATA:
+                if (folder := path.absolute().parent.parent) not in prepared:
+                    prepared.add(folder)
+                    volumes += self._lmdb_volumes(folder, path, part)
+            elif has_suffix(path, ".h5", ".hdf5"):
+                found = self._file_volume(path, part)
+                if isinstance(found, str):
+                    self.skipped.add(found, example=path)
+                else:
+                    volumes.append(found)
+            elif path.name != "lock.mdb":
+                self.skipped.add("other files")
+        return volumes
+
+    def _file_volume(self, path: Path, part: str | None) -> Volume | str:
+        """The file's volume, or the reason for skipping it."""
+        with _opened(path) as file:
+            if "kspace" not in file:
+                return "HDF5 files without `kspace`"
+            shape = file["kspace"].shape
+            if len(shape) == 3 or shape[1:2] == (1,):
+                return "single-coil files"
+            if "mask" in file or "reconstruction_rss" not in file:
+                return "test-split files with no truth"
+            if (
+                len(shape) != 4
+                or file["kspace"].dtype.kind != "c"
+                or not 0 < np.prod(shape[1:]) <= MAX_SLICE_VALUES
+            ):
+                raise UqdiffError(
+                    f"`kspace` in {path} is {file['kspace'].dtype} {list(shape)}. It must be complex "
+                    f"[slices, coils, rows, columns], with at most {MAX_SLICE_VALUES} values a slice."
+                )
+            rows = min(file["reconstruction_rss"].shape[-2], shape[2])
+            patient = file.attrs.get("patient_id", path.stem)
+        if min(rows, shape[3]) < self.size:
+            return f"files with fewer than {self.size} rows or columns"
+        slices = range(self.settings.trim, shape[0] - self.settings.trim)
+        if not slices:
+            return f"files with no slice left after data.trim = {self.settings.trim} at each end"
+        patient = patient.decode() if isinstance(patient, bytes) else str(patient)
+        return Volume(
+            patient, path.stem, fingerprint(path), slices, partial(self._read_file, path, rows), part
+        )
+
+    def _read_file(self, path: Path, rows: int, index: int) -> Slices:
+        """Remove the readout's oversampling, keep the centre of k-space, and only then estimate the maps."""
+        name = f"{path.name} slice {index}"
+        with _opened(path) as file:
+            raw = _checked(file["kspace"][index], name)
+        kspace = crop(fft(crop(ifft(raw, (-2,)), rows, raw.shape[-1]), (-2,)), self.size, self.size)
+        maps = espirit(kspace)
+        return as_slice(name, mvue(kspace, maps), kspace, maps)
+
+    def _lmdb_volumes(self, folder: Path, found: Path, part: str | None) -> list[Volume]:
+        paths = [folder / name / lmdb_files.DATA for name in _LMDB_FOLDERS]
+        if missing := [path.parent.name for path in paths if not path.is_file()]:
+            raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
+        source = [fingerprint(path) for path in paths]
+        return [
+            Volume(identity, "", (source, i), range(i, i + 1), partial(self._read_lmdb, *paths), part)
+            for i, identity in enumerate(lmdb_files.item_ids(paths[0]))
+        ]
+
+    def _read_lmdb(self, image_path: Path, kspace_path: Path, maps_path: Path, index: int) -> Slices:
+        name = f"item {index}"
+        side = lmdb_files.square_side(lmdb_files.read_item(image_path, index, "<c8"), image_path)
+        kspace, maps = (
+            _checked(lmdb_files.read_item(path, index, "<c8"), f"{path} {name}")
+            for path in (kspace_path, maps_path)
+        )
+        if len(kspace) != len(maps) or len(kspace) % side**2:
+            raise UqdiffError(
+                f"{kspace_path} and {maps_path} do not hold the same coils of {side} px for {name}."
+            )
+        if side < self.size:
+            raise UqdiffError(f"{kspace_path} has {side} px, fewer than the {self.size} px that are needed.")
+        kspace, maps = (
+            crop(kspace.reshape(-1, side, side), self.size, self.size),
+            maps.reshape(-1, side, side),
+        )
+        # Their root sum of squares is 7% above 1. Maps are smooth, so a coarser grid takes the nearest value.
+        grid = np.rint((np.arange(self.size) - self.size // 2) * side / self.size).astype(int) + side // 2
+        maps = unit_maps(maps[:, grid[:, None], grid])
+        return as_slice(name, mvue(kspace, maps), kspace, maps)
+
+
+def _checked(values: Complex, name: str) -> Complex:
+    if not (np.isfinite(values).all() and values.any()):
+        raise UqdiffError(f"{name} is empty or holds NaN or infinite values. Move the file out of --data.")
+    return values.astype(np.complex128)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with h5py.File(path, locking=False) as file:
+            yield file
+    except OSError as error:
+        raise UqdiffError(f"{path} is truncated or not an HDF5 file ({error}). Download it again.") from None

@@ -1,0 +1,83 @@
+"""Operators given as a differentiable PyTorch function of images [B, C, H, W]."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from uqdiff.errors import UqdiffError
+from uqdiff.operators.base import Constant, LinearOperator, Operator, Spectral
+from uqdiff.operators.matrix import Matrix, why_no_svd
+from uqdiff.priors.base import Shape
+
+_TOLERANCE = 1e-4
+_PROBE_ROWS = 256
+
+
+class Function(Operator):
+    """The function always gets float32. Its output is flattened, a complex value into its two parts."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], shape: Shape) -> None:
+        self._function, self.shape = function, shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self._function(x.float())
+        return (torch.view_as_real(y) if y.is_complex() else y).reshape(len(x), -1).to(x.dtype)
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        return "it is not linear"
+
+
+class LinearFunction(Function, LinearOperator):
+    def adjoint(self, y: Tensor) -> Tensor:
+        with torch.enable_grad():
+            x = y.new_zeros(len(y), *self.shape).requires_grad_()
+            return torch.autograd.grad(self.forward(x), x, y)[0]
+
+    @cached_property
+    def _rows(self) -> int:
+        return self.forward(torch.zeros(1, *self.shape)).shape[1]
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        return why_no_svd(self._rows, math.prod(self.shape))
+
+    def _factorise(self) -> Spectral:
+        pixels = math.prod(self.shape)
+        units = (torch.arange(pixels) == part[:, None] for part in torch.arange(pixels).split(_PROBE_ROWS))
+        columns = [self.forward(unit.double().view(-1, *self.shape)).detach() for unit in units]
+        return Matrix(torch.cat(columns).T, self.shape).spectral
+
+
+def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operator:
+    """Try `function` on random images, and take it as linear if it acts so."""
+    x = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    operator, inside = Function(function, shape), x.sigmoid().requires_grad_()
+    try:
+        with torch.enable_grad():
+            y, alone = operator.forward(inside), operator.forward(inside[:1])
+    except Exception as error:  # the user's code
+        raise UqdiffError(f"The operator failed on a batch of shape {list(x.shape)}: {error!r}.") from error
+    if not (y.requires_grad and y.isfinite().all()):
+        raise UqdiffError("The operator must be differentiable by PyTorch, and finite on images in [0, 1].")
+    if alone.shape != y[:1].shape or not _close(alone, y[:1]):
+        raise UqdiffError(
+            "The operator must treat each image of a batch by itself, and add no noise of its own."
+        )
+    first, second = operator.forward(x)
+    linear = _close(operator.forward(2 * x[:1] - 3 * x[1:])[0], 2 * first - 3 * second)
+    return LinearFunction(function, shape) if linear else operator
+
+
+def rows_of(operator: Operator, kept: Tensor) -> Operator:
+    """The measurements that the mask `kept` [m] selects."""
+    indices = Constant(kept.nonzero().flatten())
+    kind = LinearFunction if isinstance(operator, LinearOperator) else Function
+    return kind(lambda x: operator.forward(x).index_select(1, indices.on(x)), operator.shape)
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    return bool((a - b).norm() <= _TOLERANCE * b.norm())

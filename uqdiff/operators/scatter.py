@@ -1,0 +1,86 @@
+"""Linear inverse scattering in the first Born approximation, in InverseBench's geometry."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.special import hankel1
+from torch import Tensor
+
+from uqdiff.operators import gram
+from uqdiff.operators.base import Constant, LinearOperator, Spectral
+
+REVISION = 1  # of the geometry; part of the key of its cached factorisation
+SIDE_M, SENSOR_RADIUS_M, PIXELS_PER_WAVELENGTH = 0.18, 1.6, 6
+_RECEIVER_CUT = 1e-9  # receiver patterns weaker than this share of the strongest are dropped
+
+
+def sensor_angles(count: int) -> list[float]:
+    """In degrees. They end at 359, so 180 receivers are not every second one of 360."""
+    return [359 * m / max(count - 1, 1) for m in range(count)]
+
+
+class Born(LinearOperator):
+    """y[t, m] = d² k² sum over pixels r of f(r) conj(G(r, transmitter t)) G(r, receiver m).
+
+    G(r, s) = (i / 4) H0(k |r - s|), and the wavelength is six pixels of side d at any size. A measurement
+    holds the real and the imaginary part of each y[t, m], ordered by transmitter and receiver.
+    """
+
+    def __init__(self, size: int, receivers: int | Sequence[float], transmitters: int = 20) -> None:
+        self.angles = sensor_angles(receivers) if isinstance(receivers, int) else list(receivers)
+        self.size, self.transmitters, self.shape = size, transmitters, (1, size, size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        incident, patterns, mixing = self._tables
+        f = x.flatten(1).to(x.dtype.to_complex())[:, None]
+        return torch.view_as_real(f * incident.like(f) @ patterns.like(f) @ mixing.like(f)).flatten(1)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        incident, patterns, mixing = self._tables
+        z = torch.view_as_complex(y.reshape(len(y), self.transmitters, -1, 2).contiguous())
+        fields = z.conj() @ mixing.like(z).T @ patterns.like(z).T
+        return (fields * incident.like(z)).sum(1).real.reshape(-1, *self.shape)
+
+    @property
+    def why_not_spectral(self) -> str | None:
+        rows = 2 * self.transmitters * len(self._tables[2].value)
+        remedy = "use fewer receivers or a smaller size"
+        return gram.why_too_large(min(rows, self.size**2), remedy, besides=rows * self.size**2)
+
+    def _factorise(self) -> Spectral:
+        geometry = ("born", REVISION, self.size, self.angles, self.transmitters)
+        return gram.StoredV(self, *gram.cached(geometry, lambda: gram.right_vectors(self._reduced_matrix())))
+
+    def _reduced_matrix(self) -> Tensor:
+        """A with receiver patterns in place of receivers: fewer rows, and the same s and V."""
+        incident, patterns, _ = (table.value for table in self._tables)
+        matrix = torch.empty(self.transmitters, 2, *patterns.T.shape, dtype=torch.float64)
+        for rows, field in zip(matrix, incident, strict=True):
+            product = field * patterns.T
+            rows[0], rows[1] = product.real, product.imag
+        return matrix.view(-1, self.size**2)
+
+    @cached_property
+    def _tables(self) -> tuple[Constant, Constant, Constant]:
+        """The incident fields [T, pixels], and the receivers' table as patterns [pixels, r] @ mixing [r, M].
+
+        Neighbouring receivers see nearly the same, so r is well below M. `mixing` has orthonormal rows.
+        """
+        u, s, mixing = torch.linalg.svd(self._green(self.angles).T, full_matrices=False)
+        kept = s > _RECEIVER_CUT * s[0]
+        incident = (2 * math.pi / PIXELS_PER_WAVELENGTH) ** 2 * self._green(
+            sensor_angles(self.transmitters)
+        ).conj()
+        return Constant(incident), Constant((u[:, kept] * s[kept]).contiguous()), Constant(mixing[kept])
+
+    def _green(self, angles: Sequence[float]) -> Tensor:
+        """[sensors, pixels], in float64 because the phase is near 1200."""
+        d = SIDE_M / self.size
+        axis = (np.arange(self.size) - self.size // 2) * d
+        pixels = (axis + 1j * axis[:, None]).ravel()
+        positions = SENSOR_RADIUS_M * np.exp(1j * np.deg2rad(angles))
+        k = 2 * math.pi / (PIXELS_PER_WAVELENGTH * d)
+        return torch.from_numpy(0.25j * hankel1(0, k * np.abs(positions[:, None] - pixels)))

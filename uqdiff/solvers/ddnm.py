@@ -1,0 +1,45 @@
+"""Wang, Yu and Zhang, "Zero-Shot Image Restoration Using Denoising Diffusion Null-Space Model", ICLR 2023."""
+
+import math
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.settings import Fraction, settings
+from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.ddrm import ddrm_step
+from uqdiff.solvers.schedules import edm_levels, transitions
+
+
+@settings
+class DDNM(Solver):
+    """DDNM+, the form for noisy measurements, with time travel.
+
+    Its step, which damps the correction direction by direction, is DDRM's with eta_b = 1.
+    """
+
+    title = "DDNM+"
+    family = Family.HEURISTIC
+    needs_spectral = True
+
+    steps: Steps = 100
+    eta: Fraction = 0.95
+    travel: Annotated[int, Field(ge=0, le=1000)] = 1  # L: how many levels to go back before each step
+
+    def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
+        levels = edm_levels(self.steps)
+        steps = list(transitions(levels))
+        x = levels[0] * rng.normal(problem.shape)
+        for i, level in enumerate(levels):
+            back = min(self.travel, i)
+            if back:
+                x = x + math.sqrt(levels[i - back] ** 2 - level**2) * rng.normal(problem.shape)
+            for sigma, sigma_next in steps[i - back : i + 1]:
+                x = ddrm_step(problem, x, denoiser(x, sigma), sigma, sigma_next, self.eta, 1.0, rng)
+        return x
+
+    def calls(self, problem: Problem) -> int:
+        return sum(min(self.travel, i) + 1 for i in range(self.steps))

@@ -1,0 +1,88 @@
+"""Moment-matching posterior sampling, after Rozet et al., "Learning Diffusion Priors from Observations by
+Expectation Maximization", NeurIPS 2024."""
+
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uqdiff.operators.base import LinearOperator
+from uqdiff.priors.base import Denoiser
+from uqdiff.rng import Rng
+from uqdiff.settings import Positive, settings
+from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.moments import Conditioning
+from uqdiff.solvers.particles import Particles, Swarm
+from uqdiff.solvers.schedules import edm_levels, extrapolations
+from uqdiff.solvers.steps import ancestral_step
+
+
+@settings
+class MMPS(Solver):
+    """Second-order ancestral steps (Lu et al., DPM-Solver++, 2022) towards Dy = E[x0 | x, y].
+
+    Dy takes p(x0 | x) for a Gaussian with the true mean and covariance. That is exact for a Gaussian prior
+    and biases the weights of several modes. More than one particle corrects this by twisted SMC (Wu et al.,
+    "Practical and Asymptotically Exact Conditional Sampling in Diffusion Models", NeurIPS 2023).
+    """
+
+    title = "MMPS"
+    family = Family.POSTERIOR
+
+    steps: Annotated[Steps, Field(ge=2)] = 100
+    cg_steps: Steps = 3
+    sigma_max: Positive = 100.0
+    sigma_min: Positive = 0.01
+    extrapolate: bool = True
+    precondition: bool = False  # where the operator has a spectral form
+    typical_variance: Positive = 0.125  # of the prior along an observed direction, for the preconditioner
+    particles: Particles = 1
+
+    def __post_init__(self) -> None:
+        if self.sigma_min >= self.sigma_max:
+            raise ValueError("sigma_min must lie below sigma_max")
+
+    def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
+        levels, swarm = (
+            edm_levels(self.steps, self.sigma_max, self.sigma_min),
+            Swarm(problem, self.particles, rng),
+        )
+        typical = self.typical_variance if self.precondition else None
+        conditioning = Conditioning(problem, self.particles, self.cg_steps, typical)
+        x = levels[0] * swarm.normal()
+        log_weights = twist_before = x.new_zeros(len(x))
+        d_before = dy_before = torch.zeros_like(x)
+        for sigma, sigma_next, lead in extrapolations(levels):
+            d, dy, twist = conditioning(denoiser, x, sigma)
+            if self.particles > 1:
+                twist = twist if sigma_next else conditioning.log_likelihood(d)
+                rows, log_weights = swarm.thin(log_weights + twist - twist_before, always=not sigma_next)
+                x, d, dy, twist, d_before, dy_before = (
+                    t[rows] for t in (x, d, dy, twist, d_before, dy_before)
+                )
+            if not sigma_next:
+                break
+            lead, z = lead if self.extrapolate else 0, swarm.normal()
+            guided, unguided = dy + lead * (dy - dy_before), d + lead * (d - d_before)
+            mean, variance = ancestral_step(x, guided, sigma, sigma_next)
+            x = mean + math.sqrt(variance) * z
+            shift = math.sqrt(variance) / sigma_next**2 * (guided - unguided)
+            log_weights = log_weights - (shift * (z + shift / 2)).flatten(1).sum(
+                1
+            )  # unguided over guided kernel
+            d_before, dy_before, twist_before = d, dy, twist
+        return swarm.first(dy) if self.particles > 1 else dy
+
+    def calls(self, problem: Problem) -> int:
+        return self.steps * self.particles
+
+    @property
+    def width(self) -> int:
+        return self.particles
+
+    def objection(self, problem: Problem) -> str | None:
+        if not isinstance(problem.operator, LinearOperator):
+            return "it needs a linear operator"
+        return None if problem.sigma_y > 0 else "it needs a positive noise level; set task.noise"
