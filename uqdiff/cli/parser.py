@@ -63,7 +63,7 @@ def _add_experiment(flag: Flag, draws: int) -> None:
     flag("--prior", metavar="DIR", help=f"or a hub ID, or module:denoiser ({default})")
     flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
     flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
-    flag("--draws", type=int, metavar="K", help=f"draws per case, at least 2 (default: {draws})")
+    flag("--draws", type=int, metavar="K", help=f"draws per case (default: {draws})")
     flag("--batch", type=int, metavar="B", help="draws computed at once; changes no draw")
     flag("--precision", metavar="NAME", help="of the network alone: fp32 (default) or bf16")
 

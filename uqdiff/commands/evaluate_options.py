@@ -52,14 +52,15 @@ def plan_evaluation(
 ) -> EvaluatePlan:
     from_file = read_config(config)
     values, groups = split(from_file | read_assignments(assignments), flags, GROUPS)
-    return plan_from(build(EvaluateOptions, values, ""), groups, from_file)
+    options = build(EvaluateOptions, values, "")
+    if options.draws < 2:
+        raise UqdiffError(f"--draws is {options.draws}, but a variance needs at least 2 draws.")
+    return plan_from(options, groups, from_file)
 
 
 def plan_from(
     options: EvaluateOptions, groups: Mapping[str, Any], from_file: Mapping[str, Any]
 ) -> EvaluatePlan:
-    if options.draws < 2:
-        raise UqdiffError(f"--draws is {options.draws}, but a variance needs at least 2 draws.")
     if options.draws > MAX_DRAWS or (options.cases or 0) > MAX_CASES:
         raise UqdiffError(f"The limits are {MAX_CASES} for --cases and {MAX_DRAWS} for --draws.")
     task = load_task(options.task, groups["task"])

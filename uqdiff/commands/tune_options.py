@@ -18,7 +18,7 @@ from uqdiff.settings import build, settings
 class TuneOptions(EvaluateOptions):
     metric: Literal["psnr", "crps"] = "psnr"
     trials: Annotated[int, Field(ge=1, le=10_000)] = 20
-    draws: Annotated[int, Field(le=1000)] = 2
+    draws: Annotated[int, Field(ge=1, le=1000)] = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ def plan_tuning(
         raise UqdiffError(
             "Tuning runs on validation cases and one device. Leave out measurement, task.split and devices."
         )
+    if options.metric == "crps" and options.draws < 2:
+        raise UqdiffError("--metric crps needs at least 2 draws.")
     plan = plan_from(options, groups | {"task": task | {"split": "validation"}}, from_file)
     own = groups["search"]
     if own and len(plan.selected) > 1:

@@ -56,6 +56,7 @@ class Conditioning:
             )
             before, energy = energy, _dot(residual, scale * residual)
             p = torch.where(active, scale * residual + energy / before * p, 0)
+        conditioned = conditioned + 0 * _dot(misfit, misfit)[..., None, None]  # the guard must not hide a NaN
         return denoised, conditioned, -_dot(misfit, v)[:, 0] / 2
 
     def log_likelihood(self, x: Tensor) -> Tensor:

@@ -1,0 +1,74 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import uqdiff
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test touches the network or the user's caches."""
+    home = tmp_path_factory.mktemp("home")
+    os.environ.pop("WANDB_DIR", None)
+    os.environ.update(
+        WANDB_MODE="disabled",
+        WANDB_ERROR_REPORTING="false",
+        HF_HUB_OFFLINE="1",
+        **{
+            name: str(home / name)
+            for name in ("UQDIFF_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
+        },
+    )
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "uqdiff")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the real samples are not here")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def mixtures(tmp_path_factory, _isolated):
+    """`mixtures(modality)` is the folder of a 16 px mixture prior, fitted to the phantoms on first use."""
+    folder = tmp_path_factory.mktemp("priors")
+
+    def made(modality):
+        small = {"model.components": 2, "model.rank": 8}
+        return uqdiff.train(task=modality, model="mixture", size=16, out=folder / modality, set=small)
+
+    return lambda modality: folder / modality if (folder / modality).exists() else made(modality)
+
+
+@pytest.fixture
+def ct(mixtures):
+    """Runs a small CT evaluation; its arguments replace the defaults."""
+
+    def run(**options):
+        defaults = {"task": "ct_ood", "solver": "diffpir", "prior": mixtures("ct"), "cases": 2, "draws": 5}
+        options["set"] = {"task.views": 5, **options.get("set", {})}
+        return uqdiff.evaluate(**defaults | {"out": "run"} | options)
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _without_panels(request, monkeypatch):
+    """Panels take most of a small run's time, so only tests marked `pictures` draw them."""
+    if "pictures" not in request.keywords:
+        monkeypatch.setattr("uqdiff.report.publish.MAX_PANELS", 0)

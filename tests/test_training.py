@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from makers import write_ct
+from safetensors.torch import load_file
+from wandb_files import history
+
+import uqdiff
+from uqdiff.errors import UqdiffError
+from uqdiff.lightning.training import DenoiserTraining
+from uqdiff.priors.folder import load_prior
+from uqdiff.priors.toy import ToyPrior
+from uqdiff.rng import Rng
+
+TINY = {
+    "model.channels": [8, 8],
+    "train.batch": 5,
+    "train.every": 3,
+    "train.warmup": 1,
+    "train.preview_images": 1,
+}
+
+
+@pytest.fixture
+def train(tmp_path):
+    write_ct(tmp_path / "scans", patients=4)
+
+    def run(out="prior", steps=8, set=(), **options):
+        return uqdiff.train(
+            task="ct", data="scans", size=16, steps=steps, out=out, set=TINY | dict(set), **options
+        )
+
+    return run
+
+
+def assert_same_denoiser(a, b):
+    """Adam turns rounding into whole steps in weights that have no effect, so outputs are compared."""
+    x = torch.randn(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    first, second = (load_prior(folder, "ct").model(x, 0.5) for folder in (a, b))
+    assert (first - second).norm() < 0.01 * (first - x / 2).norm()  # x / 2 is the untrained network's
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(train, monkeypatch):
+    step = DenoiserTraining.training_step
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            DenoiserTraining, "training_step", lambda self, x: 1 / (self.global_step - 5) and step(self, x)
+        )
+        with pytest.raises(ZeroDivisionError):
+            train()
+    with pytest.raises(UqdiffError, match="has not finished"):
+        load_prior(Path("prior"), "ct")
+    train(steps=7)
+    torch.testing.assert_close(
+        *(load_file(train(out) / "weights.safetensors") for out in ("prior", "whole")), rtol=0, atol=0
+    )
+
+
+def test_two_processes_and_microbatches_train_the_same_prior(train):
+    assert_same_denoiser(train(), train("two", devices=2, set={"train.microbatch": 2}))
+
+
+def test_other_settings_do_not_overwrite_a_prior(train):
+    train(steps=2)
+    with pytest.raises(UqdiffError, match=r"train\.lr was"):
+        train(set={"train.lr": 0.1})
+
+
+def test_losses_and_samples_go_to_wandb(train):
+    (folder,) = train(wandb="offline").glob("wandb/offline-run-*")
+    logged = history(folder)
+    recorded = json.loads(Path("prior/prior.json").read_text())["training"]["validation_loss"]
+    assert [value for key, value in logged if key == "step"] == [3, 6, 8]
+    assert dict(logged)["val/loss"] == recorded
+    assert (folder / "files" / dict(logged)["samples.path"]).is_file()
+
+
+def test_evaluation_finds_the_prior_and_takes_only_unseen_patients(train):
+    seen = json.loads((train("priors/ct", steps=2) / "prior.json").read_text())["patients"]
+    options = {
+        "task": "ct",
+        "data": "scans",
+        "solver": "dps",
+        "cases": 3,
+        "draws": 2,
+        "set": {"solver.steps": 20},
+    }
+    run = uqdiff.evaluate(**options)
+    used = {case["patient"] for case in json.loads((run.path / "manifest.json").read_text())["case_list"]}
+    assert used == {"P0", "P1", "P2", "P3"} - {*seen["training"], *seen["validation"]}
+    assert (run.summary["synthetic"], run.summary["prior"]["model"], run.summary["exact"]) == (
+        False,
+        "unet",
+        None,
+    )
+    assert run.summary["solvers"]["dps"]["backward_passes"] == 20
+    low = uqdiff.evaluate(**options, precision="bf16")
+    assert low.path != run.path
+    assert 0 < np.abs(low.samples("dps", 0) - run.samples("dps", 0)).mean() < 0.05
+
+
+def test_the_toy_mlp_learns_the_analytic_denoiser():
+    mlp, analytic = load_prior(uqdiff.train(steps=800), "toy").model, ToyPrior()
+    rng = Rng(9, [(i,) for i in range(4000)])
+    x, noise = analytic.sample(rng), rng.normal((1, 4, 4))
+    for sigma in (0.3, 1.0, 3.0):
+        errors = [(model(x + sigma * noise, sigma) - x).square().mean() for model in (mlp, analytic)]
+        assert errors[0] < 1.06 * errors[1]  # the untrained network's is 1.15 to 1.45 times
