@@ -1,9 +1,11 @@
 """Safe writing, locks, hashes and the cache folder."""
 
+import errno
 import hashlib
 import json
 import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +18,7 @@ from platformdirs import user_cache_path
 from uqdiff.errors import UqdiffError
 
 LOCK = ".lock"
+_FULL_BYTES, _NO_ROOM = 2**20, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -26,6 +29,12 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield temporary
         temporary.replace(path)
+    except Exception as error:  # each library reports a failed write in its own way
+        if shutil.disk_usage(path.parent).free > _FULL_BYTES and getattr(error, "errno", 0) not in _NO_ROOM:
+            raise
+        raise UqdiffError(
+            f"There is no room to write {path}. Nothing stored is lost: free some and run the command again."
+        ) from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -49,9 +58,14 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_json(path: Path, value: object) -> None:
+def write_text(path: Path, text: str) -> Path:
     with atomic(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")
+    return path
+
+
+def write_json(path: Path, value: object) -> Path:
+    return write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

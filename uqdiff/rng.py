@@ -59,10 +59,12 @@ class Rng:
         """Standard normal values, shaped (rows, *shape)."""
         count, held = math.prod(shape), self._unused.shape[1]
         if count > held:
-            fresh = np.empty((len(self._streams), max(count - held, _READ_AHEAD)), dtype=np.float32)
-            for generator, row in zip(self._streams, fresh, strict=True):
+            # From pinned memory a GPU copies without the host waiting for it.
+            size, pinned = (len(self._streams), max(count - held, _READ_AHEAD)), self._unused.is_cuda
+            fresh = torch.empty(size, dtype=torch.float32, device="cpu", pin_memory=pinned)
+            for generator, row in zip(self._streams, fresh.numpy(), strict=True):
                 generator.standard_normal(dtype=np.float32, out=row)
-            new = torch.from_numpy(fresh).to(self._unused)
+            new = fresh.to(self._unused, non_blocking=True)
             self._unused = torch.cat([self._unused, new], dim=1) if held else new
         values, self._unused = self._unused[:, :count], self._unused[:, count:]
         return values.reshape(len(self._streams), *shape)

@@ -20,7 +20,6 @@ from uqdiff.operators.base import Operator
 from uqdiff.operators.matrix import Matrix
 from uqdiff.priors.base import Shape
 from uqdiff.report.publish import publish
-from uqdiff.report.summary import summarise
 from uqdiff.report.tracking import Mode
 from uqdiff.settings import plain
 from uqdiff.store.create import open_for_writing
@@ -97,7 +96,7 @@ def run_scoring(file: Path, out: Path | None, mode: Mode | None) -> Run:
         for chunk in folder.missing(draws):
             block = samples[chunk.cases.start : chunk.cases.stop, chunk.draws.start : chunk.draws.stop]
             folder.write(chunk, block.reshape(-1, *shape), {})
-        publish(store, summarise(store, experiment), [label], mode)
+        publish(store, experiment, [label], mode)
     return Run(out)
 
 

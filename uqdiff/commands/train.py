@@ -12,8 +12,9 @@ from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.datamodules.batches import StepBatches
 from uqdiff.datamodules.catalogue import open_dataset
 from uqdiff.errors import UqdiffError
-from uqdiff.files import claimed, digest, read_versioned
-from uqdiff.lightning.monitor import CHECKPOINT, AtomicCheckpoints, TrainingMonitor
+from uqdiff.files import digest, read_versioned
+from uqdiff.lightning.cluster import joined
+from uqdiff.lightning.monitor import CHECKPOINT, TrainingMonitor
 from uqdiff.lightning.trainer import check_devices, make_trainer
 from uqdiff.lightning.training import DenoiserTraining, TrainConfig
 from uqdiff.modalities import MODALITIES
@@ -37,62 +38,75 @@ def run_training(plan: TrainPlan) -> Path:
     model_config, train = build(config_type, plan.model, "model."), build(TrainConfig, plan.train, "train.")
     options, modality = plan.options, MODALITIES[plan.modality]
     check_devices(options.devices)
-    if options.devices > train.batch:
-        raise UqdiffError(f"--devices is {options.devices}, more than train.batch = {train.batch}.")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
         model = cls((modality.channels, plan.size, plan.size), model_config)
 
-    data = open_dataset(plan.dataset, options.data, plan.size, plan.data)
-    data.prepare_data()
-    split = data.split
-    log.info("Training on %d images.", len(data.training_set))
-    if split.training:
-        counts = map(len, (split.training, split.validation, split.test))
-        log.info("Patients: %d for training, %d for validation, %d left for testing.", *counts)
-    recipe = {
-        "task": plan.modality,
-        "model": {"name": plan.kind, **plain(model_config)},
-        "size": plan.size,
-        "seed": options.seed,
-        "data": plain(plan.data),
-        "images": digest(
-            split.training, len(data.training_set), data.training_set.evenly(256).numpy().tobytes()
-        ),
-    }
-    if isinstance(model, Network):
-        recipe["train"] = {key: value for key, value in plain(train).items() if key not in _FREE}
-    tracker = Tracker(
-        options.wandb,
-        plan.out,
-        id=digest(recipe, str(plan.out.absolute())),
-        name=f"train-{plan.modality}-{plan.kind}",
-        job_type="train",
-        tags=["synthetic"] if data.synthetic else [],
-        config=recipe | {"synthetic": data.synthetic},
-    )
-    with claimed(plan.out):
-        saved = (
-            read_versioned(plan.out / INFO, FORMAT).get("training", {})
-            if (plan.out / INFO).exists()
-            else None
+    with joined() as team, team.claim(plan.out):
+        if (processes := team.size if team.size > 1 else options.devices) > train.batch:
+            raise UqdiffError(f"{processes} devices are more than train.batch = {train.batch}. Raise it.")
+        with team.leader_first():
+            data = open_dataset(plan.dataset, options.data, plan.size, plan.data)
+            data.prepare_data()
+            recipe = _recipe(plan, data, model, train)
+            finished = _is_finished(plan.out, recipe, train.steps if isinstance(model, Network) else None)
+        team.wait()  # all have seen the folder as it was
+        if finished:
+            log.info("%s already holds this prior.", plan.out)
+            return plan.out
+        tracker = Tracker(
+            options.wandb,
+            plan.out,
+            id=digest(recipe, str(plan.out.absolute())),
+            name=f"train-{plan.modality}-{plan.kind}",
+            job_type="train",
+            tags=["synthetic"] if data.synthetic else [],
+            config=recipe | {"synthetic": data.synthetic},
         )
-        if saved is not None:
-            _require_same(saved.get("recipe"), recipe, plan.out)
-            if not isinstance(model, Network) or saved["steps"] == train.steps:
-                log.info("%s already holds this prior.", plan.out)
-                return plan.out
         record: dict[str, Any] = {"recipe": recipe, "source": data.source}
         if isinstance(model, Network):
-            if saved and not (plan.out / CHECKPOINT).exists():
-                raise UqdiffError(f"{plan.out} holds a prior but no {CHECKPOINT} to resume. Change --out.")
-            record |= _train_network(model, train, data, plan, tracker, recipe)
+            _train_network(model, train, data, plan, tracker, recipe)
+        if not team.leads:
+            return plan.out
+        if isinstance(model, Network):
+            record |= _load_average(model, plan.out / CHECKPOINT)
         else:
             model = mixture_of(data, plan.modality, model_config, options.seed)
             _log_mixture(model, plan, tracker)
         save_prior(prior_of(model, plan.modality, data), plan.out, record)
     log.info("Saved the prior to %s.", plan.out)
     return plan.out
+
+
+def _recipe(plan: TrainPlan, data: ImageDataModule, model: Model, train: TrainConfig) -> dict[str, Any]:
+    """All that decides the weights, but for the number of steps."""
+    split, images = data.split, data.training_set
+    log.info("Training on %d images.", len(images))
+    if split.training:
+        counts = map(len, (split.training, split.validation, split.test))
+        log.info("Patients: %d for training, %d for validation, %d left for testing.", *counts)
+    recipe = {
+        "task": plan.modality,
+        "model": {"name": plan.kind, **plain(model.config)},
+        "size": plan.size,
+        "seed": plan.options.seed,
+        "data": plain(plan.data),
+        "images": digest(split.training, len(images), images.evenly(256).numpy().tobytes()),
+    }
+    if isinstance(model, Network):
+        recipe["train"] = {key: value for key, value in plain(train).items() if key not in _FREE}
+    return recipe
+
+
+def _is_finished(out: Path, recipe: dict[str, Any], steps: int | None) -> bool:
+    """Whether `out` holds this prior. It is an error if it holds one that cannot become it."""
+    if not (out / INFO).exists():
+        return False
+    saved = read_versioned(out / INFO, FORMAT).get("training", {})
+    _require_same(saved.get("recipe"), recipe, out)
+    if saved.get("steps") != steps and not (out / CHECKPOINT).exists():
+        raise UqdiffError(f"{out} holds a prior but no {CHECKPOINT} to resume. Change --out.")
+    return bool(saved.get("steps") == steps)
 
 
 def prior_of(model: Model, modality: str, data: ImageDataModule) -> Prior:
@@ -121,8 +135,8 @@ def _train_network(
     plan: TrainPlan,
     tracker: Tracker,
     recipe: dict[str, Any],
-) -> dict[str, Any]:
-    """Leave the averaged weights in `network`, and return the steps taken and the validation loss."""
+) -> None:
+    """Bring the checkpoint up to `train.steps`."""
     path, modality, seed = plan.out / CHECKPOINT, MODALITIES[plan.modality], plan.options.seed
     module = DenoiserTraining(network, train, seed, modality)
     done = 0
@@ -138,14 +152,18 @@ def _train_network(
         monitor = TrainingMonitor(
             plan.out, data.validation_set.evenly(train.validation_images), tracker, recipe
         )
-        options = {"max_steps": train.steps, "max_epochs": -1, "callbacks": [monitor]}
-        with make_trainer(plan.options.devices, AtomicCheckpoints(), **options) as trainer:
+        with make_trainer(plan.options.devices, monitor, max_steps=train.steps, max_epochs=-1) as trainer:
             trainer.fit(module, data, ckpt_path=path if done else None, weights_only=True)
+
+
+def _load_average(network: Network, path: Path) -> dict[str, Any]:
+    """Put the checkpoint's averaged weights in `network`. Returns its steps and its validation loss."""
     checkpoint = _read_checkpoint(path)
-    module.load_state_dict(checkpoint["state_dict"])
-    network.load_state_dict(module.average.state_dict())
-    log.info("Validation loss after %d steps: %.4f", train.steps, checkpoint["uqdiff"]["validation_loss"])
-    return {"steps": checkpoint["global_step"], "validation_loss": checkpoint["uqdiff"]["validation_loss"]}
+    weights, prefix = checkpoint["state_dict"], "average."
+    network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)})
+    steps, loss = checkpoint["global_step"], checkpoint["uqdiff"]["validation_loss"]
+    log.info("Validation loss after %d steps: %.4f", steps, loss)
+    return {"steps": steps, "validation_loss": loss}
 
 
 def _read_checkpoint(path: Path) -> dict[str, Any]:

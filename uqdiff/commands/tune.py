@@ -15,10 +15,10 @@ from torch import Tensor
 from uqdiff.commands.inputs import Inputs
 from uqdiff.commands.solver_options import SolverChoice
 from uqdiff.commands.tune_options import TunePlan
-from uqdiff.drawing import Metered, default_batch, draw
+from uqdiff.drawing import Drawer, Metered
 from uqdiff.errors import UqdiffError
 from uqdiff.experiment import Setup
-from uqdiff.files import atomic, write_json
+from uqdiff.files import write_json, write_text
 from uqdiff.metrics.accuracy import psnr
 from uqdiff.metrics.pixels import order_figures
 from uqdiff.progress import progress
@@ -49,7 +49,7 @@ class Objective:
         ]
         if self.options.metric == "psnr" and self.modality.data_range(self.cases[0].target) is None:
             raise UqdiffError("The toy has no PSNR. Use --metric crps.")
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.denoiser = Metered(inputs.prior.model.to(self.device), self.options.precision)
 
     def __call__(self, solver: Solver) -> float:
@@ -58,18 +58,11 @@ class Objective:
             return math.nan
         draws = self.options.draws
         rows = [(case, index) for case in range(len(self.cases)) for index in range(draws)]
-        size = self.options.batch or default_batch(solver, self.inputs.experiment.shape)
-        groups = (
-            [rows]
-            if self.inputs.experiment.shared
-            else [rows[i : i + draws] for i in range(0, len(rows), draws)]
-        )
-        parts = []
-        for batch in (group[i : i + size] for group in groups for i in range(0, len(group), size)):
-            y, setup = torch.stack([self.cases[case].y for case, _ in batch]), self.cases[batch[0][0]].setup
-            parts.append(
-                draw(solver, self.denoiser, setup, y, self.options.seed, batch, self.device)["samples"]
-            )
+        drawer, parts = Drawer(solver, self.denoiser, self.device, self.options.batch), []
+        size = len(rows) if self.inputs.experiment.shared else draws
+        for group in (rows[start : start + size] for start in range(0, len(rows), size)):
+            y, setup = torch.stack([self.cases[case].y for case, _ in group]), self.cases[group[0][0]].setup
+            parts.append(drawer(setup, y, self.options.seed, group)["samples"])
         views = self.modality.view(torch.cat([torch.from_numpy(part) for part in parts]).double())
         return sum(map(self._score, views.split(draws), self.cases)) / len(self.cases)
 
@@ -108,9 +101,8 @@ def run_tuning(plan: TunePlan) -> Path:
         named = {} if target == label else {"solver": target}
         config["solvers"][label] = named | choice.preset | choice.overrides | best["settings"]
         header = yaml.safe_dump({"Chosen on validation cases by uqdiff tune": how}, sort_keys=False)
-        with atomic(plan.config) as temporary:
-            comment = "".join(f"# {line}\n" for line in header.splitlines())
-            temporary.write_text(comment + yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+        comment = "".join(f"# {line}\n" for line in header.splitlines())
+        write_text(plan.config, comment + yaml.safe_dump(config, sort_keys=False))
         write_json(plan.config.with_suffix(".trials.json"), how | {"solvers": history})
     if not config["solvers"]:
         raise UqdiffError("No trial gave a result. Narrow the ranges with --set search.<name>=[low,high].")

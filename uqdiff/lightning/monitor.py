@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
-from uqdiff.files import atomic
 from uqdiff.lightning.training import DenoiserTraining
 from uqdiff.progress import progress
 from uqdiff.report.pictures import contact_sheet
@@ -20,14 +18,6 @@ from uqdiff.solvers.steps import probability_flow
 CHECKPOINT = "checkpoint.ckpt"
 _LOG_EVERY = 10
 _PREVIEW_LEVELS = edm_levels(18, 80.0, 0.01)
-
-
-class AtomicCheckpoints(TorchCheckpointIO):
-    """Writes beside the target and renames, so that a kill leaves the previous checkpoint whole."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(Path(path)) as temporary, temporary.open("wb") as file:
-            torch.save(checkpoint, file)
 
 
 class TrainingMonitor(Callback):

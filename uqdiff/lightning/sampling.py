@@ -1,19 +1,17 @@
 """The evaluation module: each `predict_step` fills chunks that the run is missing."""
 
-import math
 import pickle
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 import numpy as np
 import torch
 from lightning import LightningModule
 
-from uqdiff.drawing import Metered, default_batch, draw
+from uqdiff.drawing import Drawer, Metered, joined
 from uqdiff.errors import UqdiffError
 from uqdiff.experiment import Experiment
+from uqdiff.lightning.cluster import Team
 from uqdiff.lightning.trainer import hush, make_trainer
 from uqdiff.priors.base import Model
 from uqdiff.progress import progress
@@ -21,28 +19,23 @@ from uqdiff.solvers.base import Solver
 from uqdiff.store.chunks import Chunk
 from uqdiff.store.run import Store
 
+Missing = list[tuple[str, Chunk]]  # with its solver's label
 
-@dataclass
-class Job:
-    """Chunks of one solver that are drawn together, `batch` rows at a time."""
 
-    label: str
-    chunks: list[Chunk]
-    batch: int
-    calls: int  # per draw, as far as it is known beforehand
+def share_of(missing: Missing, rank: int, world: int, by_case: bool) -> Missing:
+    """The chunks that one process draws. It depends on nothing that differs between processes.
 
-    @property
-    def rows(self) -> list[tuple[int, int]]:
-        return [row for chunk in self.chunks for row in chunk.rows]
-
-    @property
-    def work(self) -> int:
-        return max(self.calls, 1) * sum(map(len, self.chunks))
-
-    def batches(self, mix_cases: bool) -> Iterator[list[tuple[int, int]]]:
-        for _, group in groupby(self.rows, key=lambda row: mix_cases or row[0]):
-            rows = list(group)
-            yield from (rows[start : start + self.batch] for start in range(0, len(rows), self.batch))
+    Where each case has its own operator, a process takes whole cases if there are enough, so that no two
+    factorise the same one.
+    """
+    if not by_case:
+        return missing[rank::world]
+    missing = sorted(missing, key=lambda item: item[1].cases.start)
+    cases = list(dict.fromkeys(chunk.cases for _, chunk in missing))
+    if len(cases) < world:
+        return missing[rank::world]
+    own = set(cases[rank::world])
+    return [item for item in missing if item[1].cases in own]
 
 
 class Sampling(LightningModule):
@@ -52,87 +45,97 @@ class Sampling(LightningModule):
         solvers: Mapping[str, Solver],
         experiment: Experiment,
         store: Store,
-        jobs: Sequence[Job],
+        batch: int | None,
+        team: Team,
     ) -> None:
         super().__init__()
-        self.model, self.solvers, self.experiment, self.store, self.jobs = (
-            model,
-            solvers,
-            experiment,
-            store,
-            jobs,
-        )
+        self.model, self.solvers, self.experiment = model, solvers, experiment
+        self.store, self.batch, self.team = store, batch, team
         self.folders = {label: store.chunks(label) for label in solvers}
+        self.missing = [(label, c) for label, f in self.folders.items() for c in f.missing(store.draws)]
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
             hush()
 
-    def predict_dataloader(self) -> range:
-        return range(self.global_rank, len(self.jobs), self.trainer.world_size)
-
     def on_predict_start(self) -> None:
-        total = sum(self.jobs[i].work for i in self.predict_dataloader())
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+        store, trainer = self.store, self.trainer
+        self.own = share_of(self.missing, self.global_rank, trainer.world_size, not self.experiment.shared)
+        case = self.own[0][1].cases.start if self.own else None
+        problem = None
+        if case is not None:
+            problem = self.experiment.setup(store.record(case)).problem(self._measurements([case]))
+        self.calls = {label: max(solver.calls(problem), 1) for label, solver in self.solvers.items()}
         self.bar = progress(
-            total=total, bar_format=layout, smoothing=0, disable=not self.trainer.is_global_zero
+            total=sum(self.calls[label] * len(chunk) for label, chunk in self.own),
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
+            smoothing=0,
+            disable=not trainer.is_global_zero,
         )
+        denoiser = Metered(self.model, store.identity["precision"], self._advance)
+        self.drawers = {
+            label: Drawer(solver, denoiser, self.device, self.batch, trainer.num_devices)
+            for label, solver in self.solvers.items()
+        }
+        self.jobs = list(self._jobs())
+
+    def predict_dataloader(self) -> Iterator[int]:
+        """Indices of jobs. It has no length, since a process may have nothing to do."""
+        index = 0
+        while index == 0 or index < len(self.jobs):
+            yield index
+            index += 1
+
+    def predict_step(self, index: int) -> None:
+        if index >= len(self.jobs):
+            return
+        label, chunks = self.jobs[index]
+        self.bar.set_description_str(label, refresh=False)
+        self._job_end = self.bar.n + self.calls[label] * sum(map(len, chunks))
+        parts, seed = [], self.store.identity["seed"]
+        every_row = (row for chunk in chunks for row in chunk.rows)
+        for _, group in groupby(every_row, key=lambda row: self.experiment.shared or row[0]):
+            rows = list(group)
+            setup = self.experiment.setup(self.store.record(rows[0][0]))
+            parts.append(self.drawers[label](setup, self._measurements([c for c, _ in rows]), seed, rows))
+        bounds = np.cumsum([len(chunk) for chunk in chunks])[:-1]
+        pieces = {name: np.split(values, bounds) for name, values in joined(parts).items()}
+        samples = pieces.pop("samples")
+        for i, chunk in enumerate(chunks):
+            self.folders[label].write(chunk, samples[i], {name: piece[i] for name, piece in pieces.items()})
+        self._advance(self._job_end)
 
     def on_predict_end(self) -> None:
         self.bar.close()
+        self.team.wait()
 
-    def predict_step(self, index: int) -> None:
-        job, identity = self.jobs[index], self.store.identity
-        self.bar.set_description_str(job.label, refresh=False)
-        end = self.bar.n + job.work
-        denoiser = Metered(
-            self.model, identity["precision"], lambda n: self.bar.update(min(n, end - self.bar.n))
-        )
-        parts = defaultdict(list)
-        for rows in job.batches(mix_cases=self.experiment.shared):
-            setup = self.experiment.setup(self.store.record(rows[0][0]))
-            y = torch.from_numpy(self.store.measurements([case for case, _ in rows]))
-            drawn = draw(self.solvers[job.label], denoiser, setup, y, identity["seed"], rows, self.device)
-            for name, values in drawn.items():
-                parts[name].append(values)
-        bounds = np.cumsum([len(chunk) for chunk in job.chunks])[:-1]
-        pieces = {name: np.split(np.concatenate(values), bounds) for name, values in parts.items()}
-        samples = pieces.pop("samples")
-        for i, chunk in enumerate(job.chunks):
-            self.folders[job.label].write(
-                chunk, samples[i], {name: piece[i] for name, piece in pieces.items()}
-            )
-        self.bar.update(end - self.bar.n)
+    def _jobs(self) -> Iterator[tuple[str, list[Chunk]]]:
+        """Chunks of one solver that fit in a batch together. A larger chunk is a job of its own."""
+        for label, group in groupby(self.own, key=lambda item: item[0]):
+            chunks: list[Chunk] = []
+            for _, chunk in group:
+                if chunks and sum(map(len, chunks)) + len(chunk) > self.drawers[label].batch:
+                    yield label, chunks
+                    chunks = []
+                chunks.append(chunk)
+            yield label, chunks
+
+    def _measurements(self, cases: list[int]) -> torch.Tensor:
+        return torch.from_numpy(self.store.measurements(cases))
+
+    def _advance(self, calls: int) -> None:
+        self.bar.update(min(calls, self._job_end - self.bar.n))
 
 
-def fill(
-    store: Store,
-    model: Model,
-    solvers: Mapping[str, Solver],
-    experiment: Experiment,
-    batch: int | None,
-    devices: int,
-) -> None:
-    """Draw whatever `solvers` are missing in `store`."""
-    problem = experiment.setup(store.record(0)).problem(torch.from_numpy(store.measurements([0])))
-    jobs: list[Job] = []
-    for label, solver in solvers.items():
-        size, calls = batch or default_batch(solver, model.shape), solver.calls(problem)
-        missing = store.chunks(label).missing(store.draws)
-        limit, room = min(size, math.ceil(sum(map(len, missing)) / devices)), 0
-        for chunk in missing:
-            if len(chunk) > room:
-                jobs.append(Job(label, [], size, calls))
-                room = limit
-            jobs[-1].chunks.append(chunk)
-            room -= len(chunk)
-    if not jobs:
+def fill(module: Sampling, devices: int) -> None:
+    """Draw whatever the module's solvers are missing in its store."""
+    module.team.wait()  # every process has listed the missing chunks before any writes one
+    if not module.missing:
         return
-    module, devices = Sampling(model, solvers, experiment, store, jobs), min(devices, len(jobs))
-    if devices > 1:
+    if module.team.size == 1 and devices > 1:
         _require_importable(module)
     # Gradient solvers switch autograd back on, which inference mode would forbid.
-    with make_trainer(devices, inference_mode=False) as trainer:
+    with make_trainer(min(devices, len(module.missing)), inference_mode=False) as trainer:
         trainer.predict(module, return_predictions=False)
 
 

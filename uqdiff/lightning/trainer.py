@@ -2,18 +2,25 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from uqdiff.errors import UqdiffError
+from uqdiff.files import atomic
+from uqdiff.lightning.cluster import PATIENCE, launcher, layout
 
 # Advice that does not apply: the loaders are cheap, positioned by step, and have no length on purpose.
 _ADVICE = "|".join(
@@ -56,21 +63,65 @@ def hush() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
+class AtomicCheckpoints(TorchCheckpointIO):
+    """Writes beside the target and renames, so that a kill leaves the previous checkpoint whole."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as temporary, temporary.open("wb") as file:
+            torch.save(checkpoint, file)
+
+
+class _Stoppable(Callback):
+    """Lightning ignores SIGTERM while it predicts. All files are written atomically, so it may just kill."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    on_predict_start = on_train_start
+
+
 @contextmanager
-def make_trainer(devices: int, *plugins: Any, **options: Any) -> Iterator[Trainer]:
+def _interruptible() -> Iterator[None]:
+    """Lightning turns Ctrl-C into an exit, and leaves it ignored from then on."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise KeyboardInterrupt from None
+    except ProcessRaisedException as failure:  # a worker's error comes as the text of its traceback
+        last = str(failure).strip().splitlines()[-1]
+        if not last.startswith(prefix := f"{UqdiffError.__module__}.{UqdiffError.__name__}: "):
+            raise
+        raise UqdiffError(last.removeprefix(prefix)) from None
+
+
+@contextmanager
+def make_trainer(devices: int, *callbacks: Callback, **options: Any) -> Iterator[Trainer]:
     """A Trainer on `devices` GPUs of this machine, or on as many CPU processes if it has none.
 
-    DDP workers are spawned, so the caller prepares everything once and carries on alone afterwards.
+    Those workers are spawned, so the caller prepares everything once and carries on alone afterwards.
+    Under torchrun or SLURM the launcher's processes take their place, and `devices` is not used.
     """
-    check_devices(devices)
-    if devices > 1 and sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with quiet_lightning():
+    strategy: DDPStrategy | str = "auto"
+    environment, nodes = launcher(), 1
+    if environment:
+        (nodes, devices), strategy = layout(environment), DDPStrategy()
+    elif devices > 1:
+        strategy = DDPStrategy(start_method="spawn", timeout=PATIENCE)
+        if sys.platform == "linux":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    with quiet_lightning(), _interruptible():
         yield Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
             devices=devices,
-            strategy=DDPStrategy(start_method="spawn") if devices > 1 else "auto",
-            plugins=[LightningEnvironment(), *plugins],
+            num_nodes=nodes,
+            strategy=strategy,
+            plugins=[environment or LightningEnvironment(), AtomicCheckpoints()],
+            callbacks=[_Stoppable(), *callbacks],
             use_distributed_sampler=False,
             logger=False,
             enable_checkpointing=False,

@@ -1,5 +1,6 @@
 """The denoiser interface."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,15 @@ class Model(nn.Module):
     def __init__(self, shape: Shape, config: Any) -> None:
         super().__init__()
         self.shape, self.config = shape, config
+
+    @property
+    def features(self) -> int:
+        """The values per pixel in the widest tensor of a pass."""
+        return self.shape[0]
+
+    def footprint(self, backward: bool) -> int:
+        """Roughly the bytes that one image takes in a pass; the factors are those of the UNet profiles."""
+        return 4 * self.features * math.prod(self.shape[1:]) * (80 if backward else 16)
 
 
 class Network(Model):

@@ -51,6 +51,10 @@ class DiffusersModel(Model):
             alphas = scheduler.alphas_cumprod.double().clamp(min=1e-12).numpy()
             self._log_sigmas = np.log(1 / alphas - 1) / 2
 
+    @property
+    def features(self) -> int:
+        return 2 * int(self.unet.config.block_out_channels[0])  # most have twice our blocks per resolution
+
     def forward(self, x: Tensor, sigma: float) -> Tensor:
         if self._is_edm:
             sigma_data = self.config.get("sigma_data", 0.5)

@@ -49,6 +49,10 @@ class EDMUNet(Network):
             torch.nn.init.zeros_(parameter)  # training starts from the best linear denoiser
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @property
+    def features(self) -> int:
+        return self.config.channels[0]
+
     def forward(self, x: Tensor, sigma: float | Tensor) -> Tensor:
         level = (sigma if isinstance(sigma, Tensor) else x.new_full((len(x),), sigma)).view(-1, 1, 1, 1)
         sigma_data = self.config.sigma_data

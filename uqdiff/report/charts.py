@@ -1,7 +1,7 @@
 """The paper's Figures 3, 4 and 5 from a summary, coloured by family."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from uqdiff.report.style import guide, literal, log_axis, number, title
 from uqdiff.report.summary import rows
-from uqdiff.report.table import headline
+from uqdiff.report.terminal import headline
 
 Summary = Mapping[str, Any]
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -25,6 +26,15 @@ FAMILY_COLOURS = {
 _MARKERS = "osD^vP<>Xph*"
 
 
+def toy_charts(summary: Summary) -> Iterator[tuple[str, Figure]]:
+    """Those that apply, by name."""
+    if any(entry["coverage"] is not None for entry in rows(summary).values()):
+        yield "coverage", coverage_chart(summary)
+        yield "accuracy_vs_uncertainty", accuracy_chart(summary)
+    if any(entry["null_over_observed"] is not None for entry in rows(summary).values()):
+        yield "subspace_variance", subspace_chart(summary)
+
+
 def coverage_chart(summary: Summary) -> Figure:
     """Figure 3: coverage as bars, and the width of the intervals as dots."""
     figure, axes, entries = _bar_figure(summary)
@@ -33,7 +43,7 @@ def coverage_chart(summary: Summary) -> Figure:
     axes.set(ylabel="coverage of mean ± 1.96 deviations", ylim=(0, 1.05))
     widths = _dots(axes, entries, "interval_width", "mean interval width")
     widths.set_ylim(0, 1.5 * widths.get_ylim()[1])
-    _legend(figure, entries, _line("nominal 0.95", "--"), _dot("interval width"))
+    _legend(figure, entries, guide("nominal 0.95", "--"), _dot("interval width"))
     return figure
 
 
@@ -44,7 +54,7 @@ def subspace_chart(summary: Summary) -> Figure:
     _bars(axes, entries, "var_null", 0.19, 0.38, hatch="///", alpha=0.55)
     axes.set_ylabel("mean variance per direction")
     ratios = _dots(axes, entries, "null_over_observed", "null / observed")
-    ratios.set_yscale("log")
+    log_axis(ratios, "y")
     keys: list[Any] = [
         Patch(color="gray", label="observed"),
         Patch(fc="lightgray", hatch="///", label="null"),
@@ -54,7 +64,7 @@ def subspace_chart(summary: Summary) -> Figure:
         for name in ("var_observed", "var_null"):
             axes.axhline(analytic[name], color="black", linestyle="--", linewidth=1)
         ratios.axhline(analytic["null_over_observed"] or math.nan, color="black", linewidth=1)
-        keys += [_line("analytic variances", "--"), _line("analytic ratio", "-")]
+        keys += [guide("analytic variances", "--"), guide("analytic ratio", "-")]
     _legend(figure, entries, *keys)
     return figure
 
@@ -67,7 +77,7 @@ def accuracy_chart(summary: Summary) -> Figure:
     key = "null_over_observed" if has_null else "coverage"
     for i, (label, entry) in enumerate(entries.items()):
         style = {"color": FAMILY_COLOURS[entry["family"]], "marker": _MARKERS[i % len(_MARKERS)], "s": 70}
-        point = _value(entry, key), _value(entry, "rmse_of_mean")
+        point = number(entry, key), number(entry, "rmse_of_mean")
         axes.scatter(
             *point, label=_name(label, entry), edgecolors="black", linewidths=0.5, alpha=0.85, **style
         )
@@ -77,7 +87,8 @@ def accuracy_chart(summary: Summary) -> Figure:
             right, color="black", linestyle="--", linewidth=1, label="analytic" if has_null else "nominal"
         )
     axes.set(xlabel="null / observed variance" if has_null else "coverage", ylabel="RMSE of the mean")
-    axes.set_xscale("log" if has_null else "linear")
+    if has_null:
+        log_axis(axes, "x")
     axes.set_title(headline(summary), fontsize=10)
     figure.legend(loc="outside right upper", fontsize=9, frameon=False)
     figure.legend(handles=_families(entries), loc="outside lower center", ncols=5, fontsize=9, frameon=False)
@@ -90,11 +101,7 @@ def _by_family(summary: Summary) -> dict[str, Any]:
 
 
 def _name(label: str, entry: Mapping[str, Any]) -> str:
-    return str(entry["title"] if label == entry["solver"] else label).replace("$", r"\$")
-
-
-def _value(entry: Mapping[str, Any], key: str) -> float:
-    return math.nan if entry[key] is None else float(entry[key])
+    return literal(title(label, entry))
 
 
 def _bar_figure(summary: Summary) -> tuple[Figure, Axes, dict[str, Any]]:
@@ -108,7 +115,7 @@ def _bar_figure(summary: Summary) -> tuple[Figure, Axes, dict[str, Any]]:
 
 def _bars(axes: Axes, entries: Mapping[str, Any], key: str, shift: float, width: float, **style: Any) -> None:
     """With the 95% interval over cases."""
-    values = np.array([_value(entry, key) for entry in entries.values()])
+    values = np.array([number(entry, key) for entry in entries.values()])
     ends = np.array([entry["intervals"].get(key, [math.nan] * 2) for entry in entries.values()]).T
     colours = [FAMILY_COLOURS[entry["family"]] for entry in entries.values()]
     axes.bar(np.arange(len(values)) + shift, values, width, color=colours, yerr=abs(ends - values), **style)
@@ -116,13 +123,9 @@ def _bars(axes: Axes, entries: Mapping[str, Any], key: str, shift: float, width:
 
 def _dots(axes: Axes, entries: Mapping[str, Any], key: str, name: str) -> Axes:
     twin = axes.twinx()
-    twin.plot([_value(entry, key) for entry in entries.values()], "o", color="white", markeredgecolor="black")
+    twin.plot([number(entry, key) for entry in entries.values()], "o", color="white", markeredgecolor="black")
     twin.set_ylabel(name)
     return twin
-
-
-def _line(label: str, style: str) -> Line2D:
-    return Line2D([], [], color="black", linestyle=style, linewidth=1, label=label)
 
 
 def _dot(label: str) -> Line2D:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
@@ -17,9 +17,16 @@ _MIN_SIDE = 256
 
 
 def save_figure(figure: Figure, path: Path) -> Path:
-    with atomic(path) as temporary:
-        figure.savefig(temporary, format="png", dpi=130)
+    """PNG or PDF, by the suffix. A PDF's text stays text, in fonts that journals accept."""
+    with atomic(path) as temporary, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(temporary, format=path.suffix[1:], dpi=130)
     return path
+
+
+def save_both(figure: Figure, stem: Path) -> list[Path]:
+    png = save_figure(figure, stem.with_name(f"{stem.name}.png"))
+    figure.set_layout_engine("none")  # laid out once is enough, and it is most of the time
+    return [png, save_figure(figure, png.with_suffix(".pdf"))]
 
 
 def save_map(values: NDArray[Any], colours: str, norm: Normalize, path: Path, title: str = "") -> Path:

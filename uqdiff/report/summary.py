@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from torch import Tensor
 
+from uqdiff import __version__
 from uqdiff.experiment import Experiment
 from uqdiff.files import atomic, finite, write_json
 from uqdiff.metrics.pixels import LEVELS, expected_coverage
@@ -16,9 +17,8 @@ from uqdiff.metrics.pooling import pooled
 from uqdiff.progress import progress
 from uqdiff.report.entry import Scorer
 from uqdiff.report.references import analytic_figures, baseline_figures, load_reference, reference_maps
-from uqdiff.store.run import SUMMARY, Store
+from uqdiff.store.run import FORMAT, SUMMARY, Store
 
-FORMAT = 1
 _ANALYTIC = (
     *("pixel_variance", "interval_width", "psnr_of_mean", "rmse_of_mean"),
     *("var_observed", "var_null", "null_over_observed", "variance_by_direction"),
@@ -77,6 +77,7 @@ def summarise(store: Store, experiment: Experiment) -> dict[str, Any]:
         },
         "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
         "exact": exact,
+        "version": __version__,
     }
     strict: dict[str, Any] = finite(summary)
     write_json(store.path / SUMMARY, strict)

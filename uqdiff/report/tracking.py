@@ -14,6 +14,14 @@ Rows = Sequence[Mapping[str, Any]]
 _INIT_TIMEOUT_S = 20
 
 
+def effective(mode: Mode | None) -> str | None:
+    return mode or os.environ.get("WANDB_MODE")
+
+
+def project() -> str:
+    return os.environ.get("WANDB_PROJECT", "uqdiff")
+
+
 class Tracker:
     """One W&B run. After a failure it warns once and does nothing more.
 
@@ -22,9 +30,10 @@ class Tracker:
     """
 
     def __init__(self, mode: Mode | None, folder: Path, **run: Any) -> None:
-        self._mode = mode or os.environ.get("WANDB_MODE")
+        self._mode = effective(mode)
         self._folder, self._options = folder, run
         self._run: Any = None
+        self.failed = False
 
     def start(self) -> None:
         if self._mode == "disabled":
@@ -69,8 +78,8 @@ class Tracker:
         import wandb
 
         run = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "uqdiff"),
-            dir=os.environ.get("WANDB_DIR", self._folder),
+            project=project(),
+            dir=os.environ.get("WANDB_DIR", self._folder.absolute()),  # its service has its own cwd
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",  # a run that the caller has open stays open
@@ -87,4 +96,4 @@ class Tracker:
             yield
         except Exception as error:
             log.warning("W&B logging failed and is switched off (%s). Results on disk are whole.", error)
-            self._run = None
+            self._run, self.failed = None, True

@@ -51,7 +51,7 @@ class Problem:
     @cached_property
     def s(self) -> Tensor:
         """The singular values [k], in float64 on the device of `y`."""
-        return self.operator.spectral.s.to(self.y.device)
+        return self.operator.spectral.s.to(self.y.device, non_blocking=True)
 
     @cached_property
     def n(self) -> Tensor:
@@ -89,13 +89,18 @@ class Solver(ABC):
         """One draw per stream of `rng`, shaped (rows, *problem.shape)."""
 
     @abstractmethod
-    def calls(self, problem: Problem) -> int:
-        """The denoiser calls that one draw takes."""
+    def calls(self, problem: Problem | None) -> int:
+        """The denoiser calls that one draw takes; without a problem, at most."""
 
     @property
     def width(self) -> int:
         """How many images of one draw pass through the denoiser at once."""
         return 1
+
+    @property
+    def backward_passes(self) -> int:
+        """How many times a call is followed back through the denoiser."""
+        return 0
 
     def describe(self) -> dict[str, Any]:
         """What a run records of this solver."""

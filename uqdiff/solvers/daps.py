@@ -45,7 +45,7 @@ class DAPS(LikelihoodSolver):
             )
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps * self.ode_steps
 
     def objection(self, problem: Problem) -> str | None:

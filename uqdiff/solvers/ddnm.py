@@ -41,5 +41,5 @@ class DDNM(Solver):
                 x = ddrm_step(problem, x, denoiser(x, sigma), sigma, sigma_next, self.eta, 1.0, rng)
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return sum(min(self.travel, i) + 1 for i in range(self.steps))

@@ -38,7 +38,7 @@ class DDRM(Solver):
             x = ddrm_step(problem, x, denoiser(x, sigma), sigma, sigma_next, self.eta, self.eta_b, rng)
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps
 
 

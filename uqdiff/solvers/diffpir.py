@@ -42,7 +42,7 @@ class DiffPIR(Solver):
             x = mean + math.sqrt(variance) * rng.normal(problem.shape)
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps
 
 

@@ -44,5 +44,9 @@ class DPS(Solver):
             x = mean + math.sqrt(variance) * rng.normal(problem.shape) - zeta * from_vp * gradient
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps
+
+    @property
+    def backward_passes(self) -> int:
+        return 1

@@ -17,7 +17,7 @@ class Exact(Solver):
         assert problem.posterior is not None
         return problem.posterior.sample(problem.y, rng)
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return 0
 
     def objection(self, problem: Problem) -> str | None:

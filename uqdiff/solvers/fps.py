@@ -44,7 +44,7 @@ class FPS(Solver):
             x, _ = swarm.advance(mean, variance, problem.ybar + e, precision)
         return swarm.first(x)
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.particles * self.steps
 
     @property

@@ -75,12 +75,16 @@ class MMPS(Solver):
             d_before, dy_before, twist_before = d, dy, twist
         return swarm.first(dy) if self.particles > 1 else dy
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps * self.particles
 
     @property
     def width(self) -> int:
         return self.particles
+
+    @property
+    def backward_passes(self) -> int:
+        return self.cg_steps
 
     def objection(self, problem: Problem) -> str | None:
         if not isinstance(problem.operator, LinearOperator):

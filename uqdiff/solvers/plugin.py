@@ -52,7 +52,7 @@ class Plugin(Solver):
             )
         return x.detach()
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return 0  # unknown; the calls that it makes are counted
 
     def objection(self, problem: Problem) -> str | None:

@@ -40,7 +40,7 @@ class PnPDM(LikelihoodSolver):
             x = reverse_sde(denoiser, z, self._levels(rho), rng)  # x ~ p(x) N(z; x, rho² I)
         return x
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return sum(len(self._levels(rho)) for rho in self._radii())
 
     def objection(self, problem: Problem) -> str | None:

@@ -47,5 +47,5 @@ class REDDiff(Solver):
             adam.step()
         return mu.detach()
 
-    def calls(self, problem: Problem) -> int:
+    def calls(self, problem: Problem | None) -> int:
         return self.steps

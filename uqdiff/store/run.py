@@ -1,6 +1,5 @@
 """Read a run."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.errors import UqdiffError
-from uqdiff.files import read_versioned
+from uqdiff.files import digest, read_versioned
 from uqdiff.options import choose
 from uqdiff.store.chunks import ChunkFolder
 
@@ -55,6 +54,17 @@ class Store:
                 f"{self.path / CASES} is damaged. Delete it and run the command again."
             ) from None
 
+    def fingerprint(self) -> str:
+        """Changes whenever the manifest does, or a file of cases or draws is written."""
+        files = [self.path / CASES, *sorted(self.path.glob("draws/*/*.h5"))]
+        stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+        return digest(self.manifest, stats)
+
+    def summary(self) -> dict[str, Any]:
+        if not (self.path / SUMMARY).exists():
+            raise UqdiffError(f"The run in {self.path} has no summary yet. Run its command again to finish.")
+        return read_versioned(self.path / SUMMARY, FORMAT)
+
     def boxes(self, case: int) -> list[tuple[int, int, int, int]]:
         return [(x0, y0, x1, y1) for x0, y0, x1, y1 in self.manifest["case_list"][case]["boxes"]]
 
@@ -85,12 +95,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
-        if not (self.path / SUMMARY).exists():
-            raise UqdiffError(
-                f"The run in {self.path} has no summary yet. Run its command again to finish it."
-            )
-        summary: dict[str, Any] = json.loads((self.path / SUMMARY).read_bytes())
-        return summary
+        return self._store.summary()
 
     def samples(self, solver: str, case: int) -> NDArray[np.float32]:
         """The draws [K, C, H, W], unclipped. A failed draw is NaN."""

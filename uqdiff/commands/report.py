@@ -1,0 +1,87 @@
+"""Tables, figures and a page from stored runs. Nothing is drawn."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from uqdiff.files import claimed, digest
+from uqdiff.progress import progress
+from uqdiff.report.calibration import calibration_figure
+from uqdiff.report.charts import toy_charts
+from uqdiff.report.closeups import convergence_figure, tumour_figure
+from uqdiff.report.comparisons import accuracy_against_variance, calibration_against_cost, width_measure
+from uqdiff.report.page import write_page
+from uqdiff.report.panel import MAX_PANELS, Panel, is_picture
+from uqdiff.report.pictures import save_both
+from uqdiff.report.results import Result, cautions, open_results
+from uqdiff.report.stamp import Stamp
+from uqdiff.report.style import Palette
+from uqdiff.report.tables import all_tables
+
+log = logging.getLogger(__name__)
+
+PAGE = "index.html"
+# The file's name, the caption if the page shows it (its viewer replaces the panels), and the figure.
+Figures = Iterator[tuple[str, str | None, Figure | None]]
+
+
+def run_report(runs: Sequence[Path], out: Path | None) -> Path:
+    results = open_results(runs)
+    for caution in cautions(results):
+        log.warning(caution)
+    out = out or Path("reports", digest([result.store.manifest["id"] for result in results])[:8])
+    with claimed(out):
+        stamp = Stamp(out, [(result.name, digest(result.summary)) for result in results])
+        if not stamp.holds:
+            stamp.clear()
+            tables = list(all_tables(results))
+            written, shown = [path for table in tables for path in table.save(out / "tables")], {}
+            for name, caption, figure in progress(_figures(results), "Drawing figures", unit="figure"):
+                if figure:
+                    written += (paths := save_both(figure, out / "figures" / name))
+                    shown |= {caption: paths[0]} if caption else {}
+            stamp.write([*written, write_page(out / PAGE, results, tables, shown)])
+    log.info("The report is in %s: %s, tables/ and figures/.", out, PAGE)
+    return out
+
+
+def _figures(results: Sequence[Result]) -> Figures:
+    palette = Palette(result.entries for result in results)
+
+    def has(result: Result, key: str) -> bool:
+        return any(entry[key] for entry in result.entries.values())
+
+    if costed := [r for r in results if has(r, "denoiser_calls") and width_measure([*r.entries.values()])]:
+        yield "calibration_vs_cost", "Calibration against cost", calibration_against_cost(costed, palette)
+    for modality in dict.fromkeys(result.modality for result in results):
+        if alike := [r for r in results if r.modality == modality and has(r, "psnr_mean")]:
+            figure = accuracy_against_variance(alike, palette)
+            yield f"accuracy_vs_variance_{_file_name(modality)}", f"{modality}: PSNR against variance", figure
+    used: set[str] = set()
+    for result in results:
+        folder = _file_name(result.name)
+        while folder.lower() in used:
+            folder += "_"
+        used.add(folder.lower())
+        for name, caption, one in _run_figures(result, palette):
+            yield f"{folder}/{name}", caption and f"{result.heading}: {caption}", one
+
+
+def _run_figures(result: Result, palette: Palette) -> Figures:
+    yield "calibration", "calibration", calibration_figure(result, palette)
+    yield "variance_vs_draws", "variance against K", convergence_figure(result, palette)
+    if not is_picture(result.store):
+        yield from ((name, name.replace("_", " "), figure) for name, figure in toy_charts(result.summary))
+        return
+    for case in range(min(result.store.cases, MAX_PANELS)):
+        panel = Panel(result.store, result.summary, case)
+        yield f"panel_case{case}", None, panel.figure()
+        if result.store.boxes(case):
+            yield f"tumour_case{case}", f"the tumour of case {case}", tumour_figure(panel, result)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w=-]+", "_", name).strip("_")[:100]

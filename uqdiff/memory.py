@@ -1,0 +1,30 @@
+"""How many images pass through a denoiser at once."""
+
+import math
+
+import psutil
+import torch
+
+from uqdiff.priors.base import Model
+
+# Past these a larger pass is no faster: a CPU's caches overflow, and a GPU is full of work.
+_USEFUL_PIXELS = {"cpu": 20 * 64 * 64, "cuda": 64 * 256 * 256}
+_SHARE = 0.6  # of the free memory; the rest is for operators, the solver's state and estimates that are low
+
+
+def free_bytes(device: torch.device, processes: int = 1) -> int:
+    """What one of the `processes` on this machine may use."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return int(psutil.virtual_memory().available) // processes
+
+
+def images_per_pass(model: Model, backward: bool, device: torch.device, processes: int = 1) -> int:
+    fitting = _SHARE * free_bytes(device, processes) / model.footprint(backward)
+    return max(int(min(fitting, _USEFUL_PIXELS[device.type] / math.prod(model.shape[1:]))), 1)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The CPU's allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)

@@ -1,0 +1,38 @@
+"""A note of what a folder's results were made from, so that finished work is not repeated."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from uqdiff import __version__
+from uqdiff.files import digest, write_json
+
+STAMP = ".made.json"
+
+
+class Stamp:
+    def __init__(self, folder: Path, *inputs: object) -> None:
+        self._folder, self._inputs = folder, digest(__version__, *inputs)
+        try:
+            noted = json.loads((folder / STAMP).read_bytes())
+            self._files: dict[str, list[int]] = dict(noted["files"])
+            self.holds = noted["inputs"] == self._inputs and all(map(self._untouched, self._files))
+        except (OSError, ValueError, KeyError, TypeError):  # none yet, or damaged: the work is done again
+            self._files, self.holds = {}, False
+
+    def clear(self) -> None:
+        """Remove the outdated results, but for any that someone has changed since."""
+        for name in self._files:
+            if self._untouched(name) and self._folder.resolve() in (self._folder / name).resolve().parents:
+                (self._folder / name).unlink()
+
+    def write(self, files: Iterable[Path]) -> None:
+        noted = {file.relative_to(self._folder).as_posix(): _state(file) for file in files}
+        write_json(self._folder / STAMP, {"inputs": self._inputs, "files": noted})
+
+    def _untouched(self, name: str) -> bool:
+        return (file := self._folder / name).is_file() and _state(file) == self._files[name]
+
+
+def _state(file: Path) -> list[int]:
+    return [(stat := file.stat()).st_size, stat.st_mtime_ns]

@@ -1,0 +1,80 @@
+"""Names, colours and markers that all figures share."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import cycle
+from typing import Any, Literal
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+# Paul Tol's "muted" scheme, which colour-blind readers can tell apart, with black and grey. Markers back it up.
+_BUILT_IN = {
+    "dps": ("#CC6677", "o"),
+    "daps": ("#332288", "s"),
+    "ddrm": ("#DDCC77", "D"),
+    "ddnm": ("#117733", "^"),
+    "diffpir": ("#88CCEE", "v"),
+    "pnpdm": ("#882255", "P"),
+    "fps": ("#44AA99", "<"),
+    "mcgdiff": ("#999933", ">"),
+    "reddiff": ("#AA4499", "X"),
+    "mmps": ("#000000", "p"),
+    "exact": ("#999999", "*"),
+}
+_OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"
+Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
+
+
+def title(label: str, entry: Mapping[str, Any]) -> str:
+    return str(entry["title"] if label == entry["solver"] else label)
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def number(entry: Mapping[str, Any], key: str) -> float:
+    return math.nan if entry.get(key) is None else float(entry[key])
+
+
+class Palette:
+    """A built-in solver has one colour everywhere. Other labels keep theirs within a report."""
+
+    def __init__(self, runs: Iterable[Entries]) -> None:
+        self.titles = {label: literal(title(label, entry)) for run in runs for label, entry in run.items()}
+        others = sorted(self.titles.keys() - _BUILT_IN.keys())
+        pairs = zip(cycle(_OTHER_COLOURS), cycle(_OTHER_MARKERS))
+        self._styles = _BUILT_IN | dict(zip(others, pairs, strict=False))
+
+    def colour(self, label: str) -> str:
+        return self._styles[label][0]
+
+    def line(self, label: str) -> dict[str, Any]:
+        colour, marker = self._styles[label]
+        return {"color": colour, "marker": marker, "markersize": 9 if marker == "*" else 6, "linewidth": 1.3}
+
+    def legend(self, figure: Figure, labels: Iterable[str], *more: Any) -> None:
+        lines = [Line2D([], [], label=self.titles[key], **self.line(key)) for key in dict.fromkeys(labels)]
+        figure.legend(handles=[*lines, *more], loc="outside right center", fontsize=9, frameon=False)
+
+
+def log_axis(axes: Axes, name: Literal["x", "y"]) -> None:
+    """Make an axis logarithmic, with short labels that do not crowd each other. Call it after plotting."""
+    axes.set(**{f"{name}scale": "log"})
+    axis: Any = axes.xaxis if name == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    if high < 3 * low:
+        axis.set_major_locator(MaxNLocator(4))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 60 * low else (1,), numticks=7))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def guide(label: str, style: str = "--") -> Line2D:
+    """The legend's entry for a line that marks the right value."""
+    return Line2D([], [], color="black", linestyle=style, linewidth=1, label=label)
