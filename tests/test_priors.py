@@ -6,7 +6,7 @@ import pytest
 import scipy.fft
 import scipy.stats
 import torch
-from diffusers import DDPMPipeline, DDPMScheduler, EDMEulerScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, EDMEulerScheduler
 
 from uqdiff.errors import UqdiffError
 from uqdiff.operators.matrix import Matrix

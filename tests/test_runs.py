@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from PIL import Image
 from wandb_files import history
 
-import uqdiff
 from uqdiff.errors import UqdiffError
 from uqdiff.files import claimed
 from uqdiff.rng import Rng

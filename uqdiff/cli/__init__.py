@@ -5,7 +5,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-import uqdiff
+from uqdiff.cli.allocator import keep_freed_memory
+from uqdiff.cli.commands import COMMANDS
 from uqdiff.cli.parser import make_parser
 from uqdiff.errors import UqdiffError
 
@@ -22,8 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    keep_freed_memory()
     try:
-        getattr(uqdiff, command)(**options)
+        COMMANDS[command](**options)
     except (UqdiffError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

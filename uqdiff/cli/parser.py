@@ -38,11 +38,31 @@ def make_parser() -> argparse.ArgumentParser:
     about = "Run solvers K times on each case and report their uncertainty. The same command again resumes."
     flag = command("evaluate", about, "runs/<task>-<hash>")
     _add_experiment(flag, draws=100)
-    flag("--preset", metavar="NAME", help="solver settings: tuned (default) or published")
-    flag("--measurement", metavar="FILE", help="your own measurement, with no truth (.npy or .npz)")
-    _add_settings(flag, "task.views=30 solver.steps=20")
+    _add_evaluation(flag)
+
+    flag = command("report", "Make tables, figures and an HTML page from stored runs.", "reports/<hash>")
+    flag("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder with runs below it")
+
+    flag = command("sweep", "Evaluate at several values of a setting, and plot it.", "sweeps/<key>-<hash>")
+    presets = f"a preset ({', '.join(configs.names('sweeps'))}) or any setting, as in task.views=10,20,40"
+    flag("over", nargs="+", metavar="KEY=V1,V2", help=f"{presets}; several move together")
+    _add_experiment(flag, draws=100)
+    _add_evaluation(flag)
+
+    flag = command("study", "Train, run and report all that the paper does. It resumes.", "studies/<profile>")
+    flag("--profile", metavar="NAME", help="small (64 px; the default) or paper")
+    flag("--model", metavar="NAME", help="mixture or unet (default: mixture when small, else unet)")
+    flag("--cases", type=int, metavar="N", help="per task (default: the profile's)")
+    flag("--draws", type=int, metavar="K", help="per case (default: the profile's)")
+    flag("--dry-run", action="store_const", const=True, help="only print the estimate of time and disk")
+    folders = "holds lidc/, lung_pet_ct_dx/, fastmri/ and scatter/ (default: data/, else built-in phantoms)"
+    _add_settings(flag, "tasks=[ct,ct_ood] precision=bf16", folders)
     _add_devices(flag)
     _add_wandb(flag)
+
+    about = "Save a W&B workspace that compares evaluations."
+    flag = commands.add_parser("workspace", help=about, description=about, allow_abbrev=False).add_argument
+    flag("entity", help="your W&B user or team")
 
     flag = command("score", "Score draws that other code made.", "runs/score-<hash>")
     flag("file", metavar="FILE.npz", help="holds samples [N, K, ...] and truth [N, ...]")
@@ -64,12 +84,24 @@ def _add_experiment(flag: Flag, draws: int) -> None:
     flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
     flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
     flag("--draws", type=int, metavar="K", help=f"draws per case (default: {draws})")
-    flag("--batch", type=int, metavar="B", help="draws computed at once; changes no draw")
+    flag(
+        "--batch", type=int, metavar="B", help="draws at once (default: by the free memory); changes no draw"
+    )
     flag("--precision", metavar="NAME", help="of the network alone: fp32 (default) or bf16")
 
 
-def _add_settings(flag: Flag, example: str) -> None:
-    flag("--data", metavar="DIR", help="default: data/<data set> if it exists, else built-in phantoms")
+def _add_evaluation(flag: Flag) -> None:
+    flag("--preset", metavar="NAME", help="solver settings: tuned (default) or published")
+    flag("--measurement", metavar="FILE", help="your own measurement, with no truth (.npy or .npz)")
+    _add_settings(flag, "task.views=30 solver.steps=20")
+    _add_devices(flag)
+    _add_wandb(flag)
+
+
+def _add_settings(flag: Flag, example: str, data: str = "") -> None:
+    flag(
+        "--data", metavar="DIR", help=data or "default: data/<data set> if it exists, else built-in phantoms"
+    )
     flag("--seed", type=int, metavar="S", help="default: 0")
     flag("--config", metavar="FILE.yaml", help="options and settings; --set and flags override it")
     flag("--set", nargs="+", action="extend", metavar="KEY=VALUE", help=f"settings, such as {example}")

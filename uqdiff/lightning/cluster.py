@@ -71,11 +71,14 @@ class Team:
         return claimed(folder) if self.leads else nullcontext()
 
 
+_TEAMS: list[Team] = []  # the one in use, which the commands within a sweep or a study share
+
+
 @contextmanager
 def joined() -> Iterator[Team]:
     """Meet the launcher's other processes. Lightning's DDP takes over the group that this makes."""
-    if (environment := launcher()) is None:
-        yield Team()
+    if (environment := launcher()) is None or _TEAMS:
+        yield _TEAMS[-1] if _TEAMS else Team()
         return
     rank, size = environment.global_rank(), environment.world_size()
     if rank == 0:
@@ -90,8 +93,10 @@ def joined() -> Iterator[Team]:
     package = logging.getLogger("uqdiff")
     level = package.level
     package.setLevel(logging.ERROR if rank else level)
+    _TEAMS.append(Team(rank, size, dist.new_group(backend="gloo", timeout=PATIENCE)))
     try:
-        yield Team(rank, size, dist.new_group(backend="gloo", timeout=PATIENCE))
+        yield _TEAMS[-1]
     finally:
+        _TEAMS.pop()
         package.setLevel(level)
         dist.destroy_process_group()

@@ -28,7 +28,9 @@ def calibration_figure(result: Result, palette: Palette) -> Figure | None:
     plots = [plot for plot, applies in wanted.items() if applies and entries]
     if not plots:
         return None
-    figure = Figure(figsize=(max(3.9 * len(plots), 3 * len(tests)) + 1.6, 7.4 if tests else 4.4), layout="constrained")
+    figure = Figure(
+        figsize=(max(3.9 * len(plots), 3 * len(tests)) + 1.6, 7.4 if tests else 4.4), layout="constrained"
+    )
     figure.suptitle(literal(headline(result.summary)), fontsize=11)
     grid = figure.add_gridspec(2 if tests else 1, 1, height_ratios=[1.25, 1] if tests else None)
     for plot, cell in zip(plots, grid[0].subgridspec(1, len(plots)), strict=True):

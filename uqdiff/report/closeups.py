@@ -65,7 +65,9 @@ def running_variance(result: Result, label: str) -> NDArray[np.float64]:
 
 def convergence_figure(result: Result, palette: Palette) -> Figure | None:
     """Figure 17, for each solver, on one scale."""
-    curves = {label: running_variance(result, label) for label, e in result.entries.items() if e["per_case"][0]}
+    curves = {
+        label: running_variance(result, label) for label, e in result.entries.items() if e["per_case"][0]
+    }
     finals = np.concatenate([curve[-1] for curve in curves.values()] or [[]])
     if not (finals > 0).any():
         return None
@@ -75,7 +77,9 @@ def convergence_figure(result: Result, palette: Palette) -> Figure | None:
     grid = figure.subplots(lines, columns, squeeze=False, sharex=True, sharey=True).ravel()
     for axes, (label, curve) in zip(grid, curves.items(), strict=False):
         k = np.arange(2, len(curve) + 2)
-        axes.plot(k, np.where(curve > 0, curve, np.nan), color=palette.colour(label), linewidth=0.7, alpha=0.7)
+        axes.plot(
+            k, np.where(curve > 0, curve, np.nan), color=palette.colour(label), linewidth=0.7, alpha=0.7
+        )
         axes.set_title(palette.titles[label], fontsize=10)
         axes.tick_params(labelbottom=True)
         axes.xaxis.get_major_locator().set_params(integer=True)

@@ -22,7 +22,9 @@ def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Fi
     figure = Figure(figsize=(8.6, 5.2), layout="constrained")
     axes = figure.subplots()
     points = [(i, label, entry) for i, r in enumerate(results) for label, entry in r.entries.items()]
-    variance, psnr = (np.array([number(e, key) for *_, e in points]) for key in ("pixel_variance", "psnr_mean"))
+    variance, psnr = (
+        np.array([number(e, key) for *_, e in points]) for key in ("pixel_variance", "psnr_mean")
+    )
     x, y = min_max(variance), min_max(psnr)
     fills = list(zip(results, cycle(("full", "none", "left", "bottom", "right", "top"))))
     for label in dict.fromkeys(label for _, label, _ in points):
@@ -31,7 +33,9 @@ def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Fi
         for j in own:
             style = palette.line(label) | {"markersize": 9, "fillstyle": fills[points[j][0]][1]}
             axes.plot(x[j], y[j], markeredgewidth=1.4, **style)
-    axes.set_xlabel(f"pixel variance, normalised (0 = {np.nanmin(variance):.2e}, 1 = {np.nanmax(variance):.2e})")
+    axes.set_xlabel(
+        f"pixel variance, normalised (0 = {np.nanmin(variance):.2e}, 1 = {np.nanmax(variance):.2e})"
+    )
     axes.set_ylabel(f"PSNR, normalised (0 = {np.nanmin(psnr):.1f} dB, 1 = {np.nanmax(psnr):.1f} dB)")
     axes.set(xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
     regimes = [

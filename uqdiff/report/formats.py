@@ -85,7 +85,9 @@ def comma_separated(table: Table) -> str:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
-    lines: list[list[object]] = [[n for c in table.columns for n in (c.name, f"{c.name} std")[: 1 + c.deviation]]]
+    lines: list[list[object]] = [
+        [n for c in table.columns for n in (c.name, f"{c.name} std")[: 1 + c.deviation]]
+    ]
     for row in table.rows:
         lines.append([part for value in row for part in (value if isinstance(value, tuple) else (value,))])
     if table.notes:

@@ -34,7 +34,7 @@ def write_page(
     page = template.stream(
         version=__version__,
         cautions=cautions(results),
-        verdicts=[(result, listing("", "", [result], _VERDICT, notes=())) for result in results],
+        verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
         tables=tables,
         figures=((caption, _address(file.read_bytes())) for caption, file in figures.items()),
@@ -55,7 +55,9 @@ def _case(result: Result, panel: Panel) -> dict[str, Any]:
     height, width = result.store.identity["shape"][1:]
 
     def pictures(column: Mapping[str, Cell]) -> Iterator[dict[str, Any]]:
-        return ({"title": cell.title, "address": _picture(panel, kind, cell)} for kind, cell in column.items())
+        return (
+            {"title": cell.title, "address": _picture(panel, kind, cell)} for kind, cell in column.items()
+        )
 
     scales = [
         {

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-# Paul Tol's "muted" scheme, which colour-blind readers can tell apart, with black and grey. Markers back it up.
+# Paul Tol's colour-blind-safe "muted" scheme, with black and grey. The markers back it up.
 _BUILT_IN = {
     "dps": ("#CC6677", "o"),
     "daps": ("#332288", "s"),

@@ -38,7 +38,16 @@ _COLUMNS = {
 }
 BRIEF = ("psnr", "ssim", "pixel_variance")
 FULL = ("psnr", "psnr_max", "ssim", "ssim_max", "pixel_variance")
-ACCURACY = (*FULL, "psnr_of_mean", "rmse", "rmse_of_mean", "box_psnr", "box_variance", "var_observed", "var_null")
+ACCURACY = (
+    *FULL,
+    "psnr_of_mean",
+    "rmse",
+    "rmse_of_mean",
+    "box_psnr",
+    "box_variance",
+    "var_observed",
+    "var_null",
+)
 CALIBRATION = (
     *("verdict", "variance_ratio", "variance_map_error", "spread_over_error", "coverage", "interval_width"),
     *("crps", "ause", "held_out_ratio", "calibration_p", "denoiser_calls", "backward_passes", "failed_draws"),
@@ -54,8 +63,8 @@ _MEANING = "Mean ± deviation and maximum are over draws, then averaged over cas
 
 def all_tables(results: Sequence[Result]) -> Iterator[Table]:
     """A paper's table is made if any of its tasks is among the runs."""
-    yield listing("calibration", "Is the uncertainty right?", results, CALIBRATION)
-    yield listing("accuracy", f"Accuracy and variance. {_MEANING}", results, ACCURACY)
+    yield listing("calibration", "Is the uncertainty right?", results, CALIBRATION, _notes(results))
+    yield listing("accuracy", f"Accuracy and variance. {_MEANING}", results, ACCURACY, _notes(results))
     for name, (caption, tasks, keys) in _PAPER.items():
         if chosen := [result for task in tasks for result in results if result.task == task]:
             yield _side_by_side(name, f"{caption} {_MEANING}", chosen, keys)
@@ -71,11 +80,16 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
 
 
 def listing(
-    name: str, caption: str, results: Sequence[Result], keys: Sequence[str], notes: Sequence[str] | None = None
+    name: str,
+    caption: str,
+    results: Sequence[Result],
+    keys: Sequence[str],
+    footnotes: Sequence[str] = (),
+    heading: str = "run",
 ) -> Table:
     """A row for each solver of each run."""
     lines = [((r.heading, title(label, entry)), entry) for r in results for label, entry in r.entries.items()]
-    return _long(name, caption, ("run", "solver"), lines, keys, _notes(results) if notes is None else notes)
+    return _long(name, caption, (heading, "solver"), lines, keys, footnotes)
 
 
 def _long(
@@ -84,12 +98,12 @@ def _long(
     headings: Sequence[str],
     lines: Sequence[tuple[Sequence[str], Figures]],
     keys: Sequence[str],
-    notes: Sequence[str],
+    footnotes: Sequence[str],
 ) -> Table:
     keys = [key for key in keys if any(_value(row, key) not in (None, (None, None)) for _, row in lines)]
     columns = [*map(Column, headings), *(_COLUMNS[key] for key in keys)]
     rows = [[*names, *(_value(figures, key) for key in keys)] for names, figures in lines]
-    return Table(name, caption, columns, rows, notes)
+    return Table(name, caption, columns, rows, footnotes)
 
 
 def _side_by_side(name: str, caption: str, results: Sequence[Result], keys: Sequence[str]) -> Table:
@@ -109,6 +123,10 @@ def _value(figures: Figures, key: str) -> Value:
 
 
 def _notes(results: Sequence[Result]) -> list[str]:
+    return [*notes(results), *cautions(results)]
+
+
+def notes(results: Sequence[Result]) -> list[str]:
     sizes = "; ".join(f"{r.name} N = {r.store.cases}, K = {r.store.draws}" for r in results)
     failed = [
         f"{entry['failed_draws']} of {label} in {result.name}"
@@ -117,4 +135,4 @@ def _notes(results: Sequence[Result]) -> list[str]:
         if entry["failed_draws"]
     ]
     diverged = [f"Diverged draws are left out: {', '.join(failed)}."] if failed else []
-    return [f"Cases and draws: {sizes}.", *diverged, *cautions(results)]
+    return [f"Cases and draws: {sizes}.", *diverged]

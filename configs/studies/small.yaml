@@ -1,0 +1,4 @@
+model: mixture
+cases: 2
+draws: 40
+sweep_draws: 20
