@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from uqdiff.datamodules.scans import Array, Case, Scan, Slices
 from uqdiff.errors import UqdiffError
-from uqdiff.files import atomic, cache_path, digest
+from uqdiff.files import cache_path, digest, new_hdf5
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def _write(path: Path, slices: Slices) -> None:
-    with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+    with new_hdf5(path) as file:
         file.create_group("arrays")
         for name, values in {
             "images": slices.images,

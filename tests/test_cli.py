@@ -42,6 +42,17 @@ from uqdiff.options import read_assignments, read_config
         ("train --task ct --profile big", "small, paper"),
         ("score none.npz", "not a file"),
         ("tune --solver ddrm", "--metric crps"),
+        ("train --task ct --data nowhere", "nowhere"),
+        ("report nowhere", "does not exist"),
+        ("report .", "holds no run"),
+        ("sweep view", "Did you mean views"),
+        ("sweep task.noise=0.1", "2 to 50 values"),
+        ("sweep task.noise=0.1,0.1", "listed twice"),
+        ("sweep task.noise=0.1,0.2 seed=1,2,3", "equally many"),
+        ("sweep distribution --task ct", "cannot also be set"),
+        ("sweep solver.steps=5,0 --solver ddrm", "steps = 0"),
+        ("study --profile huge", "paper, small"),
+        ("study --data .", "no folder lidc"),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message, mixtures, capsys, tmp_path):
@@ -53,10 +64,12 @@ def test_a_mistake_gets_one_line(arguments, message, mixtures, capsys, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("arguments", ["--help", "--solver dpas", "--task nothing"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "evaluate --solver dpas", "train --task none", "sweep view", "study --profile x"]
+)
 def test_help_and_typos_do_not_import_torch(arguments):
-    command = [sys.executable, "-X", "importtime", str(ROOT / "evaluate.py"), *arguments.split()]
-    result = subprocess.run(command, capture_output=True, text=True)
+    command = [sys.executable, "-X", "importtime", "-m", "uqdiff", *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert "uqdiff.cli" in result.stderr
     assert "torch" not in result.stderr
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
@@ -30,13 +31,21 @@ def atomic(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(path)
     except Exception as error:  # each library reports a failed write in its own way
-        if shutil.disk_usage(path.parent).free > _FULL_BYTES and getattr(error, "errno", 0) not in _NO_ROOM:
+        said = any(os.strerror(code) in f"{error} {error.__context__}" for code in _NO_ROOM)
+        if not said and shutil.disk_usage(path.parent).free > _FULL_BYTES:
             raise
         raise UqdiffError(
             f"There is no room to write {path}. Nothing stored is lost: free some and run the command again."
         ) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[Any]:
+    """An HDF5 file that appears whole or not at all. With no cache, a write that fails raises at once."""
+    with atomic(path) as temporary, h5py.File(temporary, "w", rdcc_nbytes=0) as file:
+        yield file
 
 
 @contextmanager
@@ -60,7 +69,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def write_text(path: Path, text: str) -> Path:
     with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8", newline="")
     return path
 
 

@@ -1,6 +1,7 @@
 """Train or fit a prior and save it."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -42,13 +43,14 @@ def run_training(plan: TrainPlan) -> Path:
         torch.manual_seed(options.seed)
         model = cls((modality.channels, plan.size, plan.size), model_config)
 
-    with joined() as team, team.claim(plan.out):
+    with joined() as team, ExitStack() as stack:
         if (processes := team.size if team.size > 1 else options.devices) > train.batch:
             raise UqdiffError(f"{processes} devices are more than train.batch = {train.batch}. Raise it.")
         with team.leader_first():
             data = open_dataset(plan.dataset, options.data, plan.size, plan.data)
             data.prepare_data()
             recipe = _recipe(plan, data, model, train)
+            stack.enter_context(team.claim(plan.out))
             finished = _is_finished(plan.out, recipe, train.steps if isinstance(model, Network) else None)
         team.wait()  # all have seen the folder as it was
         if finished:

@@ -8,7 +8,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from uqdiff.files import atomic, cache_path, digest
+from uqdiff.files import cache_path, digest, new_hdf5
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def cached(geometry: object, factorise: Callable[[], Factors]) -> Factors:
                 return torch.from_numpy(file["s"][()]), torch.from_numpy(file["vectors"][()])
         except (OSError, KeyError):
             s, vectors = factorise()
-        with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+        with new_hdf5(path) as file:
             for name, values in (("s", s), ("vectors", vectors)):
                 file.create_dataset(name, data=values.numpy(), fletcher32=True)
     return s, vectors

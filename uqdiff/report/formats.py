@@ -92,7 +92,7 @@ def comma_separated(table: Table) -> str:
         lines.append([part for value in row for part in (value if isinstance(value, tuple) else (value,))])
     if table.notes:
         lines = [[*line, " ".join(table.notes) if i else "notes"] for i, line in enumerate(lines)]
-    csv.writer(buffer := io.StringIO(), lineterminator="\n").writerows(map(inert, line) for line in lines)
+    csv.writer(buffer := io.StringIO()).writerows(map(inert, line) for line in lines)
     return buffer.getvalue()
 
 

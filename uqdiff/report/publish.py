@@ -57,11 +57,12 @@ def _track(
     )
     figures = {name: entry[name] for name in (*NUMBERS, "verdict")}
     figures |= {f"baseline_{name}": summary["baseline"][name] for name in ("psnr", "ssim")}
+    earlier = list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))
     tracker.start()
     tracker.log(figures, images, tables={"results": [common | figures]})
     tracker.finish()
-    if not tracker.failed:
-        for outdated in sorted(store.path.glob(f"wandb/offline-run-*-{run_id}"))[:-1]:
+    if len(list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))) > len(earlier) and not tracker.failed:
+        for outdated in earlier:
             shutil.rmtree(outdated)
     return not tracker.failed
 

@@ -5,13 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from torch import Tensor
 
 from uqdiff import __version__
 from uqdiff.experiment import Experiment
-from uqdiff.files import atomic, finite, write_json
+from uqdiff.files import finite, new_hdf5, write_json
 from uqdiff.metrics.pixels import LEVELS, expected_coverage
 from uqdiff.metrics.pooling import pooled
 from uqdiff.progress import progress
@@ -37,7 +36,7 @@ def summarise(store: Store, experiment: Experiment) -> dict[str, Any]:
     baseline, analytic, ranges = [], [], []
     with ExitStack() as stack:
         files = {
-            label: stack.enter_context(h5py.File(stack.enter_context(atomic(maps_path(store, label))), "w"))
+            label: stack.enter_context(new_hdf5(maps_path(store, label)))
             for label in (None, *(scorer.label for scorer in scorers))
         }
         for case in progress(range(store.cases), "Scoring", unit="case"):

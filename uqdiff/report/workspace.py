@@ -50,7 +50,7 @@ def build_workspace(entity: str) -> Any:
         entity=entity,
         project=project(),
         sections=[views.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
-        runset_settings=views.RunsetSettings(filters=[views.Metric("JobType") == "evaluate"]),
+        runset_settings=views.RunsetSettings(filters="JobType = 'evaluate'"),
     )
 
 

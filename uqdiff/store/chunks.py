@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.errors import UqdiffError
-from uqdiff.files import atomic
+from uqdiff.files import new_hdf5
 
 _NAME = re.compile(r"cases(\d+)-(\d+)_draws(\d+)-(\d+)\.h5")
 _CHUNK_VALUES = 20 * 64 * 64
@@ -83,7 +83,7 @@ class ChunkFolder:
     def write(self, chunk: Chunk, samples: NDArray[Any], per_draw: Mapping[str, NDArray[Any]]) -> None:
         """`samples` and each of `per_draw` have one entry for each of `chunk.rows`."""
         rectangle = (len(chunk.cases), len(chunk.draws))
-        with atomic(self.path / chunk.name) as temporary, h5py.File(temporary, "w") as file:
+        with new_hdf5(self.path / chunk.name) as file:
             data = samples.astype(np.float32).reshape(*rectangle, *samples.shape[1:])
             file.create_dataset("samples", data=data, chunks=(1, *data.shape[1:]), fletcher32=True)
             file.create_group("per_draw")

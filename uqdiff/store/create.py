@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 from numpy.typing import NDArray
 
 from uqdiff.errors import UqdiffError
-from uqdiff.files import atomic, write_json
+from uqdiff.files import new_hdf5, write_json
 from uqdiff.settings import differences
 from uqdiff.store.chunks import chunk_grid
 from uqdiff.store.run import CASES, FORMAT, MANIFEST, Store
@@ -54,7 +53,7 @@ def open_for_writing(
         }
         manifest["chunk"] = chunk_grid(identity["shape"])
     if not (path / CASES).exists():
-        with atomic(path / CASES) as temporary, h5py.File(temporary, "w") as file:
+        with new_hdf5(path / CASES) as file:
             for case, record in enumerate(records()):
                 for name, array in record.items():
                     file.create_dataset(f"{case}/{name}", data=array, fletcher32=array.ndim > 0)

@@ -1,0 +1,102 @@
+"""Several processes, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from makers import write_ct
+from stored import chunk_times, draws, same
+
+import uqdiff
+from uqdiff.lightning.sampling import share_of
+from uqdiff.priors.folder import load_prior
+from uqdiff.store.chunks import Chunk
+
+
+def two_nodes(launcher, script, arguments):
+    """The exit codes and the outputs of one process on each of two nodes."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    processes = []
+    for node in range(2):
+        environment, start = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}, ""
+        if launcher == "torchrun":
+            start = f"-m torch.distributed.run --nnodes 2 --node-rank {node} --master-addr 127.0.0.1"
+            start += f" --master-port {port} --local-addr 127.0.0.1"
+        else:
+            job = {"NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1, "PROCID": node, "NODEID": node}
+            job |= {"LOCALID": 0, "JOB_ID": 1, "JOB_NAME": "test", "NODELIST": "127.0.0.1"}
+            environment |= {f"SLURM_{name}": str(value) for name, value in job.items()}
+            environment["MASTER_PORT"] = str(port)
+        words = [sys.executable, *start.split(), str(ROOT / script), *arguments.split()]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        processes.append(subprocess.Popen(words, env=os.environ | environment, **pipes))
+    try:
+        outputs = [process.communicate(timeout=180)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.terminate()
+    return [process.returncode for process in processes], outputs
+
+
+def test_two_processes_give_the_same_draws(ct):
+    options = {
+        "solver": "diffpir,dps",
+        "cases": 3,
+        "set": {"solvers.dps.zeta": 1e-3, "solvers.dps.steps": 30},
+    }
+    alone, shared = ct(**options), ct(**options, out="shared", devices=2)
+    for solver in ("diffpir", "dps"):
+        same(draws(shared, solver), draws(alone, solver))
+    next(Path("shared/draws/dps").iterdir()).unlink()  # fewer chunks left than processes
+    same(draws(ct(**options, out="shared", devices=2), "dps"), draws(alone, "dps"))
+
+
+def test_two_nodes_give_the_same_draws_also_with_one_chunk_left(ct, mixtures):
+    arguments = f"--task ct_ood --solver diffpir --cases 2 --draws 30 --prior {mixtures('ct')} --out nodes"
+    alone = draws(ct(draws=30))
+    for launcher in ("torchrun", "slurm"):
+        before = chunk_times("nodes")
+        codes, outputs = two_nodes(launcher, "evaluate.py", f"{arguments} --set task.views=5")
+        assert codes == [0, 0], outputs
+        assert ["Results are in" in output for output in outputs] == [True, False]
+        same(draws(uqdiff.load_run("nodes")), alone)
+        assert before.items() < chunk_times("nodes").items()
+        next(Path("nodes/draws/diffpir").iterdir()).unlink()
+
+
+def test_two_nodes_train_the_same_prior(tmp_path):
+    write_ct(tmp_path / "scans", patients=4)
+    settings = ["model.channels=[8,8]", "train.batch=5", "train.warmup=1", "train.every=3"]
+    arguments = f"--task ct --data scans --size 16 --steps 6 --out nodes --set {' '.join(settings)}"
+    codes, outputs = two_nodes("torchrun", "train.py", arguments)
+    assert codes == [0, 0], outputs
+    alone = uqdiff.train(task="ct", data="scans", size=16, steps=6, set=settings)
+    x = torch.randn(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    first, second = (load_prior(folder, "ct").model(x, 0.5) for folder in (alone, Path("nodes")))
+    assert (first - second).norm() < 0.01 * (first - x / 2).norm()  # x / 2 is the untrained network's
+
+
+def test_a_mistake_stops_every_node():
+    codes, outputs = two_nodes("slurm", "evaluate.py", "--task ct --prior priors/none")
+    assert codes == [1, 1]
+    assert "does not exist" in outputs[0]
+    assert "Another process" in outputs[1]
+    assert "Traceback" not in "".join(outputs)
+
+
+@pytest.mark.parametrize("by_case", [False, True])
+@given(st.sets(st.tuples(st.sampled_from("ab"), st.integers(0, 5), st.integers(0, 3))), st.integers(1, 5))
+def test_every_chunk_goes_to_one_process(by_case, cells, world):
+    missing = [(label, Chunk(range(c, c + 1), range(d, d + 1))) for label, c, d in sorted(cells)]
+    shares = [share_of(missing, rank, world, by_case) for rank in range(world)]
+    assert sorted((item for share in shares for item in share), key=missing.index) == missing
+    if by_case and (cases := len({case for _, case, _ in cells})) >= world:
+        assert sum(len({chunk.cases for _, chunk in share}) for share in shares) == cases

@@ -1,0 +1,72 @@
+"""Nothing assumes the CPU.
+
+The meta device holds no values. A sampler that mixes in a CPU tensor, or reads a value and so would make
+the host wait for a GPU, fails on it.
+"""
+
+import numpy as np
+import pytest
+import torch
+from stored import draws
+from test_solvers_shared import SHORT
+
+import uqdiff
+from uqdiff.operators.ct import ParallelBeam
+from uqdiff.operators.matrix import Matrix
+from uqdiff.operators.mri import MultiCoil, column_mask
+from uqdiff.operators.scatter import Born
+from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.unet import EDMUNet, UNetConfig
+from uqdiff.rng import Rng
+from uqdiff.solvers import SOLVERS, solver_class
+from uqdiff.solvers.base import Problem
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+SAMPLERS = [name for name in SOLVERS if name != "exact"]  # the exact sampler works in float64 on the host
+OPERATORS = {
+    "matrix": lambda: Matrix(torch.eye(64)[::2].double(), (1, 8, 8)),
+    "mri": lambda: MultiCoil(torch.ones(2, 8, 8) / 2**0.5, column_mask(8, 2)),
+    "scatter": lambda: Born(8, 6, 3),
+    "ct": lambda: ParallelBeam(8, 3),
+}
+
+
+def sample(name, operator, model, device, **settings):
+    y = operator.forward(torch.zeros(2, *operator.shape)).to(device)
+    problem, rng = Problem(operator, y, 0.1), Rng(0, [(0, 0), (0, 1)], device=device)
+    solver = solver_class(name)(**SHORT[name] | {"iterations" if name == "pnpdm" else "steps": 3} | settings)
+    with torch.no_grad():
+        return solver.sample(model.to(device), problem, rng)
+
+
+@pytest.mark.parametrize("operator", ["matrix", "mri", "scatter"])  # CT's sparse product has no meta kernel
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_sampling_reads_no_value_and_stays_on_its_device(name, operator):
+    operator = OPERATORS[operator]()
+    model = Mixture(operator.shape, MixtureConfig(components=2, rank=2))
+    x = sample(name, operator, model, "meta", **({"particles": 2} if name == "mmps" else {}))
+    assert (x.device.type, x.shape, x.dtype) == ("meta", (2, *operator.shape), torch.float32)
+
+
+def test_the_network_stays_on_its_device():
+    model = EDMUNet((1, 8, 8), UNetConfig(channels=(8, 8))).requires_grad_(False)
+    assert sample("dps", OPERATORS["matrix"](), model, "meta").is_meta
+
+
+@needs_gpu
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_gpu_gives_the_draws_of_the_cpu(name, operator):
+    operator = OPERATORS[operator]()
+    model = Mixture(operator.shape, MixtureConfig(components=2, rank=2))
+    on_cpu, on_gpu = (sample(name, operator, model, device).cpu() for device in ("cpu", "cuda"))
+    assert (on_gpu - on_cpu).norm() < 1e-2 * on_cpu.norm()
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_training_and_evaluation_run_on_every_gpu(precision):
+    devices, small = min(torch.cuda.device_count(), 2), {"model.channels": [8, 8], "train.batch": 4}
+    prior = uqdiff.train(task="ct", size=16, steps=4, devices=devices, set=small)
+    run = uqdiff.evaluate(task="ct", prior=prior, cases=2, draws=3, devices=devices, precision=precision)
+    assert all(np.isfinite(draws(run, solver)).all() for solver in run.solvers)

@@ -1,0 +1,172 @@
+import csv
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+from stored import chunk_times
+
+import uqdiff
+from uqdiff.cli import main
+from uqdiff.report.closeups import running_variance
+from uqdiff.report.comparisons import accuracy_against_variance
+from uqdiff.report.formats import Column, Table, comma_separated, latex, markdown
+from uqdiff.report.results import cautions, open_results
+from uqdiff.report.style import Palette
+from uqdiff.report.tables import all_tables
+
+HOSTILE = "=<b>50%_$x$&{|}"
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory, mixtures):
+    """A folder with three runs and their report. One solver is named HOSTILE."""
+    folder = tmp_path_factory.mktemp("reported")
+    options = {"solver": "diffpir,ddrm", "prior": mixtures("ct"), "draws": 6, "set": {"task.views": 5}}
+    for task, cases in (("ct", 1), ("ct_ood", 2)):
+        uqdiff.evaluate(task=task, cases=cases, out=folder / "runs" / task, **options)
+    noise = np.random.default_rng(0).random((1, 5, 12, 12))
+    np.savez(folder / f"{HOSTILE}.npz", samples=noise[:, 1:], truth=noise[:, 0], data_range=1)
+    uqdiff.score(folder / f"{HOSTILE}.npz", out=folder / "runs" / "scored")
+    before = chunk_times(folder)
+    assert main(["report", str(folder / "runs"), "--out", str(folder / "report")]) == 0
+    assert chunk_times(folder) == before
+    return folder
+
+
+def test_every_figure_comes_as_png_and_pdf(reported):
+    names = ["calibration_vs_cost", "accuracy_vs_variance_ct", "ct/panel_case0", "ct_ood/tumour_case1"]
+    for name in (*names, "ct/variance_vs_draws", "ct/calibration", "score/panel_case0"):
+        assert (reported / f"report/figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (reported / f"report/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_table_holds_what_the_draws_give(reported):
+    rows = {row["solver"]: row for row in csv.DictReader((reported / "report/tables/table5.csv").open())}
+    run = uqdiff.load_run(reported / "runs/ct_ood")
+    samples = np.stack([run.samples("ddrm", case) for case in range(2)]).astype(float)
+    errors = samples.clip(0, 1) - np.stack([run.truth(case) for case in range(2)])[:, None]
+    psnr = -10 * np.log10((errors**2).mean((2, 3, 4)))
+    expected = {"PSNR (dB)": psnr.mean(), "PSNR (dB) std": psnr.std(1, ddof=1).mean()}
+    expected |= {"max PSNR": psnr.max(1).mean(), "pixel variance": samples.var(1, ddof=1).mean()}
+    for name, value in expected.items():
+        assert float(rows["DDRM"][f"ct_ood (synthetic): {name}"]) == pytest.approx(value, rel=1e-4)
+    for suffix in ("md", "tex"):
+        assert f"{psnr.mean():.2f} " in (reported / f"report/tables/table5.{suffix}").read_text()
+
+
+def test_the_tables_of_mri_and_scattering(mixtures):
+    for task in ("mri_x4", "scatter_180"):
+        prior = mixtures(task.split("_")[0])
+        run = uqdiff.evaluate(task=task, solver="ddrm", prior=prior, cases=2, draws=3, out=f"runs/{task}")
+    tables = {table.name: table for table in all_tables(open_results([Path("runs")]))}
+    assert list(tables) == ["calibration", "accuracy", "table2", "table3", "table4", "table6"]
+    assert tables["table3"].rows[0][2] == run.summary["solvers"]["ddrm"]["psnr_max"]
+    by_case = [row[4] for row in tables["table6"].rows if row[2] == "DDRM"]
+    assert np.mean(by_case) == pytest.approx(tables["table4"].rows[0][2])
+
+
+def test_the_curves_of_figure_17_are_variances_of_the_first_draws(reported):
+    (result,) = open_results([reported / "runs/ct"])
+    curves, samples = running_variance(result, "ddrm"), uqdiff.load_run(result.store.path).samples("ddrm", 0)
+    every = np.stack([samples[:k].astype(float).var(0, ddof=1).ravel() for k in range(2, 7)])
+    assert curves.shape == (5, 20)
+    assert np.abs(every[:, :, None] - curves[:, None]).max(0).min(0).max() < 1e-12
+
+
+def test_the_scatter_is_normalised_over_all_regimes(reported):
+    results = open_results([reported / "runs/ct", reported / "runs/ct_ood"])
+    axes = accuracy_against_variance(results, Palette(result.entries for result in results)).axes[0]
+    shown = np.sort([line.get_xydata()[0, 1] for line in axes.lines if line.get_marker() != "None"])
+    psnr = np.sort([entry["psnr_mean"] for result in results for entry in result.entries.values()])
+    np.testing.assert_allclose(shown, (psnr - psnr[0]) / np.ptp(psnr))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"solver": "ddrm"}, None),
+        ({"task": "ct"}, None),
+        ({"cases": 1}, "other cases"),
+        ({"set": {"task.noise": 0.1}}, "task.noise 0.01 against 0.1"),
+        ({"task": "ct", "set": {"task.views": 7}}, "task.views 5 against 7"),
+        ({"prior": lambda x, sigma: 0.5 * x, "set": {"prior.shape": [1, 16, 16]}}, "another prior"),
+    ],
+)
+def test_runs_that_cannot_be_compared_are_flagged(ct, change, reason):
+    results = open_results([ct(out="a").path, ct(out="b", **change).path])
+    assert [reason in caution for caution in cautions(results)] == ([True] if reason else [])
+    assert all("not comparable" in markdown(table) for table in all_tables(results) if reason)
+
+
+def test_an_interrupted_run_is_scored_from_its_store_and_flagged(ct):
+    expected = ct(out="short", draws=20).summary["solvers"]["diffpir"]["psnr_mean"]
+    ct(draws=30)
+    Path("run/summary.json").unlink()
+    next(Path("run/draws/diffpir").glob("*draws20*")).unlink()
+    (result,) = results = open_results([Path("run")])
+    assert result.entries["diffpir"]["psnr_mean"] == pytest.approx(expected)
+    assert cautions(results) == ["ct_ood is unfinished: of 30 draws, diffpir has 20."]
+
+
+def test_a_report_replaces_only_its_own_files(reported):
+    shutil.copytree(reported / "report", "report")
+    Path("report/notes.txt").write_text("mine")
+    assert main(["report", str(reported / "runs/scored"), "--out", "report"]) == 0
+    assert Path("report/notes.txt").exists()
+    assert not Path("report/tables/table5.md").exists()
+
+
+@given(st.text(st.sampled_from("a \n\r\t=+-@|\\&%$#_{}~^<>[]*`,\"'é"), min_size=1))
+def test_a_name_stays_text_in_every_format(name):
+    table = Table("t", "caption", [Column("solver"), Column("x", ".1f")], [[name, -1.0]])
+    _, (cell, number) = csv.reader(io.StringIO(comma_separated(table), newline=""))
+    assert cell in (name, f"'{name}")
+    assert not cell.lstrip().startswith(tuple("=+-@"))
+    assert number == "-1.0"
+    row = re.sub(r"\\.", "", markdown(table).splitlines()[-1])
+    assert row.count("|") == 3
+    assert not set(row) & set("<>[]*`$")
+    row = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[][*]\}", "", latex(table).splitlines()[-5])
+    assert re.findall(r"[][\\&%$#_{}~^]", row) == ["&", "\\", "\\"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_works_offline_in_a_browser(reported, tmp_path):
+    shutil.copy(reported / "report/index.html", tmp_path)
+    requests, errors = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(offline=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", errors.append)
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto((tmp_path / "index.html").as_uri())
+        summary = json.loads((reported / "runs/ct_ood/summary.json").read_text())
+        assert summary["solvers"]["ddrm"]["verdict"] in page.locator("section").first.inner_text()
+
+        page.select_option("#run", "ct_ood (synthetic)")
+        pictures = set()
+        for case in (0, 1):
+            for label, name in (("diffpir", "DiffPIR"), ("ddrm", "DDRM")):
+                page.select_option("#case", str(case))
+                page.select_option("#solver", name)
+                figures, shown = summary["solvers"][label]["per_case"][case], page.locator(".solver:visible")
+                assert f"PSNR {figures['psnr_max']:.2f} dB" in shown.inner_text()
+                assert f"{figures['pixel_variance']:.2e}" in shown.inner_text()
+                pictures.add(shown.locator("img").last.get_attribute("src"))
+        assert len(pictures) == 4
+
+        page.select_option("#run", "score")
+        assert page.locator("#solver option").all_inner_texts() == [HOSTILE]
+        assert page.locator(".solver:visible b").all_inner_texts() == [HOSTILE]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        browser.close()
+    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "index.html").as_uri()]
+    assert not errors
