@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
-from pydicom.pixels import apply_modality_lut
+from pydicom.pixels.processing import apply_modality_lut
 from pydicom.uid import CTImageStorage
 
 from uqdiff.datamodules.cache import CACHE_REVISION

@@ -89,11 +89,12 @@ class FastMRIDataModule(VolumeDataModule):
             raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
         source = [fingerprint(path) for path in paths]
         return [
-            Volume(identity, "", (source, i), range(i, i + 1), partial(self._read_lmdb, *paths), part)
+            Volume(identity, "", (source, i), range(i, i + 1), partial(self._read_lmdb, paths), part)
             for i, identity in enumerate(lmdb_files.item_ids(paths[0]))
         ]
 
-    def _read_lmdb(self, image_path: Path, kspace_path: Path, maps_path: Path, index: int) -> Slices:
+    def _read_lmdb(self, paths: list[Path], index: int) -> Slices:
+        image_path, kspace_path, maps_path = paths
         name = f"item {index}"
         side = lmdb_files.square_side(lmdb_files.read_item(image_path, index, "<c8"), image_path)
         kspace, maps = (

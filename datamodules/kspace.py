@@ -34,7 +34,8 @@ def espirit(kspace: Complex, calibration: int = CALIBRATION) -> Complex:
     except ImportError:
         raise UqdiffError('Coil maps need sigpy. Install it with: pip install "sigpy>=0.1.27"') from None
     scaled = (kspace / np.abs(kspace).max()).astype(np.complex64)
-    return np.nan_to_num(EspiritCalib(scaled, min(calibration, *kspace.shape[1:]), show_pbar=False).run())
+    maps = EspiritCalib(scaled, min(calibration, *kspace.shape[1:]), show_pbar=False).run()
+    return np.asarray(np.nan_to_num(maps))
 
 
 def unit_maps(maps: Complex) -> Complex:
@@ -54,7 +55,7 @@ def noise_level(kspace: Complex, maps: Complex) -> float:
     It takes in any error of the maps, which to a solver is noise too.
     """
     unexplained = ifft(kspace) - maps * mvue(kspace, maps)
-    freedom = kspace.size - np.count_nonzero(maps.any(0))
+    freedom = kspace.size - int(np.count_nonzero(maps.any(0)))
     return float(np.linalg.norm(unexplained) / np.sqrt(max(freedom, 1)))
 
 

@@ -100,7 +100,7 @@ def _kspace(path: Path, kspace: NDArray[Any], maps: NDArray[Any] | None, size: i
     if kspace.shape[1:] != (size, size):
         log.info("Keeping the central %d x %d samples of k-space, the size of the prior.", size, size)
     kspace = crop(kspace, size, size)
-    measured = kspace.any(0)
+    measured = np.asarray(kspace.any(0))
     side = max((s for s in range(1, min(CALIBRATION, size) + 1) if crop(measured, s, s).all()), default=0)
     if maps is not None:
         if maps.shape != kspace.shape:

@@ -93,7 +93,7 @@ class ScanDataModule(ImageDataModule):
                 "Give --data patients that it has not seen."
             )
         chosen = by_hash(patients)[:count]
-        scans, offered = self.scans_of(chosen), defaultdict(list)
+        scans, offered = self.scans_of(chosen), defaultdict[str, list[Any]](list)
         for scan, cases in zip(scans, self.candidates(scans), strict=True):
             offered[scan.patient] += cases
         lengths = [len(offered[patient]) for patient in chosen]

@@ -60,7 +60,7 @@ class Skipped:
         self._examples: dict[str, Path] = {}
 
     def add(self, reason: str, count: int = 1, example: Path | None = None) -> None:
-        self.counts += {reason: count}  # type: ignore[arg-type]
+        self.counts += {reason: count}
         if example:
             self._examples.setdefault(reason, example)
 

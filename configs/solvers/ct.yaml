@@ -1,10 +1,12 @@
-dps: {steps: 200, zeta: 0.05, relative: true}
-daps: {steps: 50, ode_steps: 3, tau: 1.0, relative: true}
-ddrm: {steps: 50}
-ddnm: {steps: 50}
-diffpir: {steps: 100}
-pnpdm: {iterations: 30, sde_steps: 30, rho_max: 3.0, rho_min: 0.05, rho_decay: 0.85}
-fps: {steps: 30, particles: 20}
-mcgdiff: {steps: 40, particles: 16}
-reddiff: {steps: 200, weight: 30.0, relative: true}
+# Chosen for PSNR by `uqdiff tune` (docs/settings.md) on 3 slices of the one validation patient among seven
+# LIDC-IDRI scans, at 64 px with the small network. Each comment is the PSNR reached there, in dB.
+dps: {steps: 200, zeta: 0.05, relative: true} # 28.0
+daps: {steps: 50, ode_steps: 3, tau: 0.92, relative: true, sigma_max: 3.7, sigma_min: 0.013} # 32.8
+ddrm: {steps: 50, eta: 0.95} # 34.5
+ddnm: {steps: 50, eta: 0.95} # 34.9
+diffpir: {steps: 100, lam: 1.0, zeta: 1.0} # 35.8
+pnpdm: {iterations: 30, sde_steps: 30, rho_max: 0.63, rho_min: 0.012, rho_decay: 0.77} # 35.4
+fps: {steps: 30, particles: 20, eta: 0.98} # 34.2
+mcgdiff: {steps: 40, particles: 16, kappa: 3.3e-5} # 31.5
+reddiff: {steps: 200, lr: 0.22, weight: 39.0, weighting: sqrt, relative: true} # 32.5
 mmps: {steps: 30, cg_steps: 3, sigma_max: 20.0, precondition: true}

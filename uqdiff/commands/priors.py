@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +95,7 @@ def _callable(modality: str, given: Any, shape: Shape | None) -> Prior:
         raise UqdiffError(f"The image shape of {name} is unknown. Add --set prior.shape=[C,H,W].")
     model = external.Wrapped(tuple(shape), denoiser).eval()
     try:
-        probed = [
-            behaviour(lambda x, sigma=sigma: _same_shape(x, model(x, sigma)), model.shape)
-            for sigma in (0.1, 3)
-        ]  # type: ignore[misc]
+        probed = [behaviour(partial(_checked, model, sigma), model.shape) for sigma in (0.1, 3)]
     except Exception as error:  # the user's code
         raise UqdiffError(
             f"The denoiser {name} failed on a batch of shape {[2, *shape]}: {error!r}."
@@ -105,7 +103,8 @@ def _callable(modality: str, given: Any, shape: Shape | None) -> Prior:
     return _external(modality, model, name, digest(probed))
 
 
-def _same_shape(x: torch.Tensor, denoised: torch.Tensor) -> torch.Tensor:
+def _checked(model: Model, sigma: float, x: torch.Tensor) -> torch.Tensor:
+    denoised: torch.Tensor = model(x, sigma)
     if denoised.shape != x.shape or not denoised.isfinite().all():
         raise ValueError(f"it must return finite values of that shape, and gave shape {list(denoised.shape)}")
     return denoised

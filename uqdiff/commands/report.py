@@ -38,7 +38,8 @@ def run_report(runs: Sequence[Path], out: Path | None) -> Path:
         if not stamp.holds:
             stamp.clear()
             tables = list(all_tables(results))
-            written, shown = [path for table in tables for path in table.save(out / "tables")], {}
+            written = [path for table in tables for path in table.save(out / "tables")]
+            shown: dict[str, Path] = {}
             for name, caption, figure in progress(_figures(results), "Drawing figures", unit="figure"):
                 if figure:
                     written += (paths := save_both(figure, out / "figures" / name))

@@ -88,7 +88,7 @@ def run_scoring(file: Path, out: Path | None, mode: Mode | None) -> Run:
     out = out or Path("runs", f"score-{digest(identity, entry)[:8]}")
     with claimed(out):
         most = max(draws, Store(out).draws) if (out / MANIFEST).exists() else draws
-        entries = {label: entry | {"hyperparameters": {}}}
+        entries: dict[str, Any] = {label: entry | {"hyperparameters": {}}}
         store = open_for_writing(
             out, identity, about | {"case_list": case_list}, entries, [label], most, records
         )

@@ -51,7 +51,8 @@ def select_solvers(
     items = (
         asked.split(",") if isinstance(asked, str) else asked if isinstance(asked, list | tuple) else [asked]
     )
-    names, own = [], {}
+    names: list[str] = []
+    own: dict[str, Any] = {}
     for item in (item.strip() if isinstance(item, str) else item for item in items):
         if isinstance(item, str) and not is_reference(item):
             names += [item] if item else []
@@ -93,7 +94,7 @@ def _choices(values: Mapping[str, Any], presets: Mapping[str, Any]) -> dict[str,
             raise UqdiffError(f"{unknown('solver', label, SOLVERS)} {hint}")
         if not _LABEL.fullmatch(label) or canonical(label) == "all":
             raise UqdiffError(f"Bad label {label!r}: use up to 40 letters, digits, - and _, and not `all`.")
-        target, preset = overrides.pop("solver", label), {}
+        target, preset = overrides.pop("solver", label), dict[str, Any]()
         if isinstance(target, str) and not is_reference(target):
             target = choose("solver", target, SOLVERS)
             preset = presets.get(target) or {}

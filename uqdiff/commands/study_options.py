@@ -69,7 +69,12 @@ def plan_study(
         if task.modality == "toy":
             return own | {"cases": options.cases, "draws": options.draws}
         if task.modality not in priors:
-            training = {"task": task.modality, "profile": name, "size": options.size, "steps": options.steps}
+            training: dict[str, Any] = {
+                "task": task.modality,
+                "profile": name,
+                "size": options.size,
+                "steps": options.steps,
+            }
             training |= {"model": options.model or profile["model"], "out": out / "priors" / task.modality}
             training["data"] = data(configs.load("priors", task.modality)["dataset"])
             priors[task.modality] = plan_training(common | training, None, None)

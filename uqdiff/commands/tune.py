@@ -78,7 +78,7 @@ def run_tuning(plan: TunePlan) -> Path:
     inputs = Inputs(evaluation)
     labels = [label for label in inputs.applicable(known) if label in plan.spaces]
     objective = Objective(plan, inputs)
-    how = {
+    how: dict[str, Any] = {
         "metric": options.metric,
         "trials": options.trials,
         "cases": len(objective.cases),
@@ -120,8 +120,8 @@ def _search(
     """Every trial's settings and value. The first is the current settings, so none worse is chosen."""
     options = plan.options
     distributions = {name: _distribution(values) for name, values in space.items()}
-    for name, values in space.items():
-        choice.make(**{name: values[-1]})  # an unknown name or a bad range is the user's to mend
+    for name, ends in space.items():
+        choice.make(**{name: ends[-1]})  # an unknown name or a bad range is the user's to mend
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(

@@ -89,7 +89,7 @@ def _first_pass(
 
 
 def _accuracy_figures(scores: dict[str, Tensor]) -> Figures:
-    figures = {}
+    figures: dict[str, Tensor] = {}
     for name, values in scores.items():
         if name in ("psnr", "ssim"):
             figures |= {

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -33,13 +33,11 @@ class ParallelBeam(LinearOperator):
 
     def forward(self, x: Tensor) -> Tensor:
         matrix, transpose = self._tensors
-        y: Tensor = _SparseProduct.apply(x.flatten(1), matrix, transpose)
-        return y
+        return _product(x.flatten(1), matrix, transpose)
 
     def adjoint(self, y: Tensor) -> Tensor:
         matrix, transpose = self._tensors
-        x: Tensor = _SparseProduct.apply(y, transpose, matrix)
-        return x.view(-1, *self.shape)
+        return _product(y, transpose, matrix).view(-1, *self.shape)
 
     def fbp(self, y: Tensor) -> Tensor:
         """Filtered back-projection with the Ram-Lak filter."""
@@ -108,4 +106,7 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _SparseProduct.apply(gradients[0], *ctx.matrices), None, None
+        return _product(gradients[0], *ctx.matrices), None, None
+
+
+_product: Callable[[Tensor, Constant, Constant], Tensor] = _SparseProduct.apply

@@ -33,10 +33,11 @@ def calibration_figure(result: Result, palette: Palette) -> Figure | None:
     )
     figure.suptitle(literal(headline(result.summary)), fontsize=11)
     grid = figure.add_gridspec(2 if tests else 1, 1, height_ratios=[1.25, 1] if tests else None)
-    for plot, cell in zip(plots, grid[0].subgridspec(1, len(plots)), strict=True):
-        plot(figure.add_subplot(cell), result, entries, palette)
-    for name, cell in zip(tests, grid[-1].subgridspec(1, len(tests)) if tests else (), strict=True):
-        _ranks(figure.add_subplot(cell), name, entries, palette)
+    upper, lower = grid[0].subgridspec(1, len(plots)), grid[-1].subgridspec(1, len(tests) or 1)
+    for i, plot in enumerate(plots):
+        plot(figure.add_subplot(upper[i]), result, entries, palette)
+    for i, name in enumerate(tests):
+        _ranks(figure.add_subplot(lower[i]), name, entries, palette)
     palette.legend(figure, entries, guide("calibrated"))
     return figure
 

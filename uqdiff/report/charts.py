@@ -76,7 +76,11 @@ def accuracy_chart(summary: Summary) -> Figure:
     has_null = any(entry["null_over_observed"] for entry in entries.values())
     key = "null_over_observed" if has_null else "coverage"
     for i, (label, entry) in enumerate(entries.items()):
-        style = {"color": FAMILY_COLOURS[entry["family"]], "marker": _MARKERS[i % len(_MARKERS)], "s": 70}
+        style: Any = {
+            "color": FAMILY_COLOURS[entry["family"]],
+            "marker": _MARKERS[i % len(_MARKERS)],
+            "s": 70,
+        }
         point = number(entry, key), number(entry, "rmse_of_mean")
         axes.scatter(
             *point, label=_name(label, entry), edgecolors="black", linewidths=0.5, alpha=0.85, **style

@@ -26,13 +26,16 @@ def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Fi
         np.array([number(e, key) for *_, e in points]) for key in ("pixel_variance", "psnr_mean")
     )
     x, y = min_max(variance), min_max(psnr)
-    fills = list(zip(results, cycle(("full", "none", "left", "bottom", "right", "top"))))
+    fills: list[tuple[Result, Any]] = list(
+        zip(results, cycle(("full", "none", "left", "bottom", "right", "top")))
+    )
     for label in dict.fromkeys(label for _, label, _ in points):
         own = [j for j, point in enumerate(points) if point[1] == label]
         axes.plot(x[own], y[own], color=palette.colour(label), linewidth=0.6, alpha=0.6)
         for j in own:
-            style = palette.line(label) | {"markersize": 9, "fillstyle": fills[points[j][0]][1]}
-            axes.plot(x[j], y[j], markeredgewidth=1.4, **style)
+            axes.plot(
+                x[j], y[j], markeredgewidth=1.4, fillstyle=fills[points[j][0]][1], **palette.line(label, 9)
+            )
     axes.set_xlabel(
         f"pixel variance, normalised (0 = {np.nanmin(variance):.2e}, 1 = {np.nanmax(variance):.2e})"
     )
@@ -85,7 +88,7 @@ def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
     for label, entry in result.entries.items():
         if entry["denoiser_calls"] and entry[measure[0]]:
             cost = entry["denoiser_calls"] + entry["backward_passes"]
-            axes.plot(cost, entry[measure[0]], alpha=0.85, **palette.line(label) | {"markersize": 8})
+            axes.plot(cost, entry[measure[0]], alpha=0.85, **palette.line(label, 8))
     axes.axhline(1, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="denoiser passes per draw, forward and back", ylabel=measure[1])
     axes.set_title(_wrapped(result.heading, 40), fontsize=10)

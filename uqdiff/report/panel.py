@@ -152,7 +152,7 @@ class Panel:
         """[C, H, W] as RGB [H, W, 3], on this panel's scale for `kind`."""
         if kind == "image" and len(values) == 3:
             shares = np.asarray(self.norms[kind](values.ravel())).reshape(values.shape).clip(0, 1)
-            return np.moveaxis(255 * shares, 0, 2).round().astype(np.uint8)
+            return np.asarray(np.moveaxis(255 * shares, 0, 2).round(), np.uint8)
         return np.asarray(colormaps[COLOUR_MAPS[kind]](self.norms[kind](values.mean(0)), bytes=True))[..., :3]
 
     def show(self, axes: Axes, kind: str, cell: Cell) -> None:

@@ -53,9 +53,9 @@ class Palette:
     def colour(self, label: str) -> str:
         return self._styles[label][0]
 
-    def line(self, label: str) -> dict[str, Any]:
+    def line(self, label: str, size: int = 6) -> dict[str, Any]:
         colour, marker = self._styles[label]
-        return {"color": colour, "marker": marker, "markersize": 9 if marker == "*" else 6, "linewidth": 1.3}
+        return {"color": colour, "marker": marker, "markersize": size + 3 * (marker == "*"), "linewidth": 1.3}
 
     def legend(self, figure: Figure, labels: Iterable[str], *more: Any) -> None:
         lines = [Line2D([], [], label=self.titles[key], **self.line(key)) for key in dict.fromkeys(labels)]
@@ -75,6 +75,6 @@ def log_axis(axes: Axes, name: Literal["x", "y"]) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def guide(label: str, style: str = "--") -> Line2D:
+def guide(label: str, style: Literal["-", "--"] = "--") -> Line2D:
     """The legend's entry for a line that marks the right value."""
     return Line2D([], [], color="black", linestyle=style, linewidth=1, label=label)

@@ -25,7 +25,7 @@ def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[An
     shown += [("pixel_variance", "pixel variance"), *filter(None, [measure := width_measure(entries)])]
     numeric = all(len(own) == 1 and type(own[0]) in (int, float) for own in values)
     x = [own[0] for own in values] if numeric else list(range(len(values)))
-    x, results = zip(*sorted(zip(x, results, strict=True), key=lambda pair: pair[0]), strict=True)  # type: ignore[assignment]
+    x, results = sorted(x), [results[i] for i in sorted(range(len(x)), key=x.__getitem__)]
     figure = Figure(figsize=(3.9 * max(len(shown), 2) + 1.5, 4.5), layout="constrained")
     for axes, (key, name) in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
         for label in palette.titles:

@@ -1,0 +1,44 @@
+"""Memory and time at ten times N x K, and two processes against one. It needs two idle cores."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import barely_trained, command, compare, prepare
+
+
+def size(folder: Path) -> None:
+    """A cheap solver and the built-in prior, so that storing and scoring are much of the work."""
+    evaluate = "evaluate --task ct_ood --solver ddrm --set solver.steps=10"
+    command(f"{evaluate} --cases 1 --draws 2", folder)  # fills the cache
+    found = {}
+    for cases, draws in ((2, 100), (4, 500), (20, 100)):
+        out = f"{cases}x{draws}"
+        found[out] = (
+            command(f"{evaluate} --cases {cases} --draws {draws} --out {out}", folder),
+            command(f"report {out}", folder),
+        )
+        for name, base, (seconds, peak) in zip(
+            ("evaluate", "report"), found["2x100"], found[out], strict=True
+        ):
+            ratios = f"memory {peak / base[1]:.2f}, time {seconds / base[0]:.1f}"
+            print(f"{name} {out}: {ratios} ({peak:.2f} GB, {seconds:.0f} s)", flush=True)
+
+
+def processes(folder: Path) -> None:
+    """Whole commands, with their start-up."""
+    jobs = {
+        "evaluation": f"evaluate --task ct --prior {barely_trained('ct', folder)} --solver diffpir --cases 1",
+        "training": "train --task ct --steps 400 --set train.every=400 train.preview_images=0",
+    }
+    jobs["evaluation"] += " --draws 120"
+    for name, job in jobs.items():
+        one, two = (command(f"{job} --devices {n} --out {name}{n}", folder)[0] for n in (1, 2))
+        compare(f"{name} with two processes", one, two)
+
+
+if __name__ == "__main__":
+    prepare()
+    for part in sys.argv[1:] or ("size", "processes"):
+        with tempfile.TemporaryDirectory() as temporary:
+            {"size": size, "processes": processes}[part](Path(temporary))
