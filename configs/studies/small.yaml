@@ -1,4 +1,4 @@
 model: mixture
-cases: 2
-draws: 40
-sweep_draws: 20
+cases: 4
+draws: 20
+sweep_draws: 10

@@ -102,6 +102,8 @@ class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, matrix: Constant, transpose: Constant) -> Tensor:
         ctx.matrices = transpose, matrix
+        if len(rows) == 1:  # the kernel for a vector is twice as fast
+            return (matrix.like(rows) @ rows[0])[None]
         return (matrix.like(rows) @ rows.T.contiguous()).T.contiguous()
 
     @staticmethod
