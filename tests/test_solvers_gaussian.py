@@ -242,6 +242,36 @@ def test_fps_with_many_particles_is_the_kalman_filter():
     assert_moments(x, mean[0], mean[1:] @ mean[1:] + variance)
 
 
+def test_mcgdiff_with_one_particle_is_its_guided_chain():
+    levels, kappa = grid(12), 1e-2
+    for s in filter(None, S):  # each observed direction moves its nearest level onto its own noise
+        levels[np.argmin(np.abs(np.log(np.array(levels[:-1]) * s / SIGMA_Y)))] = SIGMA_Y / s
+
+    def recursion(s):
+        z = noises()
+
+        def draw(mean, variance, sigma):
+            if not s or sigma < (n := SIGMA_Y / s):
+                return mean + math.sqrt(variance) * z()
+            gain = variance / (variance + sigma**2 - n**2 + kappa * (1 + n**2))
+            return mean + gain * (Y / s * ONE - mean) + math.sqrt((1 - gain) * variance) * z()
+
+        x = draw(0 * ONE, levels[0] ** 2, levels[0])
+        for sigma, after in pairwise(levels):
+            kept = (after / sigma) ** 2
+            x = draw(kept * x + (1 - kept) * denoise(x, sigma), after**2 * (1 - kept), after)
+        return x
+
+    check(MCGDiff(steps=12, particles=1, kappa=kappa), recursion)
+
+
+def test_mcgdiff_has_even_weights_under_a_flat_prior():
+    """There its potentials are the exact likelihoods of each level, so a step's weights cancel."""
+    flat = problem(draws=5)
+    MCGDiff(steps=1000, particles=16, kappa=0.1).sample(lambda x, sigma: x, flat, streams(5))
+    assert flat.diagnostics["ess_mean"].min() > 0.95 * 16
+
+
 @pytest.mark.parametrize(
     ("solver", "draws"),
     [

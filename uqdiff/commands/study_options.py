@@ -63,7 +63,7 @@ def plan_study(
             raise UqdiffError(f"--data has no folder {dataset}. Add it, or list fewer: --set tasks=[...].")
         return options.data and options.data / dataset
 
-    def evaluation(task_name: str, draws: int) -> dict[str, Any]:
+    def evaluation(task_name: str, cases: int, draws: int) -> dict[str, Any]:
         task = load_task(choose("task", task_name, TASKS), {})
         own = common | {"task": task.name, "batch": options.batch}
         if task.modality == "toy":
@@ -85,19 +85,22 @@ def plan_study(
         }
         return own | {
             "preset": options.preset,
-            "cases": options.cases or profile["cases"],
+            "cases": options.cases or cases,
             "draws": options.draws or draws,
         }
 
     runs = []
     for task in dict.fromkeys(choose("task", task, TASKS) for task in options.tasks):
-        own = evaluation(task, profile["draws"]) | {"solver": options.solver, "out": out / "runs" / task}
+        own = evaluation(task, profile["cases"], profile["draws"]) | {
+            "solver": options.solver,
+            "out": out / "runs" / task,
+        }
         runs.append(plan_evaluation(own, None, None))
     sweeps = []
     for sweep in dict.fromkeys(choose("sweep", sweep, configs.names("sweeps")) for sweep in options.sweeps):
         if (task := configs.load("sweeps", sweep)["defaults"].get("task")) is None:
             raise UqdiffError(f"The sweep {sweep} spans tasks. In a study, list those under tasks.")
         if any(run.task.name == task for run in runs):
-            own = evaluation(task, profile["sweep_draws"]) | {"out": out / "sweeps" / sweep}
+            own = evaluation(task, 1, profile["sweep_draws"]) | {"out": out / "sweeps" / sweep}
             sweeps.append(plan_sweep([sweep], own, None, None))
     return StudyPlan(options, priors, runs, sweeps, out)
