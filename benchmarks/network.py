@@ -1,4 +1,4 @@
-"""What makes the network itself faster. Give it a trained CT prior: python -m benchmarks.network priors/ct"""
+"""What makes the network itself faster. python -m benchmarks.network priors/ct [--compile]"""
 
 import copy
 import os
@@ -33,10 +33,13 @@ def passes() -> None:
     times = fastest(*(partial(model, X, 1.0) for model in models), rounds=8)
     compare("channels-last", times[0], times[1])
     compare("bf16 with channels-last", times[0], times[2])
-    compiled = copy.deepcopy(network)
-    compiled.unet.compile()
+
+
+def compiled() -> None:
+    network, built = small_network(), small_network()
+    built.unet.compile()
     for precision in ("fp32", "bf16"):
-        eager, fast = (partial(Metered(model, precision), X, 1.0) for model in (network, compiled))
+        eager, fast = (partial(Metered(model, precision), X, 1.0) for model in (network, built))
         started = time.perf_counter()
         fast()
         compiling = time.perf_counter() - started
@@ -60,3 +63,5 @@ if __name__ == "__main__":
         allocator()
         passes()
         variances(Path(sys.argv[1]), Path(temporary))
+        if "--compile" in sys.argv:
+            compiled()

@@ -56,8 +56,8 @@ def subspace_chart(summary: Summary) -> Figure:
     ratios = _dots(axes, entries, "null_over_observed", "null / observed")
     log_axis(ratios, "y")
     keys: list[Any] = [
-        Patch(color="gray", label="observed"),
-        Patch(fc="lightgray", hatch="///", label="null"),
+        Patch(fc="white", ec="black", label="observed"),
+        Patch(fc="white", ec="black", hatch="///", label="null"),
     ]
     keys.append(_dot("null / observed"))
     if analytic := (summary["exact"] or {}).get("analytic"):

@@ -9,9 +9,15 @@ from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.solvers.base import Problem
 
+_EXHAUSTED = 1e-8  # a direction with a smaller share of new energy is rounding error
+
 
 class Conditioning:
     """Dy = D + C A^T (A C A^T + noise)^-1 (y - A D), where C = sigma² dD/dx is applied by backward passes.
+
+    The system is solved by generalised conjugate residuals, whose iterates are GMRES's. A learned Jacobian
+    is neither symmetric nor positive, and with it plain conjugate gradients now and then take a huge step
+    that ruins a draw. Here the residual cannot grow.
 
     With a `typical` variance and a spectral form the system is solved in the singular basis, where a
     diagonal preconditioner takes the operator's spectrum out of it. Each case has `copies` rows.
@@ -37,26 +43,20 @@ class Conditioning:
         denoised = conditioned = graph.detach()
         scale = 1 / (self._noise + 1 / (2 / sigma**2 + 1 / self._typical)) if self._typical else 1
         misfit = residual = self._target - self._forward(denoised)
-        p, v = scale * residual, torch.zeros_like(residual)
-        energy, active = _dot(residual, p), torch.ones_like(misfit[:, :1], dtype=torch.bool)
+        v, earlier = torch.zeros_like(misfit), list[tuple[Tensor, Tensor, Tensor]]()
         for _ in range(self._iterations):
-            t = sigma**2 * torch.autograd.grad(graph, x, self._adjoint(p), retain_graph=True)[0]
-            product = self._forward(t) + self._noise * p
-            curvature = _dot(p, product)
-            # A true covariance gives at least the noise's curvature. A learned Jacobian need not be one.
-            active &= curvature.isfinite() & (curvature > _dot(p, self._noise * p) / 2)
-            active &= _dot(residual, residual) > 1e-12 * _dot(misfit, misfit)
-            step = energy / curvature
-            conditioned = torch.where(
-                active[..., None, None], conditioned + step[..., None, None] * t, conditioned
-            )
-            v, residual = (
-                torch.where(active, v + step * p, v),
-                torch.where(active, residual - step * product, 0),
-            )
-            before, energy = energy, _dot(residual, scale * residual)
-            p = torch.where(active, scale * residual + energy / before * p, 0)
-        conditioned = conditioned + 0 * _dot(misfit, misfit)[..., None, None]  # the guard must not hide a NaN
+            p = scale * residual
+            t = sigma**2 * torch.autograd.grad(graph, x, self._adjoint(p), retain_graph=True)[0].flatten(1)
+            q = self._forward(t.view_as(x)) + self._noise * p
+            whole = _dot(q, scale * q)
+            for p_i, t_i, q_i in earlier:
+                overlap = _dot(q, scale * q_i)
+                p, t, q = p - overlap * p_i, t - overlap * t_i, q - overlap * q_i
+            new = _dot(q, scale * q)
+            unit = torch.where(new > _EXHAUSTED * whole, new.rsqrt(), 0)
+            earlier.append((p := unit * p, t := unit * t, q := unit * q))
+            step = _dot(residual, scale * q)
+            conditioned, v, residual = conditioned + (step * t).view_as(x), v + step * p, residual - step * q
         return denoised, conditioned, -_dot(misfit, v)[:, 0] / 2
 
     def log_likelihood(self, x: Tensor) -> Tensor:
