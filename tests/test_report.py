@@ -123,6 +123,13 @@ def test_a_report_replaces_only_its_own_files(reported):
     assert not Path("report/tables/table5.md").exists()
 
 
+def test_a_report_inside_a_run_leaves_the_run_whole(ct):
+    summary = ct(cases=1).summary
+    assert main(["report", "run", "--out", "run"]) == 0
+    assert uqdiff.load_run("run").summary == summary
+    assert Path("run/index.html").exists()
+
+
 @given(st.text(st.sampled_from("a \n\r\t=+-@|\\&%$#_{}~^<>[]*`,\"'é"), min_size=1))
 def test_a_name_stays_text_in_every_format(name):
     table = Table("t", "caption", [Column("solver"), Column("x", ".1f")], [[name, -1.0]])

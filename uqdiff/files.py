@@ -19,6 +19,8 @@ from platformdirs import user_cache_path
 from uqdiff.errors import UqdiffError
 
 LOCK = ".lock"
+_TEMPORARY = "." + "[0-9a-f]" * 32 + ".tmp"
+_OWN_PLACES = ("", "draws/*/", "maps/", "tables/", "figures/**/")  # other folders may be other commands' runs
 _FULL_BYTES, _NO_ROOM = 2**20, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -60,7 +62,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except Timeout:
         raise UqdiffError(f"Another command is writing to {folder}. Wait for it, or change --out.") from None
     try:
-        for leftover in folder.rglob("." + "[0-9a-f]" * 32 + ".tmp"):
+        for leftover in (path for place in _OWN_PLACES for path in folder.glob(place + _TEMPORARY)):
             leftover.unlink()
         yield
     finally:

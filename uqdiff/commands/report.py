@@ -34,7 +34,7 @@ def run_report(runs: Sequence[Path], out: Path | None) -> Path:
         log.warning(caution)
     out = out or Path("reports", digest([result.store.manifest["id"] for result in results])[:8])
     with claimed(out):
-        stamp = Stamp(out, [(result.name, digest(result.summary)) for result in results])
+        stamp = Stamp(out, "report", [(result.name, digest(result.summary)) for result in results])
         if not stamp.holds:
             stamp.clear()
             tables = list(all_tables(results))

@@ -37,7 +37,7 @@ def run_sweep(plan: SweepPlan) -> Path:
 
 def _show(plan: SweepPlan, runs: list[Path]) -> None:
     results = [replace(r, name=point.name) for r, point in zip(open_results(runs), plan.points, strict=True)]
-    stamp = Stamp(plan.out, plan.axis, [(result.name, result.summary) for result in results])
+    stamp = Stamp(plan.out, "sweep", plan.axis, [(result.name, result.summary) for result in results])
     if stamp.holds:
         return
     stamp.clear()

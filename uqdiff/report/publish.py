@@ -26,7 +26,7 @@ Images = dict[str, dict[str, Path]]  # by solver, then by W&B key
 def publish(store: Store, experiment: Experiment, labels: Iterable[str], mode: Mode | None) -> None:
     """Score and show the run, unless that has been done for exactly these draws."""
     labels = list(labels)
-    stamp = Stamp(store.path, store.fingerprint(), labels, effective(mode))
+    stamp = Stamp(store.path, "evaluate", store.fingerprint(), labels, effective(mode))
     summary = store.summary() if stamp.holds else summarise(store, experiment)
     log.info("\n%s\n", format_table(summary))
     if not stamp.holds:

@@ -7,14 +7,15 @@ from pathlib import Path
 from uqdiff import __version__
 from uqdiff.files import digest, write_json
 
-STAMP = ".made.json"
-
 
 class Stamp:
-    def __init__(self, folder: Path, *inputs: object) -> None:
-        self._folder, self._inputs = folder, digest(__version__, *inputs)
+    """Each `command` has its own, so that a report written into a run's folder leaves the run alone."""
+
+    def __init__(self, folder: Path, command: str, *inputs: object) -> None:
+        self._folder, self._path = folder, folder / f".{command}.json"
+        self._inputs = digest(__version__, *inputs)
         try:
-            noted = json.loads((folder / STAMP).read_bytes())
+            noted = json.loads(self._path.read_bytes())
             self._files: dict[str, list[int]] = dict(noted["files"])
             self.holds = noted["inputs"] == self._inputs and all(map(self._untouched, self._files))
         except (OSError, ValueError, KeyError, TypeError):  # none yet, or damaged: the work is done again
@@ -28,7 +29,7 @@ class Stamp:
 
     def write(self, files: Iterable[Path]) -> None:
         noted = {file.relative_to(self._folder).as_posix(): _state(file) for file in files}
-        write_json(self._folder / STAMP, {"inputs": self._inputs, "files": noted})
+        write_json(self._path, {"inputs": self._inputs, "files": noted})
 
     def _untouched(self, name: str) -> bool:
         return (file := self._folder / name).is_file() and _state(file) == self._files[name]
