@@ -19,9 +19,10 @@ def psnr(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
 
 def ssim(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
     """Of the clipped images, over the Gaussian windows (sigma 1.5) that lie wholly inside them."""
-    clipped = images.clamp(0, data_range)
+    # A float64 convolution would unfold the images to 600 times their size.
+    clipped, truth = (images / data_range).clamp(0, 1).float(), (truth / data_range).float()
     _, local = structural_similarity_index_measure(
-        clipped, truth.expand_as(clipped), data_range=data_range, return_full_image=True
+        clipped, truth.expand_as(clipped), data_range=1.0, return_full_image=True
     )
     border = SSIM_WINDOW // 2
-    return local[..., border:-border, border:-border].flatten(1).mean(1)
+    return local[..., border:-border, border:-border].to(images).flatten(1).mean(1)
