@@ -74,7 +74,8 @@ def test_the_summary_follows_from_the_stored_draws(mixtures, task):
     entry = run.summary["solvers"]["diffpir"]
     assert ("box_psnr" in cases[0]) == (task == "ct_ood") == (entry["box_psnr"] is not None)
     for name in cases[0]:
-        assert entry[name] == pytest.approx(np.mean([case[name] for case in cases]), rel=1e-5), name
+        expected, rounding = np.mean([case[name] for case in cases]), 1e-6 * ("ssim" in name)  # float32
+        assert entry[name] == pytest.approx(expected, rel=1e-5, abs=rounding), name
 
 
 def test_subspace_variances_measurements_and_baseline_follow_from_a_dense_matrix(ct):
