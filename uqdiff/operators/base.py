@@ -49,6 +49,10 @@ class Spectral(ABC):
     def ut(self, y: Tensor) -> Tensor:
         """U^T y: [B, m] to [B, k]."""
 
+    def vt_each(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        """`vt` of batches of one size, in one pass over the vectors."""
+        return self.vt(torch.cat(batches)).chunk(len(batches))
+
 
 class Operator(ABC):
     """Any differentiable forward model. Operators are immutable."""

@@ -1,6 +1,7 @@
 """Multi-coil Cartesian MRI. A complex image is two channels, real then imaginary."""
 
 import copy
+import logging
 import math
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor
 from uqdiff.errors import UqdiffError
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
 from uqdiff.operators.gram import CUT, why_too_large
+
+log = logging.getLogger(__name__)
 
 _AXES = (-2, -1)
 
@@ -89,6 +92,7 @@ class MultiCoil(LinearOperator):
         if self._by_rows:
             fourier, blocks = across[self.mask[0]], self.maps.unbind(1)
         else:
+            log.info("Factorising the operator. For a mask that is not whole columns this takes minutes.")
             fourier, blocks = torch.kron(down, across)[self.mask.flatten()], (self.maps.flatten(1),)
         blur = fourier.mH @ fourier
         values = torch.empty(len(blocks), len(blur), dtype=torch.float64)

@@ -59,5 +59,5 @@ def ddrm_step(
     noisier = sigma_next < n  # the measurement is noisier than the state
     gain = torch.where(noisier, math.sqrt(1 - eta**2) * sigma_next / n, eta_b)
     sd = torch.where(noisier, eta * sigma_next, (sigma_next**2 - (eta_b * n) ** 2).clamp(min=0).sqrt())
-    move = gain.to(z) * (problem.ybar - spectral.vt(denoised)) + sd.to(z) * spectral.vt(z)
-    return free + spectral.v(move - spectral.vt(free - denoised))
+    denoised_j, z_j, free_move = spectral.vt_each(denoised, z, free - denoised)
+    return free + spectral.v(gain.to(z) * (problem.ybar - denoised_j) + sd.to(z) * z_j - free_move)

@@ -16,5 +16,6 @@ def steer(
     depend on which singular vectors the factorisation chose.
     """
     spectral = problem.operator.spectral
-    change = gain.to(z) * (problem.ybar - spectral.vt(mean)) + (sd - null_sd).to(z) * spectral.vt(z)
+    mean_j, z_j = spectral.vt_each(mean, z)
+    change = gain.to(z) * (problem.ybar - mean_j) + (sd - null_sd).to(z) * z_j
     return mean + null_sd * z + spectral.v(change)
