@@ -12,7 +12,7 @@ from uqdiff.drawing import Drawer, Metered, joined
 from uqdiff.errors import UqdiffError
 from uqdiff.experiment import Experiment
 from uqdiff.lightning.cluster import Team
-from uqdiff.lightning.trainer import hush, make_trainer
+from uqdiff.lightning.trainer import make_trainer
 from uqdiff.priors.base import Model
 from uqdiff.progress import progress
 from uqdiff.solvers.base import Solver
@@ -53,10 +53,6 @@ class Sampling(LightningModule):
         self.store, self.batch, self.team = store, batch, team
         self.folders = {label: store.chunks(label) for label in solvers}
         self.missing = [(label, c) for label, f in self.folders.items() for c in f.missing(store.draws)]
-
-    def setup(self, stage: str) -> None:
-        if self.trainer.world_size > 1:
-            hush()
 
     def on_predict_start(self) -> None:
         store, trainer = self.store, self.trainer

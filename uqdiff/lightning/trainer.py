@@ -44,11 +44,11 @@ def check_devices(devices: int) -> None:
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
+def _quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        hush()
+        _hush()
         try:
             yield
         finally:
@@ -56,7 +56,7 @@ def quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def hush() -> None:
+def _hush() -> None:
     """Silence Lightning's banners and advice for the rest of the process."""
     warnings.filterwarnings("ignore", f"(?s).*({_ADVICE})")
     for name in ("lightning.pytorch", "lightning.fabric"):
@@ -69,6 +69,12 @@ class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with atomic(Path(path)) as temporary, temporary.open("wb") as file:
             torch.save(checkpoint, file)
+
+
+class _QuietDDP(DDPStrategy):
+    def setup_environment(self) -> None:
+        _hush()  # a spawned worker starts with Lightning's defaults
+        super().setup_environment()
 
 
 class _Stoppable(Callback):
@@ -111,10 +117,10 @@ def make_trainer(devices: int, *callbacks: Callback, **options: Any) -> Iterator
     if environment:
         (nodes, devices), strategy = layout(environment), DDPStrategy()
     elif devices > 1:
-        strategy = DDPStrategy(start_method="spawn", timeout=PATIENCE)
+        strategy = _QuietDDP(start_method="spawn", timeout=PATIENCE)
         if sys.platform == "linux":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with quiet_lightning(), _interruptible():
+    with _quiet(), _interruptible():
         yield Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
             devices=devices,

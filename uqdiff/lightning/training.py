@@ -10,7 +10,6 @@ from lightning import LightningModule
 from torch import Tensor
 
 from uqdiff.errors import UqdiffError
-from uqdiff.lightning.trainer import hush
 from uqdiff.modalities import Modality
 from uqdiff.priors.base import Network
 from uqdiff.rng import Purpose, Rng
@@ -46,10 +45,6 @@ class DenoiserTraining(LightningModule):
         self.network = network
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.config, self.seed, self.modality = config, seed, modality
-
-    def setup(self, stage: str) -> None:
-        if self.trainer.world_size > 1:
-            hush()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99))

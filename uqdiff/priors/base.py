@@ -24,8 +24,8 @@ class Model(nn.Module):
         return self.shape[0]
 
     def footprint(self, backward: bool) -> int:
-        """Roughly the bytes that one image takes in a pass; the factors are those of the UNet profiles."""
-        return 4 * self.features * math.prod(self.shape[1:]) * (80 if backward else 16)
+        """Roughly the bytes that one image takes in a pass; the factors were measured on the small UNet."""
+        return 4 * self.features * math.prod(self.shape[1:]) * (80 if backward else 20)
 
 
 class Network(Model):

@@ -64,13 +64,15 @@ class Panel:
         shown = [self._truth] if self._truth is not None else [maps["mean"] for maps in self.maps.values()]
         low = 0 if self._range or self._truth is None else float(self._truth.min())
         drawn = self.solvers.values() if self.maps else self._columns
+        variances = [c["variance"].values for c in self._columns if "variance" in c]
+        # Outside MRI's coil maps nothing is measured, and the prior's variance there would set the scale.
+        coils = store.record(case).get("coil_maps")
+        seen = slice(None) if coils is None else coils.any(0)
         self.norms = {
             "image": Normalize(low, self._range or top_of(shown)),
             "error": Normalize(0, top_of(column["error"].values for column in drawn if "error" in column)),
             # Variances differ tenfold between solvers; on a square-root scale all of them stay visible.
-            "variance": PowerNorm(
-                0.5, 0, top_of(c["variance"].values for c in self._columns if "variance" in c)
-            ),
+            "variance": PowerNorm(0.5, 0, top_of(v[:, seen] for v in variances if v is not None)),
         }
 
     def save(self) -> Path:
