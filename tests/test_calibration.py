@@ -11,6 +11,7 @@ from uqdiff.metrics.moments import Moments
 from uqdiff.metrics.ranks import rank_tests, truth_ranks
 from uqdiff.metrics.reference import Observation, Reference
 from uqdiff.operators.matrix import Matrix
+from uqdiff.solvers.diffpir import DiffPIR
 
 NOISE = 0.3
 GRID = np.stack(np.mgrid[:5, :5], -1).reshape(25, 2)
@@ -134,3 +135,17 @@ def test_score_gives_psnr_with_a_data_range():
 def test_a_bad_file_gets_a_clear_error(changes, message):
     with pytest.raises(UqdiffError, match=message):
         scored("exact", cases=3, **changes)
+
+
+def test_one_runaway_draw_is_not_put_down_to_too_few_draws():
+    class Runaway(DiffPIR):
+        def sample(self, denoiser, problem, rng):
+            x = super().sample(denoiser, problem, rng)
+            x[0] += 100
+            return x
+
+    run = uqdiff.evaluate(task="toy_null", solver=Runaway(), cases=4, draws=20, batch=80)
+    (entry,) = run.summary["solvers"].values()
+    assert entry["variance_ratio"] < 3 * entry["variance_ratio_error"]  # it inflates the error as well
+    assert entry["verdict"].startswith("too wide")
+    assert "runaway draws" in entry["verdict"]

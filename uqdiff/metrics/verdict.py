@@ -51,6 +51,10 @@ def _against_exact(entry: Mapping[str, Any]) -> str | None:
         return "too few draws to tell"
     if abs(ratio - 1) > max(VARIANCE_TOLERANCE, 3 * error):
         return _width(ratio, "the true variance")
+    # A runaway draw inflates the standard error too. By Markov's inequality, an exact sampler's ratio
+    # exceeds 1 / LEVEL with probability at most LEVEL, whatever its tails.
+    if ratio > 1 / LEVEL:
+        return _width(ratio, "the true variance, through rare runaway draws")
     if error > VARIANCE_TOLERANCE / 2 or draws < ENOUGH_DRAWS:
         return "too few draws to tell"
     if entry["variance_map_error"] ** 2 > 1.5 * 2 / (draws - 1) + SHAPE_TOLERANCE**2:
@@ -84,4 +88,6 @@ def _held_out(ratio: float | None) -> str:
 
 
 def _width(ratio: float, of: str) -> str:
-    return f"too narrow: {ratio:.2g} of {of}" if ratio < 1 else f"too wide: {ratio:.3g} times {of}"
+    if ratio < 1:
+        return f"too narrow: {ratio:.2g} of {of}"
+    return f"too wide: {ratio:{'.3g' if ratio < 100 else ',.0f'}} times {of}"
