@@ -17,6 +17,7 @@ from uqdiff.cli import main
 from uqdiff.report.closeups import running_variance
 from uqdiff.report.comparisons import accuracy_against_variance
 from uqdiff.report.formats import Column, Table, comma_separated, latex, markdown
+from uqdiff.report.panel import top_of
 from uqdiff.report.results import cautions, open_results
 from uqdiff.report.style import Palette
 from uqdiff.report.tables import all_tables
@@ -177,3 +178,8 @@ def test_the_page_works_offline_in_a_browser(reported, tmp_path):
         browser.close()
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "index.html").as_uri()]
     assert not errors
+
+
+def test_one_runaway_map_does_not_black_out_the_others():
+    assert top_of([np.full((4, 4), value) for value in (1.0, 2.0, 3.0, 1e4)]) == 30
+    assert top_of([np.full((4, 4), value) for value in (1e-4, 2.0)]) == 2  # nor does a collapsed one glare

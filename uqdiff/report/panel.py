@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import h5py
@@ -26,6 +27,7 @@ COLOUR_MAPS = {"image": "gray", "error": "viridis", "variance": "magma"}
 SCALES = {"image": "image", "error": "absolute error", "variance": "variance (square-root scale)"}
 _BOX_COLOUR = "#ff3b30"
 _TOP_QUANTILE = 0.995  # a few hot pixels should not set a scale
+_TOP_OVER_MEDIAN = 10  # nor should one solver's runaway draw
 _MAX_COLUMNS = 7
 MAX_PANELS = 8  # cases of a run that get one
 
@@ -170,5 +172,7 @@ class Panel:
 
 
 def top_of(images: Iterable[Image | None]) -> float:
-    tops = (float(np.quantile(image, _TOP_QUANTILE)) for image in images if image is not None)
-    return max(tops, default=0) or 1.0
+    """The top of a colour scale that the images share."""
+    tops = [float(np.quantile(image, _TOP_QUANTILE)) for image in images if image is not None]
+    tops = [top for top in tops if top] or [1.0]
+    return min(max(tops), _TOP_OVER_MEDIAN * median_high(tops))
