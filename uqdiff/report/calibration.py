@@ -49,8 +49,8 @@ def _widths(axes: Axes, result: Result, entries: Entries, palette: Palette) -> N
     for row, (label, entry) in enumerate(entries.items()):
         if value := entry[key]:
             axes.plot(value, row, **palette.line(label))
-            if ends := entry["intervals"].get(key):  # an end at 0 lies off a logarithmic axis
-                axes.plot([max(ends[0], value / 10), ends[1]], [row, row], color=palette.colour(label))
+            if ends := entry["intervals"].get(key):  # an end at 0 runs off the logarithmic axis
+                axes.plot(ends, [row, row], color=palette.colour(label))
     axes.axvline(1, color="black", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(entries)), [palette.titles[label] for label in entries])
     axes.set(xlabel=f"{name} (95% interval)", ylim=(len(entries) - 0.5, -0.5))
