@@ -42,7 +42,7 @@ def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Fi
     )
     axes.set_ylabel(f"PSNR, normalised (0 = {np.nanmin(psnr):.1f} dB, 1 = {np.nanmax(psnr):.1f} dB)")
     axes.set(xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
-    if 0 < (knee := 3 * np.nanmedian(x)) < 0.1:  # one wild solver would push the rest onto the axis
+    if 0 < (knee := 3 * float(np.nanmedian(x))) < 0.1:  # a wild solver would push the rest onto the axis
         knee = float(f"{knee:.0e}")
         axes.set_xscale("symlog", linthresh=knee, linscale=4)
         axes.set(xlim=(-0.05 * knee, 2), xlabel=f"{axes.get_xlabel()}; logarithmic past {knee:g}")
