@@ -16,6 +16,14 @@ from uqdiff.priors.unet import EDMUNet, UNetConfig
 
 ROOT = Path(__file__).parent.parent
 
+# A child's peak memory starts at its parent's, so a small process stands between the benchmark and a command.
+_LAUNCHER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
+
 
 def prepare() -> None:
     """As the commands run, but on one thread, which makes times repeatable."""
@@ -53,10 +61,10 @@ def barely_trained(modality: str, folder: Path) -> Path:
 def command(arguments: str, folder: Path, module: str = "uqdiff") -> tuple[float, float]:
     """The seconds and the peak GB of a command in a process of its own, on one thread."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "WANDB_MODE": "disabled"}
-    words, started = [sys.executable, "-m", module, *arguments.split()], time.perf_counter()
+    words = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", module, *arguments.split()]
+    started = time.perf_counter()
     with (folder / "log.txt").open("w") as log:
-        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+        done = subprocess.run(words, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log)
+    if done.returncode:
         raise RuntimeError((folder / "log.txt").read_text())
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    return time.perf_counter() - started, int(done.stdout) * 1024 / 1e9

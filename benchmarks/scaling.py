@@ -26,15 +26,18 @@ def size(folder: Path) -> None:
 
 
 def processes(folder: Path) -> None:
-    """Whole commands, with their start-up."""
-    jobs = {
-        "evaluation": f"evaluate --task ct --prior {barely_trained('ct', folder)} --solver diffpir --cases 1",
-        "training": "train --task ct --steps 400 --set train.every=400 train.preview_images=0",
-    }
-    jobs["evaluation"] += " --draws 120"
-    for name, job in jobs.items():
-        one, two = (command(f"{job} --devices {n} --out {name}{n}", folder)[0] for n in (1, 2))
+    """Whole commands, and then without the start-up, which is the time of the least job."""
+    evaluate = f"evaluate --task ct --prior {barely_trained('ct', folder)} --solver diffpir --cases 1 --draws"
+    train = "train --task ct --set train.every=400 train.preview_images=0 --steps"
+    for name, job, amount in (("evaluation", evaluate, 120), ("training", train, 400)):
+        command(f"{job} 2 --out {name}", folder)  # fills the cache
+        least_one, least_two, one, two = (
+            command(f"{job} {count} --devices {n} --out {name}-{count}-{n}", folder)[0]
+            for count in (2, amount)
+            for n in (1, 2)
+        )
         compare(f"{name} with two processes", one, two)
+        compare("  without start-up", one - least_one, two - least_two)
 
 
 if __name__ == "__main__":
