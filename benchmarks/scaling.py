@@ -26,7 +26,7 @@ def size(folder: Path) -> None:
 
 
 def processes(folder: Path) -> None:
-    """Whole commands, and then without the start-up, which is the time of the least job."""
+    """Whole commands, and then less the time of a job of 2 draws or steps, which is mostly start-up."""
     evaluate = f"evaluate --task ct --prior {barely_trained('ct', folder)} --solver diffpir --cases 1 --draws"
     train = "train --task ct --set train.every=400 train.preview_images=0 --steps"
     for name, job, amount in (("evaluation", evaluate, 120), ("training", train, 400)):
@@ -37,7 +37,7 @@ def processes(folder: Path) -> None:
             for n in (1, 2)
         )
         compare(f"{name} with two processes", one, two)
-        compare("  without start-up", one - least_one, two - least_two)
+        compare("  less the least job", one - least_one, two - least_two)
 
 
 if __name__ == "__main__":
