@@ -18,6 +18,7 @@ from stored import chunk_times, draws, same
 
 import uqdiff
 from uqdiff.cli import main
+from uqdiff.cli.commands import COMMANDS
 from uqdiff.errors import UqdiffError
 from uqdiff.files import claimed
 from uqdiff.memory import images_per_pass
@@ -93,6 +94,25 @@ def test_ctrl_c_and_sigterm_stop_at_once(evaluation, sent, code):
     errors = Path("errors.txt").read_text()
     assert "Traceback" not in errors
     assert ("resume" in errors) == (sent == signal.SIGINT)
+
+
+def test_ctrl_c_inside_a_finaliser_still_stops(monkeypatch, capsys):
+    class Handle:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work(**_):
+        Handle()
+        for _ in range(500):
+            time.sleep(0.01)
+
+    monkeypatch.setitem(COMMANDS, "evaluate", work)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(["evaluate"]) == 130
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert "Traceback" not in capsys.readouterr().err
 
 
 def test_killed_training_resumes_to_the_same_weights(tmp_path):

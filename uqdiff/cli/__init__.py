@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from uqdiff.cli.allocator import keep_freed_memory
@@ -16,6 +17,14 @@ class _Formatter(logging.Formatter):
         return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+def _repeat_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and h5py runs many. Send it again."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(make_parser().parse_args(argv))
     command = options.pop("command")
@@ -24,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     keep_freed_memory()
+    hook, sys.unraisablehook = sys.unraisablehook, _repeat_interrupt
     try:
         COMMANDS[command](**options)
     except (UqdiffError, OSError) as error:
@@ -34,4 +44,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     finally:
         log.removeHandler(handler)
+        sys.unraisablehook = hook
     return 0
