@@ -1,0 +1,72 @@
+"""The first release's commands give its draws, summaries and folder names, and its runs go on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import released
+import torch
+from safetensors.torch import load_file
+from stored import chunk_times, draws, same
+
+import uqdiff
+
+FIRST = Path(__file__).parent / "formats" / "1"
+PINS = json.loads((FIRST / "pins.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _inputs(_in_empty_folder):
+    shutil.copytree(FIRST, ".", dirs_exist_ok=True)
+    released.write_inputs()
+
+
+def assert_holds(new, old, where=""):
+    """`new` has every key of `old`, with the same value up to rounding."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(new[key], value, f"{where}.{key}")
+    elif isinstance(old, list):
+        for index, pair in enumerate(zip(new, old, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    elif isinstance(old, float):
+        counts_pixels = "coverage" in where or "conformal" in where or "ause" in where
+        assert new == pytest.approx(old, rel=5e-3, abs=0.03 if counts_pixels else 1e-5), where
+    else:
+        assert new == old, where
+
+
+@pytest.mark.parametrize("name", PINS)
+def test_a_command_gives_what_it_gave(name):
+    options = (released.EVALUATIONS | released.UNNAMED).get(name)
+    new = released.pinned(uqdiff.evaluate(**options) if options else uqdiff.score("draws.npz"))
+    for label, values in PINS[name]["draws"].items():
+        np.testing.assert_allclose(new["draws"][label], values, rtol=1e-3, atol=1e-3, err_msg=label)
+    assert_holds(new["summary"], PINS[name]["summary"])
+    assert name in released.UNNAMED or new["name"] == PINS[name]["name"]
+
+
+@pytest.mark.parametrize("name", ["scans_run", "toy_run"])
+def test_a_stored_run_resumes_and_takes_more_draws_and_solvers(name):
+    options = released.STORED_RUNS[name]
+    next(Path(name, "draws", "exact").iterdir()).unlink()
+    before = chunk_times(name)
+    grown = uqdiff.evaluate(**options | {"draws": 5}, out=name)
+    fresh = uqdiff.evaluate(**options | {"draws": 5}, out="fresh")
+    assert before.items() < chunk_times(name).items()
+    for solver in ("ddrm", "exact"):
+        same(draws(grown, solver), draws(fresh, solver))
+    settings = {key: value for key, value in options["set"].items() if key.startswith("task.")}
+    joined = uqdiff.evaluate(**options | {"solver": "ddnm", "set": settings}, out=name)
+    assert joined.solvers == ["ddrm", "ddnm"]
+
+
+@pytest.mark.parametrize("folder", ["training", "afresh"])
+def test_training_gives_the_weights_that_it_gave_also_from_a_stored_checkpoint(folder):
+    new = load_file(uqdiff.train(**released.TRAINING, steps=8, out=folder) / "weights.safetensors")
+    old = load_file("trained/weights.safetensors")
+    # Adam turns rounding into whole steps in weights that have no effect, so the last layer is compared.
+    last = "unet.conv_out.weight"
+    torch.testing.assert_close(new[last], old[last], rtol=0, atol=0.01 * float(old[last].abs().max()))
