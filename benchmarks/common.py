@@ -53,9 +53,9 @@ def small_network() -> EDMUNet:
     return EDMUNet((1, 64, 64), config).eval().requires_grad_(False)
 
 
-def barely_trained(modality: str, folder: Path) -> Path:
+def barely_trained(domain: str, folder: Path) -> Path:
     quick = {"train.preview_images": 0, "train.validation_images": 1}
-    return uqdiff.train(task=modality, steps=1, out=folder / modality, set=quick)
+    return uqdiff.train(task=domain, steps=1, out=folder / domain, set=quick)
 
 
 def command(arguments: str, folder: Path, module: str = "uqdiff") -> tuple[float, float]:

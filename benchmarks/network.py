@@ -12,7 +12,7 @@ import torch
 
 import uqdiff
 from benchmarks.common import compare, fastest, prepare, small_network
-from uqdiff.drawing import Metered
+from uqdiff.sampling import CountingDenoiser
 
 X = torch.randn(20, 1, 64, 64)
 
@@ -29,7 +29,11 @@ def allocator() -> None:
 def passes() -> None:
     network = small_network()
     plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    models = Metered(plain, "fp32"), Metered(network, "fp32"), Metered(network, "bf16")
+    models = (
+        CountingDenoiser(plain, "fp32"),
+        CountingDenoiser(network, "fp32"),
+        CountingDenoiser(network, "bf16"),
+    )
     times = fastest(*(partial(model, X, 1.0) for model in models), rounds=8)
     compare("channels-last", times[0], times[1])
     compare("bf16 with channels-last", times[0], times[2])
@@ -39,7 +43,7 @@ def compiled() -> None:
     network, built = small_network(), small_network()
     built.unet.compile()
     for precision in ("fp32", "bf16"):
-        eager, fast = (partial(Metered(model, precision), X, 1.0) for model in (network, built))
+        eager, fast = (partial(CountingDenoiser(model, precision), X, 1.0) for model in (network, built))
         started = time.perf_counter()
         fast()
         compiling = time.perf_counter() - started

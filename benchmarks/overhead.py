@@ -1,4 +1,4 @@
-"""A whole evaluation over the time inside the network, for every solver and modality.
+"""A whole evaluation over the time inside the network, for every solver and domain.
 
 Each is a small one, 1 case and about 1,500 passes, so its fixed costs weigh more than in a real run.
 """
@@ -57,22 +57,22 @@ class Stopwatch:
 
 def main(folder: Path) -> None:
     watch = Stopwatch()
-    for modality in sys.argv[1:] or TASKS:
+    for domain in sys.argv[1:] or TASKS:
         common: dict[str, Any] = {
-            "task": TASKS[modality],
-            "prior": barely_trained(modality, folder),
+            "task": TASKS[domain],
+            "prior": barely_trained(domain, folder),
             "cases": 1,
         }
         # Imports and the cached factorisation are paid once, and are left out.
         uqdiff.evaluate(
-            **common, solver="ddrm", draws=2, out=folder / f"warm-{modality}", set=["solver.steps=2"]
+            **common, solver="ddrm", draws=2, out=folder / f"warm-{domain}", set=["solver.steps=2"]
         )
         for solver, (draws, values) in SHORTENED.items():
-            watch.seconds, started, out = 0.0, time.perf_counter(), folder / f"{modality}-{solver}"
+            watch.seconds, started, out = 0.0, time.perf_counter(), folder / f"{domain}-{solver}"
             run = uqdiff.evaluate(**common, solver=solver, draws=draws, out=out, set={"solver": values})
             whole, sampling = time.perf_counter() - started, run.summary["solvers"][solver]["seconds"]
             ratios = f"whole {whole / watch.seconds:.3f}, sampling alone {sampling / watch.seconds:.3f}"
-            print(f"{modality} {solver}: {ratios} (network {watch.seconds:.1f} s)", flush=True)
+            print(f"{domain} {solver}: {ratios} (network {watch.seconds:.1f} s)", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ import deepinv
 import torch
 from torch import Tensor
 
+import uqdiff
 from benchmarks.common import compare, fastest, prepare, small_network
-from uqdiff.drawing import Metered, draw
-from uqdiff.experiment import Setup
-from uqdiff.modalities import MODALITIES
+from uqdiff.domains import CT
+from uqdiff.noise import Gaussian
 from uqdiff.operators.ct import ParallelBeam
+from uqdiff.priors import Prior
 from uqdiff.solvers.base import Solver
 from uqdiff.solvers.diffpir import DiffPIR
 from uqdiff.solvers.dps import DPS
@@ -62,12 +63,13 @@ def projection() -> None:
 
 def solvers() -> None:
     network, x, operator, physics = small_network(), discs(64), ParallelBeam(64, VIEWS), their_ct(64)
-    setup, rows = Setup(MODALITIES["ct"], operator, NOISE, None), [(0, k) for k in range(BATCH)]
     y, their_y, denoiser = operator.forward(x).double(), physics(x), OnUnitRange(network)
     assert math.prod(their_y.shape) == y.numel()
 
+    prior, observation = Prior(network, CT()), uqdiff.Observation(operator, Gaussian(NOISE), y[0])
+
     def ours(solver: Solver) -> object:
-        return draw(solver, Metered(network, "fp32"), setup, y, 0, rows, "cpu")
+        return uqdiff.sample(solver, prior, observation, draws=BATCH, batch=BATCH, device="cpu")
 
     diffpir = deepinv.sampling.DiffPIR(denoiser, deepinv.optim.L2(), NOISE, STEPS, zeta=1.0, lambda_=1.0)
     dps = deepinv.sampling.DPS(denoiser, num_steps=STEPS + 1, weight=0.01, dtype=torch.float32)

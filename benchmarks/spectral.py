@@ -11,12 +11,12 @@ import sigpy.mri
 import torch
 
 from benchmarks.common import command
+from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.operators.scatter import Born
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Problem
 from uqdiff.solvers.ddrm import DDRM
 
 

@@ -8,9 +8,9 @@ import torch
 
 import uqdiff
 from benchmarks.common import compare, fastest, prepare
+from uqdiff.observation import Problem
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Problem
 from uqdiff.solvers.likelihood import closed_form, langevin
 
 WITHOUT_PARTICLES = "dps,daps,ddrm,ddnm,diffpir,pnpdm,reddiff,mmps"

@@ -1,80 +1,156 @@
-"""What the commands need of a data set: training batches and cases, in the data's own units."""
+"""What every data set offers: images to train and validate on, and cases to evaluate."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from uqdiff.datamodules.batches import StepBatches
-from uqdiff.datamodules.scans import Case
-from uqdiff.datamodules.splits import Split, spread
+from uqdiff.datamodules.batches import CaseBatch, Images, StepBatches
+from uqdiff.datamodules.splits import Split
+from uqdiff.domains import Domain, Shape, image_shape
+from uqdiff.observation import Case
+from uqdiff.priors.base import Model
+from uqdiff.priors.prior import Patients, Prior
+from uqdiff.support.errors import UqdiffError
+from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.presets import load_task
+from uqdiff.tasks.scanner import Scanner
 
-Seen = Mapping[str, Collection[str]]  # a prior's "training" and "validation" patients
-LazyCase = Callable[[], Case]
-
-
-class Images(Dataset[Tensor], ABC):
-    """Indexed by a list, and gives a batch."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    def evenly(self, limit: int) -> Tensor:
-        """At most `limit` evenly spaced images."""
-        return self[[index for _, index in spread([len(self)], limit)]]
-
-
-class StackedImages(Images):
-    def __init__(self, images: Tensor) -> None:
-        self.images = images
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, indices: Sequence[int]) -> Tensor:
-        return self.images[torch.tensor(indices)]
+LazySlice = Callable[[], Slice]
 
 
 class ImageDataModule(LightningDataModule, ABC):
-    title: ClassVar[str]  # what the data is, for messages
-    synthetic: ClassVar[bool] = False
+    """A data set that is split by patient.
 
-    def __init__(self, root: Path | None, size: int, settings: Any) -> None:
+    Its training and validation loaders yield images [B, C, H, W] in the data's units. Its predict loader
+    yields a `CaseBatch` for each case, from patients that the predicting module's prior has not seen.
+
+    Args:
+        root: The folder that holds the files. Phantoms and the toy have none.
+        size: The side of the square images in pixels, or their [C, H, W].
+        domain: The kind of image with its settings, such as `CT(window=(-1000, 400))`. With a trained prior,
+            give `prior.domain`. By default it is the data set's own kind, with the default settings.
+        batch_size: The images in one training step, over all devices.
+        epoch_steps: The training steps between validations. By default it is one pass over the images.
+        validation_images: The most images that validation uses.
+        task: How cases are measured: a task's name, or one of `uqdiff.tasks`. By default it is the first of
+            the data set's own tasks.
+        cases: The number of cases, N.
+        seed: The seed of the training order and of the measurement noise.
+    """
+
+    title: ClassVar[str]  # what the data is, for messages
+    default_task: ClassVar[str]
+    synthetic: ClassVar[bool] = False
+    takes_any_domain: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        size: int | Shape = 64,
+        domain: Domain | None = None,
+        *,
+        batch_size: int = 16,
+        epoch_steps: int | None = None,
+        validation_images: int = 64,
+        task: str | Acquisition | None = None,
+        cases: int = 4,
+        seed: int = 0,
+    ) -> None:
         super().__init__()
-        self.root, self.size, self.settings = root, size, settings
-        self.batches: StepBatches | None = None
+        if (root is None) != self.synthetic:
+            need = "makes its own data. Leave out" if self.synthetic else "reads files. Give it"
+            raise UqdiffError(f"{type(self).__name__} {need} a folder as `root`.")
+        if min(batch_size, validation_images, cases, 1 if epoch_steps is None else epoch_steps) < 1:
+            raise UqdiffError("batch_size, epoch_steps, validation_images and cases must be 1 or more.")
+        self.root = Path(root or "").expanduser()
+        own_domain = load_task(self.default_task).domain
+        self.domain = domain or own_domain()
+        if not (self.takes_any_domain or isinstance(self.domain, own_domain)):
+            raise UqdiffError(f"{type(self).__name__} holds {own_domain.__name__} images, not {domain!r}.")
+        self.shape = image_shape(size if isinstance(size, Sequence) else self.domain.shape(size))
+        self.size = self.shape[-1]
+        self.acquisition = (
+            task if isinstance(task, Acquisition) else load_task(task or self.default_task).acquisition
+        )
+        self.batch_size, self.epoch_steps, self.validation_images = batch_size, epoch_steps, validation_images
+        self.case_count, self.seed = cases, seed
 
     @property
     def source(self) -> str:
+        """Where the images come from, for people to read."""
         return f"built-in {self.title} (synthetic)" if self.synthetic else str(self.root)
 
     @property
     @abstractmethod
-    def split(self) -> Split: ...
+    def split(self) -> Split:
+        """The patients for training, validation and testing."""
 
     @property
     @abstractmethod
-    def training_set(self) -> Images: ...
+    def training_set(self) -> Images:
+        """The training patients' images."""
 
     @property
     @abstractmethod
-    def validation_set(self) -> Images: ...
+    def validation_set(self) -> Images:
+        """The validation patients' images."""
 
     @abstractmethod
-    def cases(self, count: int, seen: Seen, part: str, seed: int) -> list[LazyCase]:
-        """`count` cases of the `part` "test" or "validation", for a prior that has `seen` some patients."""
+    def slices(self, counts: Sequence[int], seen: Patients, part: str, seed: int) -> list[LazySlice]:
+        """Choose slices of the `part` "test" or "validation", for a prior that has `seen` some patients.
+
+        `counts` are the rising numbers of cases that a run has had. Each keeps the slices of the one before.
+        """
+
+    def prior_of(self, model: Model) -> Prior:
+        """Describe a model that was trained on this data, so that its patients never become test cases."""
+        return Prior(model, self.domain, self._own_patients(), self.synthetic)
+
+    def cases(self, prior: Prior | None = None) -> list[Case]:
+        """Measure the cases, on patients that `prior` has not seen, or else on the test patients."""
+        if (
+            prior
+            and not self.domain.takes_any_prior
+            and (prior.domain, prior.shape) != (self.domain, self.shape)
+        ):
+            raise UqdiffError(
+                f"The prior is for {prior.domain} at {list(prior.shape)}, and the data is {self.domain} at "
+                f"{list(self.shape)}. Give the DataModule size=prior.shape and domain=prior.domain."
+            )
+        if self.acquisition.truth == "prior":
+            raise UqdiffError(
+                "A DataModule's truths come from its data. For truth='prior', use uqdiff.evaluate."
+            )
+        scanner, seen = (
+            Scanner(self.acquisition, self.shape),
+            prior.patients if prior else self._own_patients(),
+        )
+        slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed)
+        return [scanner.measure(load(), index, self.seed) for index, load in enumerate(slices)]
+
+    def _own_patients(self) -> Patients:
+        return {"training": self.split.training, "validation": self.split.validation}
 
     def prepare_data(self) -> None:
-        _ = self.training_set, self.validation_set
+        if not (self.trainer and self.trainer.state.fn == "predict"):  # cases need only a few scans
+            _ = self.training_set, self.validation_set
 
     def train_dataloader(self) -> DataLoader[Tensor]:
-        assert self.trainer is not None
-        assert self.batches is not None, "set `batches` before training"
-        trainer = self.trainer
-        sampler = self.batches.remaining(trainer.global_step, trainer.global_rank, trainer.world_size)
-        return DataLoader(self.training_set, sampler=sampler, batch_size=None)
+        steps = self.epoch_steps or math.ceil(len(self.training_set) / self.batch_size)
+        batches = StepBatches(self.training_set, self.batch_size, self.seed, steps, self.trainer)
+        return DataLoader(batches, batch_size=None)
+
+    def val_dataloader(self) -> DataLoader[Tensor]:
+        images: Any = self.validation_set.evenly(self.validation_images)
+        return DataLoader(images, batch_size=self.batch_size)
+
+    def predict_dataloader(self) -> DataLoader[Case]:
+        prior = getattr(self.trainer and self.trainer.lightning_module, "prior", None)
+        cases: Any = self.cases(prior if isinstance(prior, Prior) else None)
+        return DataLoader(cases, collate_fn=CaseBatch)

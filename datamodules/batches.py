@@ -1,33 +1,94 @@
-"""Training batches as a function of the step, so that a resumed run sees the same images."""
+"""What the loaders yield: training batches as a function of the step, and batches of cases."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
+import torch
+from lightning import Trainer
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
 
+from uqdiff.datamodules.splits import spread
+from uqdiff.observation import Case
 from uqdiff.rng import Purpose, stream
 
 
-@dataclass(frozen=True)
-class StepBatches:
-    """Step s takes the next `batch` of `items`, which are reshuffled after every pass over them."""
+class Images(Dataset[Tensor], ABC):
+    """Images in the data's units. A list of indices gives a batch [B, C, H, W]."""
 
-    items: int
-    batch: int
-    steps: int
-    seed: int
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    def at(self, step: int) -> list[int]:
-        places = (divmod(i, self.items) for i in range(step * self.batch, (step + 1) * self.batch))
-        return [int(_order(self.items, self.seed, epoch)[i]) for epoch, i in places]
+    def evenly(self, limit: int) -> Tensor:
+        """Return at most `limit` evenly spaced images."""
+        return self[[index for _, index in spread([len(self)], limit)]]
 
-    def remaining(self, first_step: int, rank: int, world_size: int) -> Iterator[list[int]]:
-        """One process's share of each batch: rows rank, rank + world_size, ..."""
-        return (self.at(step)[rank::world_size] for step in range(first_step, self.steps))
+
+class StackedImages(Images):
+    def __init__(self, images: Tensor) -> None:
+        self.images = images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, indices: Sequence[int]) -> Tensor:
+        return self.images[torch.tensor(indices)]
+
+
+class StepBatches(IterableDataset[Tensor]):
+    """Step s takes the next `batch` images, which are reshuffled after every pass over them.
+
+    Each iteration starts at the trainer's current step and runs to the end of that epoch, so a resumed run
+    sees the same images. A process gets the rows rank, rank + world size, ... of each batch.
+    """
+
+    def __init__(
+        self, images: Images, batch: int, seed: int, epoch_steps: int, trainer: Trainer | None
+    ) -> None:
+        self.images, self.batch, self.seed = images, batch, seed
+        self.epoch_steps, self.trainer = epoch_steps, trainer
+
+    def __iter__(self) -> Iterator[Tensor]:
+        first, last, share = 0, self.epoch_steps, slice(None)
+        if trainer := self.trainer:
+            first = trainer.fit_loop.total_batch_idx + 1
+            last = (first // self.epoch_steps + 1) * self.epoch_steps
+            last = trainer.max_steps if first < trainer.max_steps < last else last
+            share = slice(trainer.global_rank, None, trainer.world_size)
+        return (self.images[self._indices(step)[share]] for step in range(first, last))
+
+    def _indices(self, step: int) -> list[int]:
+        count = len(self.images)
+        places = (divmod(i, count) for i in range(step * self.batch, (step + 1) * self.batch))
+        return [int(_order(count, self.seed, passes)[i]) for passes, i in places]
 
 
 @lru_cache(maxsize=2)
-def _order(items: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    return stream(seed, Purpose.SHUFFLE, epoch).permutation(items)
+def _order(count: int, seed: int, passes: int) -> NDArray[np.int64]:
+    return stream(seed, Purpose.SHUFFLE, passes).permutation(count)
+
+
+class CaseBatch:
+    """The cases that one `predict_step` gets. Iterate over it or index it to get each `Case`.
+
+    Args:
+        cases: The cases.
+        solver: The label of the only solver to run on them. By default all of the module's run.
+        draws: For each case, the numbers of the draws to make. By default they are 0 to K - 1.
+    """
+
+    # It is no dataclass and no Sequence, so Lightning leaves its float64 tensors where and as they are.
+    def __init__(self, cases: Sequence[Case], solver: str | None = None, draws: Sequence[range] = ()) -> None:
+        self.cases, self.solver, self.draws = cases, solver, draws
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: int) -> Case:
+        return self.cases[index]
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self.cases)

@@ -11,9 +11,11 @@ import h5py
 import numpy as np
 from filelock import FileLock
 
-from uqdiff.datamodules.scans import Array, Case, Scan, Slices
-from uqdiff.errors import UqdiffError
-from uqdiff.files import cache_path, digest, new_hdf5
+from uqdiff.datamodules.scans import Array, PreparedScan, Scan
+from uqdiff.observation import Geometry
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import cache_path, digest, new_hdf5
+from uqdiff.tasks.base import Slice
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +33,19 @@ class CachedScan:
         with _opened(self.path) as file:
             return _as_float(file["images"][index])
 
-    def case(self, index: int) -> Case:
+    def slice(self, index: int) -> Slice:
         with _opened(self.path) as file:
             boxes = [(x0, y0, x1, y1) for at, x0, y0, x1, y1 in file["boxes"][()].tolist() if at == index]
-            arrays = {name: np.asarray(values[index]) for name, values in file["arrays"].items()}
-            return Case(
-                self.patient, file["names"].asstr()[index], _as_float(file["images"][index]), boxes, arrays
-            )
+            name, image = file["names"].asstr()[index], _as_float(file["images"][index])
+            raw = {key: np.asarray(values[index]) for key, values in file["arrays"].items()}
+        geometry = Geometry(coil_maps=raw.get("coil_maps"))
+        return Slice(
+            self.patient, name, image, boxes, geometry, kspace=raw.get("kspace"), noise=raw.get("noise")
+        )
 
 
 def cached(scan: Scan, settings: object) -> CachedScan:
-    """The scan's cache file, made now unless one exists for these very files and settings."""
+    """Return the scan's cache file, which is made now unless one exists for these very files and settings."""
     path = cache_path("scans", f"{digest(CACHE_REVISION, scan.source, settings)}.h5")
     with FileLock(path.with_suffix(".lock")):
         if not _is_whole(path):
@@ -76,14 +80,13 @@ def _is_whole(path: Path) -> bool:
     return True
 
 
-def _write(path: Path, slices: Slices) -> None:
+def _write(path: Path, scan: PreparedScan) -> None:
     with new_hdf5(path) as file:
         file.create_group("arrays")
-        for name, values in {
-            "images": slices.images,
-            **{f"arrays/{k}": v for k, v in slices.arrays.items()},
-        }.items():
-            file.create_dataset(name, data=values, chunks=(1, *values.shape[1:]), fletcher32=True)
-        file["boxes"] = np.array([(at, *box) for at, box in slices.boxes], dtype=np.int64).reshape(-1, 5)
-        file["names"] = np.array(slices.names, dtype=h5py.string_dtype())
-        file["notes"] = np.array(slices.notes, dtype=h5py.string_dtype())
+        raw = {"arrays/kspace": scan.kspace, "arrays/coil_maps": scan.coil_maps, "arrays/noise": scan.noise}
+        for name, values in {"images": scan.images, **raw}.items():
+            if values is not None:
+                file.create_dataset(name, data=values, chunks=(1, *values.shape[1:]), fletcher32=True)
+        file["boxes"] = np.array([(at, *box) for at, box in scan.boxes], dtype=np.int64).reshape(-1, 5)
+        file["names"] = np.array(scan.names, dtype=h5py.string_dtype())
+        file["notes"] = np.array(scan.notes, dtype=h5py.string_dtype())

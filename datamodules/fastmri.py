@@ -9,23 +9,26 @@ from typing import Any
 import h5py
 import numpy as np
 
-from uqdiff.datamodules import lmdb_files
-from uqdiff.datamodules.kspace import Complex, as_slice, crop, espirit, fft, ifft, mvue, unit_maps
-from uqdiff.datamodules.scans import Slices, fingerprint, has_suffix, walk
+from uqdiff.datamodules.formats import lmdb_files
+from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
+from uqdiff.datamodules.scans import PreparedScan, file_key, has_suffix, walk
 from uqdiff.datamodules.splits import official_part
-from uqdiff.datamodules.volumes import Volume, VolumeDataModule
-from uqdiff.errors import UqdiffError
-from uqdiff.progress import progress
+from uqdiff.domains import MRI
+from uqdiff.operators.kspace import Complex, crop, espirit, fft, ifft, mvue, unit_maps
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.progress import progress
 
 MAX_SLICE_VALUES = 64 * 1024 * 1024  # coils * rows * columns
 _LMDB_FOLDERS = ("mvue", "kspace", "s_maps")
 
 
-class FastMRIDataModule(VolumeDataModule):
+class FastMRIDataModule(MultiCoilDataModule):
+    """Fully sampled multi-coil MRI, from fastMRI's files or InverseBench's LMDB folders."""
+
+    domain: MRI
     title = "fully sampled multi-coil fastMRI files or InverseBench LMDB folders"
 
     def find_volumes(self) -> list[Volume]:
-        assert self.root is not None
         volumes, prepared = [], set()
         for path in progress(list(walk(self.root)), "Reading headers", unit="file"):
             part = official_part(path, self.root)
@@ -66,34 +69,32 @@ class FastMRIDataModule(VolumeDataModule):
             patient = file.attrs.get("patient_id", path.stem)
         if min(rows, shape[3]) < self.size:
             return f"files with fewer than {self.size} rows or columns"
-        slices = range(self.settings.trim, shape[0] - self.settings.trim)
+        slices = range(self.domain.trim, shape[0] - self.domain.trim)
         if not slices:
-            return f"files with no slice left after data.trim = {self.settings.trim} at each end"
+            return f"files with no slice left after data.trim = {self.domain.trim} at each end"
         patient = patient.decode() if isinstance(patient, bytes) else str(patient)
-        return Volume(
-            patient, path.stem, fingerprint(path), slices, partial(self._read_file, path, rows), part
-        )
+        return Volume(patient, path.stem, file_key(path), slices, partial(self._read_file, path, rows), part)
 
-    def _read_file(self, path: Path, rows: int, index: int) -> Slices:
+    def _read_file(self, path: Path, rows: int, index: int) -> PreparedScan:
         """Remove the readout's oversampling, keep the centre of k-space, and only then estimate the maps."""
         name = f"{path.name} slice {index}"
         with _opened(path) as file:
             raw = _checked(file["kspace"][index], name)
         kspace = crop(fft(crop(ifft(raw, (-2,)), rows, raw.shape[-1]), (-2,)), self.size, self.size)
         maps = espirit(kspace)
-        return as_slice(name, mvue(kspace, maps), kspace, maps)
+        return prepared_slice(name, mvue(kspace, maps), kspace, maps)
 
     def _lmdb_volumes(self, folder: Path, found: Path, part: str | None) -> list[Volume]:
         paths = [folder / name / lmdb_files.DATA for name in _LMDB_FOLDERS]
         if missing := [path.parent.name for path in paths if not path.is_file()]:
             raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
-        source = [fingerprint(path) for path in paths]
+        source = [file_key(path) for path in paths]
         return [
             Volume(identity, "", (source, i), range(i, i + 1), partial(self._read_lmdb, paths), part)
             for i, identity in enumerate(lmdb_files.item_ids(paths[0]))
         ]
 
-    def _read_lmdb(self, paths: list[Path], index: int) -> Slices:
+    def _read_lmdb(self, paths: list[Path], index: int) -> PreparedScan:
         image_path, kspace_path, maps_path = paths
         name = f"item {index}"
         side = lmdb_files.square_side(lmdb_files.read_item(image_path, index, "<c8"), image_path)
@@ -114,7 +115,7 @@ class FastMRIDataModule(VolumeDataModule):
         # Their root sum of squares is 7% above 1. Maps are smooth, so a coarser grid takes the nearest value.
         grid = np.rint((np.arange(self.size) - self.size // 2) * side / self.size).astype(int) + side // 2
         maps = unit_maps(maps[:, grid[:, None], grid])
-        return as_slice(name, mvue(kspace, maps), kspace, maps)
+        return prepared_slice(name, mvue(kspace, maps), kspace, maps)
 
 
 def _checked(values: Complex, name: str) -> Complex:

@@ -10,36 +10,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.arrays import MAX_BYTES, UNREADABLE
-from uqdiff.datamodules import dicom
-from uqdiff.datamodules.hounsfield import resample_z, resized, size_notes, windowed
-from uqdiff.datamodules.scanned import ScanDataModule
-from uqdiff.datamodules.scans import Scan, Slices, fingerprint, has_suffix, walk
-from uqdiff.errors import UqdiffError
+from uqdiff.datamodules.formats import dicom
+from uqdiff.datamodules.formats.hounsfield import resample_z, resized, size_notes, windowed
+from uqdiff.datamodules.patients import PatientDataModule
+from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, walk
+from uqdiff.domains import CT
+from uqdiff.support.arrays import MAX_BYTES, UNREADABLE
+from uqdiff.support.errors import UqdiffError
 
 
-class LIDCDataModule(ScanDataModule):
+class LIDCDataModule(PatientDataModule):
+    """Chest CT, such as LIDC-IDRI, from DICOM series or `.npz` volumes."""
+
+    default_task = "ct"
+    domain: CT
     title = "CT slices in DICOM or .npz volumes"
 
     def find_scans(self) -> list[Scan]:
-        assert self.root is not None
         files = list(walk(self.root))
         slices = dicom.find_slices(self.root, [path for path in files if not _is_npz(path)], self.skipped)
         scans = []
         for series in dicom.group_series(slices, self.skipped):
-            source = [fingerprint(item.path) for item in series]
+            source = [file_key(item.path) for item in series]
             scans.append(Scan(series[0].patient, series[0].series, source, partial(self._read_dicom, series)))
         for path in filter(_is_npz, files):
             if (uid := _series_uid(path)) is None:
                 self.skipped.add(".npz files without `hu`")
             else:
-                scans.append(Scan(path.stem, uid, fingerprint(path), partial(self._read_npz, path)))
+                scans.append(Scan(path.stem, uid, file_key(path), partial(self._read_npz, path)))
         return scans
 
-    def _read_dicom(self, series: Sequence[dicom.Slice]) -> Slices:
+    def _read_dicom(self, series: Sequence[dicom.Header]) -> PreparedScan:
         return self._slices((dicom.read_hu(item.path) for item in series), np.array([s.z for s in series]))
 
-    def _read_npz(self, path: Path) -> Slices:
+    def _read_npz(self, path: Path) -> PreparedScan:
         try:
             with np.load(path, allow_pickle=False) as volume:
                 hu, z = volume["hu"], volume["z_mm"].astype(np.float64)
@@ -57,14 +61,16 @@ class LIDCDataModule(ScanDataModule):
         z, first = np.unique(z, return_index=True)
         return self._slices(hu[first], z)
 
-    def _slices(self, hu: Iterable[NDArray[Any]], z: NDArray[np.float64]) -> Slices:
+    def _slices(self, hu: Iterable[NDArray[Any]], z: NDArray[np.float64]) -> PreparedScan:
         images, side = [], math.inf
         for image in hu:
             images.append(resized(image, self.size))
             side = min(side, *image.shape)
-        volume, z, notes = resample_z(np.stack(images), z, self.settings.slice_mm)
+        volume, z, notes = resample_z(np.stack(images), z, self.domain.slice_mm)
         names = [f"z = {value:g} mm" for value in z]
-        return Slices(windowed(volume, self.settings), names, notes=notes + size_notes(int(side), self.size))
+        return PreparedScan(
+            windowed(volume, self.domain), names, notes=notes + size_notes(int(side), self.size)
+        )
 
 
 def _is_npz(path: Path) -> bool:

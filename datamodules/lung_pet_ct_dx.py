@@ -6,21 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from uqdiff.datamodules import dicom
-from uqdiff.datamodules.hounsfield import resized, size_notes, windowed
-from uqdiff.datamodules.scanned import ScanDataModule
-from uqdiff.datamodules.scans import Scan, Slices, fingerprint, has_suffix, walk
-from uqdiff.datamodules.voc import read_annotations
-from uqdiff.errors import UqdiffError
+from uqdiff.datamodules.formats import dicom
+from uqdiff.datamodules.formats.hounsfield import resized, size_notes, windowed
+from uqdiff.datamodules.formats.voc import read_annotations
+from uqdiff.datamodules.patients import PatientDataModule
+from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, walk
+from uqdiff.domains import CT
+from uqdiff.support.errors import UqdiffError
 
 LABELS = {"A", "B", "E", "G"}  # adenocarcinoma, small cell, large cell, squamous cell
 
 
-class LungPETCTDxDataModule(ScanDataModule):
+class LungPETCTDxDataModule(PatientDataModule):
+    """The CT slices of Lung-PET-CT-Dx that have a tumour box."""
+
+    default_task = "ct_ood"
+    domain: CT
     title = "CT slices with tumour boxes: both the images and the Annotation folder must lie below it"
 
     def find_scans(self) -> list[Scan]:
-        assert self.root is not None
         files = list(walk(self.root))
         slices = dicom.find_slices(self.root, [path for path in files if not _is_xml(path)], self.skipped)
         uids = {item.uid for item in slices}
@@ -38,13 +42,13 @@ class LungPETCTDxDataModule(ScanDataModule):
             Scan(
                 series[0].patient,
                 series[0].series,
-                [(fingerprint(item.path), fingerprint(box_files[item.uid])) for item in series],
+                [(file_key(item.path), file_key(box_files[item.uid])) for item in series],
                 partial(self._read, series, {item.uid: box_files[item.uid] for item in series}),
             )
             for series in dicom.group_series(annotated, self.skipped)
         ]
 
-    def _read(self, series: Sequence[dicom.Slice], box_files: Mapping[str, Path]) -> Slices:
+    def _read(self, series: Sequence[dicom.Header], box_files: Mapping[str, Path]) -> PreparedScan:
         images, boxes, notes = [], [], set()
         for index, item in enumerate(series):
             hu = dicom.read_hu(item.path)
@@ -58,7 +62,7 @@ class LungPETCTDxDataModule(ScanDataModule):
                 if annotation.label.upper() not in LABELS:
                     notes.add(f"kept a box with the unknown label {annotation.label!r}")
         names = [f"z = {item.z:g} mm" for item in series]
-        return Slices(windowed(np.stack(images), self.settings), names, boxes, sorted(notes))
+        return PreparedScan(windowed(np.stack(images), self.domain), names, boxes, sorted(notes))
 
 
 def _is_xml(path: Path) -> bool:

@@ -11,28 +11,36 @@ from numpy.typing import NDArray
 from skimage.transform import resize_local_mean
 from skimage.util import img_as_float32
 
-from uqdiff.datamodules import lmdb_files
-from uqdiff.datamodules.hounsfield import size_notes
-from uqdiff.datamodules.scanned import ScanDataModule
-from uqdiff.datamodules.scans import Array, Scan, Slices, has_suffix, walk
+from uqdiff.datamodules.formats import lmdb_files
+from uqdiff.datamodules.formats.hounsfield import size_notes
+from uqdiff.datamodules.patients import PatientDataModule
+from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, walk
 from uqdiff.datamodules.splits import official_part
-from uqdiff.errors import UqdiffError
-from uqdiff.files import digest
-from uqdiff.progress import progress
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+from uqdiff.support.progress import progress
 
 MAX_SIDE = 4096
 _ROUNDING = 1e-5
 Reader = Callable[[], Array]  # gives [C, H, W]
 
 
-class PictureDataModule(ScanDataModule):
-    """Each image counts as a patient, known by a hash of its values."""
+class PictureDataModule(PatientDataModule):
+    """Square pictures in [0, 1]. Each counts as a patient, and is known by a hash of its values."""
 
+    default_task = "scatter_180"
+    takes_any_domain = True
     title = "LMDB folders, pictures or .npy arrays"
-    channels = 1
+
+    @property
+    def channels(self) -> int:
+        if self.shape not in ((1, self.size, self.size), (3, self.size, self.size)):
+            raise UqdiffError(
+                f"--data gives square grey or RGB pictures, and the prior's shape is {list(self.shape)}."
+            )
+        return self.shape[0]
 
     def find_scans(self) -> list[Scan]:
-        assert self.root is not None
         scans = []
         for path in progress(list(walk(self.root)), "Reading files", unit="file"):
             part = official_part(path, self.root)
@@ -107,7 +115,9 @@ class PictureDataModule(ScanDataModule):
             raise UqdiffError(f"{path} is in colour, and this prior takes grey images. Convert it.")
         return np.array(np.broadcast_to(values[: self.channels], (self.channels, height, width)).clip(0, 1))
 
-    def _slices(self, read: Reader, name: str) -> Slices:
+    def _slices(self, read: Reader, name: str) -> PreparedScan:
         image = read()
         resized = resize_local_mean(image, (len(image), self.size, self.size), preserve_range=True)
-        return Slices(resized[None].astype(np.float32), [name], notes=size_notes(image.shape[-1], self.size))
+        return PreparedScan(
+            resized[None].astype(np.float32), [name], notes=size_notes(image.shape[-1], self.size)
+        )

@@ -1,33 +1,36 @@
-"""What every data set is made of: files, scans, their slices, and cases."""
+"""What every data set is made of: files, and the scans in them."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.errors import UqdiffError
+from uqdiff.observation import Box
+from uqdiff.support.errors import UqdiffError
 
 Array = NDArray[np.float32]
-Box = tuple[int, int, int, int]  # xmin, ymin, xmax, ymax: the region [ymin:ymax, xmin:xmax]
 
 
 @dataclass(frozen=True)
-class Slices:
-    """A prepared scan: `images` [S, C, H, W], a name for each, and any tumour boxes.
+class PreparedScan:
+    """A scan at the prior's size: `images` [S, C, H, W], a name for each, and any tumour boxes.
 
-    Images are float32, or uint16 with 65535 standing for 1. Each of `arrays` has one entry per slice.
+    Images are float32, or uint16 with 65535 standing for 1. Raw MRI also keeps each slice's k-space,
+    coil maps and noise level.
     """
 
     images: NDArray[Any]
     names: Sequence[str]
     boxes: Sequence[tuple[int, Box]] = ()  # (slice, box)
     notes: Sequence[str] = ()  # what the user should know about this scan
-    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    kspace: NDArray[Any] | None = None  # [S, coils, H, W]
+    coil_maps: NDArray[Any] | None = None
+    noise: NDArray[Any] | None = None  # [S]
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,8 @@ class Scan:
     patient: str
     series: str
     source: object
-    read: Callable[[], Slices]
+    read: Callable[[], PreparedScan]
     part: str | None = None  # the official folder that it lies in: "train", "val" or "test"
-
-
-@dataclass(frozen=True)
-class Case:
-    """One truth [C, H, W] in the data's units, with where it came from and what the scanner recorded."""
-
-    patient: str
-    name: str
-    truth: Array | None  # a user's own measurement has none
-    boxes: list[Box] = field(default_factory=list)
-    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
 class Skipped:
@@ -75,7 +67,7 @@ class Skipped:
 
 
 def walk(root: Path) -> Iterator[Path]:
-    """Every file below `root`, or `root` itself, in a fixed order. Linked folders are followed once."""
+    """Yield every file below `root`, or `root` itself, in a fixed order. Linked folders are followed once."""
     if not root.exists():
         raise UqdiffError(f"{root} does not exist. Give --data the folder that holds the data set.")
     if not root.is_dir():
@@ -101,7 +93,7 @@ def has_suffix(path: Path, *suffixes: str) -> bool:
     return path.suffix.lower() in suffixes and not path.name.startswith("._")
 
 
-def fingerprint(path: Path) -> str:
-    """Changes when the file does, without reading it."""
+def file_key(path: Path) -> str:
+    """Return a text that changes when the file does, without reading the file."""
     stat = path.stat()
     return f"{path.absolute()}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"

@@ -1,12 +1,14 @@
 """Which patients train, validate and test, and which of their slices become cases."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from uqdiff.errors import UqdiffError
-from uqdiff.files import digest
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
 
 # train, multicoil_val, inv-scatter-test, knee_test_lmdb, multicoil_train_batch_0, ...
 _OFFICIAL = re.compile(r"(?:.*[-_])?(train|val|test)(?:ing|idation)?(?:[-_](?:lmdb|full|v\d+|batch_\d+))*")
@@ -21,12 +23,12 @@ class Split:
 
 
 def by_hash(patients: Iterable[str]) -> list[str]:
-    """The patients in an order that depends on their IDs alone and follows no pattern in them."""
+    """Sort the patients in an order that depends on their IDs alone and follows no pattern in them."""
     return sorted(set(patients), key=digest)
 
 
 def official_part(path: Path, root: Path) -> str | None:
-    """Which of train, val and test the nearest folder below `root` that names one names."""
+    """Return "train", "val" or "test" if a folder between `root` and `path` is named so. The nearest wins."""
     matches = (_OFFICIAL.fullmatch(folder.name.lower()) for folder in path.relative_to(root).parents)
     return next((match[1] for match in matches if match), None)
 
@@ -54,7 +56,7 @@ def split_patients(scans: Placed) -> Split:
 
 
 def unseen_patients(scans: Placed, seen: Mapping[str, Collection[str]]) -> set[str]:
-    """Those that a prior has not seen: of the test folder if it has any, else of the val folder, else all."""
+    """Return the patients that a prior has not seen, from the test folder, else the val folder, else any."""
     parts, known = _by_part(scans), set().union(*seen.values())
     return parts["test"] - known or parts["val"] - known or (parts[None] | parts["train"]) - known
 
@@ -77,3 +79,22 @@ def spread(lengths: Sequence[int], count: int) -> list[tuple[int, int]]:
     turns = sorted(turns)[:count]
     shares = {who: turn + 1 for turn, who in turns}
     return [(who, (2 * turn + 1) * lengths[who] // (2 * shares[who])) for turn, who in turns]
+
+
+def spread_in_stages(lengths: Sequence[int], counts: Sequence[int]) -> list[tuple[int, int]]:
+    """Pick pairs as `spread` does for the first count, and add to them for each later one.
+
+    A later stage takes those of its own picks that lie furthest from the slices that are taken already.
+    """
+    picks: list[tuple[int, int]] = []
+    for count in counts:
+        taken = defaultdict(list)
+        for who, index in picks:
+            taken[who].append(index)
+        offered = spread(lengths[:count], count)
+        gaps = {
+            (who, i): min((abs(i - other) for other in taken[who]), default=math.inf) for who, i in offered
+        }
+        furthest = set(sorted(gaps, key=gaps.__getitem__, reverse=True)[: count - len(picks)])
+        picks += [pick for pick in offered if pick in furthest]
+    return picks

@@ -1,21 +1,28 @@
 """Samples of the toy prior."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 
 from torch import Tensor
 
-from uqdiff.datamodules.base import ImageDataModule, Images, LazyCase, Seen, StackedImages
-from uqdiff.datamodules.scans import Case
+from uqdiff.datamodules.base import ImageDataModule, LazySlice
+from uqdiff.datamodules.batches import Images, StackedImages
 from uqdiff.datamodules.splits import Split
+from uqdiff.priors.prior import Patients
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Purpose, Rng
+from uqdiff.tasks.base import Slice
 
 TRAINING_SAMPLES, VALIDATION_SAMPLES = 50_000, 4096
 _PARTS = ("test", "validation", "training", "held out")
 
 
 class ToyDataModule(ImageDataModule):
+    """Samples of the paper's toy prior, each [1, 4, 4]."""
+
     title = "toy samples"
+    default_task = "toy_identity"
     synthetic = True
 
     @property
@@ -30,10 +37,10 @@ class ToyDataModule(ImageDataModule):
     def validation_set(self) -> Images:
         return StackedImages(_samples(VALIDATION_SAMPLES, "held out", seed=0))
 
-    def cases(self, count: int, seen: Seen, part: str, seed: int) -> list[LazyCase]:
-        return [
-            partial(Case, f"sample {i}", "", x.numpy()) for i, x in enumerate(_samples(count, part, seed))
-        ]
+    def slices(self, counts: Sequence[int], seen: Patients, part: str, seed: int) -> list[LazySlice]:
+        # A sample's last digit can depend on the size of its batch, so each is made as it first was.
+        samples = [x for start, stop in pairwise([0, *counts]) for x in _samples(stop, part, seed)[start:]]
+        return [partial(Slice, f"sample {index}", "", x.numpy()) for index, x in enumerate(samples)]
 
 
 def _samples(count: int, part: str, seed: int) -> Tensor:

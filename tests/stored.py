@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 
 def draws(run, solver="diffpir"):
     return np.stack([run.samples(solver, case) for case in range(run.cases)])
+
+
+def case_arrays(run, case):
+    with h5py.File(run.path / "cases.h5") as file:
+        return {key: values[()] for key, values in file[str(case)].items()}
 
 
 def same(a, b):

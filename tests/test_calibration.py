@@ -6,12 +6,15 @@ import scipy.stats
 import torch
 
 import uqdiff
-from uqdiff.errors import UqdiffError
+from uqdiff.domains import Plain
 from uqdiff.metrics.moments import Moments
 from uqdiff.metrics.ranks import rank_tests, truth_ranks
-from uqdiff.metrics.reference import Observation, Reference
+from uqdiff.metrics.target import Target
+from uqdiff.noise import Gaussian
+from uqdiff.observation import Case, Observation
 from uqdiff.operators.matrix import Matrix
 from uqdiff.solvers.diffpir import DiffPIR
+from uqdiff.support.errors import UqdiffError
 
 NOISE = 0.3
 GRID = np.stack(np.mgrid[:5, :5], -1).reshape(25, 2)
@@ -49,12 +52,13 @@ def p_value(sampler, seed):
     ranks, ties = [], np.random.default_rng([seed, 1])
     for samples, truth, y in zip(*map(torch.from_numpy, experiment(sampler, seed).values()), strict=True):
         baseline = (torch.from_numpy(np.linalg.pinv(A)) @ y).view(1, 5, 5)
-        reference, moments = (
-            Reference(truth[None], observation=Observation(OPERATOR, y, NOISE), baseline=baseline),
+        target, moments = (
+            Target(Case(0, Observation(OPERATOR, Gaussian(NOISE), y), truth[None]), Plain(), baseline),
             Moments(),
         )
         moments.update(samples[:, None])
-        ranks.append(truth_ranks(samples[:, None].split(60), moments, reference, ties))
+        found = truth_ranks(samples[:, None].split(60), moments, target, ties)
+        ranks.append({f"rank_{test}": rank for test, rank in found.items()})
     return rank_tests(ranks)[0]
 
 
@@ -127,7 +131,7 @@ def test_score_gives_psnr_with_a_data_range():
         ({"samples": np.array([{}])}, "Python objects"),
         ({"truth": None}, "no `truth`"),
         ({"noise": None}, "no `noise`"),
-        ({"operator": A.T}, r"\[m, 25\]"),
+        ({"operator": A.T}, r"\[measurements, 25\]"),
         ({"data_range": 1}, "Shift it"),
         ({"datarange": 1}, "Did you mean data_range"),
     ],

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from uqdiff.cli import main
 from uqdiff.commands.evaluate_options import plan_evaluation
-from uqdiff.errors import UqdiffError
-from uqdiff.options import read_assignments, read_config
+from uqdiff.commands.options import read_assignments, read_config
+from uqdiff.support.errors import UqdiffError
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from makers import write_ct
 from stored import chunk_times, draws, same
 
 import uqdiff
-from uqdiff.lightning.sampling import share_of
-from uqdiff.priors.folder import load_prior
-from uqdiff.store.chunks import Chunk
+from uqdiff import load_prior
+from uqdiff.lightning.filling import share_of
+from uqdiff.runs.chunks import Chunk
 
 
 def two_nodes(launcher, script, arguments):
@@ -80,7 +80,7 @@ def test_two_nodes_train_the_same_prior(tmp_path):
     assert codes == [0, 0], outputs
     alone = uqdiff.train(task="ct", data="scans", size=16, steps=6, set=settings)
     x = torch.randn(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
-    first, second = (load_prior(folder, "ct").model(x, 0.5) for folder in (alone, Path("nodes")))
+    first, second = (load_prior(folder).model(x, 0.5) for folder in (alone, Path("nodes")))
     assert (first - second).norm() < 0.01 * (first - x / 2).norm()  # x / 2 is the untrained network's
 
 

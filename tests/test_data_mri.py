@@ -3,19 +3,19 @@ import math
 import numpy as np
 import pytest
 from makers import coil_scene, fft2c, write_fastmri, write_lmdb
+from stored import case_arrays
 
 import uqdiff
 from uqdiff.datamodules.fastmri import FastMRIDataModule
-from uqdiff.datamodules.knee_phantoms import NOISE, KneePhantoms
-from uqdiff.errors import UqdiffError
-from uqdiff.store.run import Store
-from uqdiff.tasks import MRIData
+from uqdiff.datamodules.phantoms.knee import NOISE, KneePhantoms
+from uqdiff.domains import MRI
+from uqdiff.support.errors import UqdiffError
 
 NOBODY = {"training": [], "validation": []}
 
 
 def read(root, count=1, size=32, kind=FastMRIDataModule):
-    return [load() for load in kind(root, size, MRIData()).cases(count, NOBODY, "test", 0)]
+    return [load() for load in kind(root, size, MRI()).slices([count], NOBODY, "test", 0)]
 
 
 def image_of(case):
@@ -29,19 +29,19 @@ def test_the_target_is_the_scaled_image_and_explains_the_kspace(tmp_path):
     (case,) = read(tmp_path)
     with h5py.File(tmp_path / "file1.h5") as file:
         rss = file["reconstruction_rss"][5]
-    scale, maps = np.quantile(rss, 0.99), case.arrays["coil_maps"]
+    scale, maps = np.quantile(rss, 0.99), case.geometry.coil_maps
     assert case.name == "file1.h5 slice 5"
     assert np.quantile(np.abs(image_of(case)), 0.99) == pytest.approx(1)
     assert np.abs(np.abs(image_of(case)) - rss / scale).mean() < 0.02
     assert np.isin(np.linalg.norm(maps, axis=0).round(3), [0, 1]).all()
-    assert case.arrays["noise"] == pytest.approx(0.02e-4 / scale, rel=0.1)
-    assert np.abs(fft2c(maps * image_of(case)) - case.arrays["kspace"]).std() < case.arrays["noise"]
+    assert case.noise == pytest.approx(0.02e-4 / scale, rel=0.1)
+    assert np.abs(fft2c(maps * image_of(case)) - case.kspace).std() < case.noise
 
 
 def test_the_phantoms_noise_is_recovered():
     (case,) = read(None, kind=KneePhantoms)
-    noise = case.arrays["kspace"] - fft2c(case.arrays["coil_maps"] * image_of(case))
-    assert case.arrays["noise"] == pytest.approx(noise.std(), rel=4 / math.sqrt(4 * noise.size))
+    noise = case.kspace - fft2c(case.geometry.coil_maps * image_of(case))
+    assert case.noise == pytest.approx(noise.std(), rel=4 / math.sqrt(4 * noise.size))
     assert noise.std() == pytest.approx(NOISE, rel=0.3)
 
 
@@ -62,11 +62,11 @@ def test_other_widths_and_coil_counts_run_together(tmp_path, mixtures):
     )
     assert measured.summary["solvers"]["ddrm"]["failed_draws"] == 0
     for index, case in enumerate(read(tmp_path / "data", 2, size=16)):
-        real, made = (Store(run.path).record(index) for run in (measured, simulated))
-        assert np.isin(real["measurement"].view(np.complex128), case.arrays["kspace"]).all()
-        assert len(real["measurement"]) == len(case.arrays["kspace"]) * 16 * 4 * 2
+        real, made = (case_arrays(run, index) for run in (measured, simulated))
+        assert np.isin(real["measurement"].view(np.complex128), case.kspace).all()
+        assert len(real["measurement"]) == len(case.kspace) * 16 * 4 * 2
         assert not np.isin(made["measurement"], real["measurement"]).any()
-        assert real["sigma_y"] == made["sigma_y"] == pytest.approx(case.arrays["noise"] / math.sqrt(2))
+        assert real["sigma_y"] == made["sigma_y"] == pytest.approx(case.noise / math.sqrt(2))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_official_folders_decide_and_no_patient_leaks(tmp_path):
     for number, (folder, patient) in enumerate(files):
         write_fastmri(tmp_path / f"multicoil_{folder}" / f"file{number}.h5", patient)
     write_fastmri(tmp_path / "multicoil_test_v2" / "file9.h5", "e", test_split=True)
-    data = FastMRIDataModule(tmp_path, 16, MRIData())
+    data = FastMRIDataModule(tmp_path, 16, MRI())
     assert data.split.training == ["a", "b"]
     assert sorted(data.split.validation + data.split.test) == ["c", "d"]
     assert len(data.split.test) == 1
@@ -116,7 +116,7 @@ def test_inversebench_lmdb_copies(tmp_path, path, size):
     np.testing.assert_allclose(
         image_of(case), expected / np.quantile(expected, 0.99), atol=1e-5 if size == 32 else 0.05
     )
-    assert np.abs(fft2c(case.arrays["coil_maps"] * image_of(case)) - case.arrays["kspace"]).max() < 0.01
+    assert np.abs(fft2c(case.geometry.coil_maps * image_of(case)) - case.kspace).max() < 0.01
 
 
 def test_an_lmdb_folder_without_its_companions_says_so(tmp_path):

@@ -4,16 +4,16 @@ from makers import write_lmdb
 from PIL import Image
 
 from uqdiff.datamodules.pictures import PictureDataModule
-from uqdiff.errors import UqdiffError
-from uqdiff.tasks import NoSettings
+from uqdiff.domains import Scattering
+from uqdiff.support.errors import UqdiffError
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), dtype=np.uint8)
 IMAGES = (LEVELS / 255).astype("<f4")
 
 
 def read(root, count=1):
-    cases = PictureDataModule(root, 8, NoSettings()).cases(
-        count, {"training": [], "validation": []}, "test", 0
+    cases = PictureDataModule(root, 8, Scattering()).slices(
+        [count], {"training": [], "validation": []}, "test", 0
     )
     return {case.name: case.truth[0] for case in (load() for load in cases)}
 
@@ -72,7 +72,7 @@ def test_an_unusable_array_is_named(tmp_path, array, cause):
 def test_official_folders_decide_and_a_copy_of_a_training_image_is_no_case(tmp_path):
     for part, images in {"train": IMAGES[:6], "val": IMAGES[6:9], "test": IMAGES[[0, 9, 10]]}.items():
         write_lmdb(tmp_path / f"inv-scatter-{part}", images)
-    split = PictureDataModule(tmp_path, 8, NoSettings()).split
+    split = PictureDataModule(tmp_path, 8, Scattering()).split
     assert (len(split.training), len(split.validation), len(split.test)) == (6, 3, 2)
     found = read(tmp_path, 2)
     np.testing.assert_array_equal([found["item 1"], found["item 2"]], IMAGES[9:11])

@@ -11,6 +11,7 @@ from stored import draws
 from test_solvers_shared import SHORT
 
 import uqdiff
+from uqdiff.observation import Problem
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
@@ -19,7 +20,6 @@ from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.rng import Rng
 from uqdiff.solvers import SOLVERS, solver_class
-from uqdiff.solvers.base import Problem
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 SAMPLERS = [name for name in SOLVERS if name != "exact"]  # the exact sampler works in float64 on the host

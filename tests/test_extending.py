@@ -8,15 +8,15 @@ import torch
 from conftest import ROOT
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from makers import coil_scene, fft2c
+from stored import case_arrays
 
 import uqdiff
-from uqdiff.errors import UqdiffError
+from uqdiff import load_prior
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.mri import column_mask
 from uqdiff.operators.scatter import Born
-from uqdiff.priors.folder import load_prior
 from uqdiff.rng import Rng
-from uqdiff.store.run import Store
+from uqdiff.support.errors import UqdiffError
 
 EXAMPLES = ROOT / "docs" / "examples"
 
@@ -126,7 +126,7 @@ def test_a_diffusers_folder_inpaints_colour_pictures(tmp_path):
 
 
 def prior_samples(folder, count):
-    return 0.5 + 0.5 * load_prior(folder, None).model.sample(Rng(5, [(i,) for i in range(count)]))
+    return 0.5 + 0.5 * load_prior(folder).model.sample(Rng(5, [(i,) for i in range(count)]))
 
 
 def test_the_held_out_check_tells_right_from_narrow(mixtures):
@@ -149,7 +149,7 @@ def test_the_held_out_check_tells_right_from_narrow(mixtures):
     assert exact["held_out_ratio"] == pytest.approx(1, abs=4 * (2 / (30 * 46 / 3)) ** 0.5)
     assert reddiff["held_out_ratio"] > 2
     assert exact["psnr_mean"] is exact["coverage"] is None
-    assert len(Store(run.path).record(0)["measurement"]) == 6 * 23
+    assert len(case_arrays(run, 0)["measurement"]) == 6 * 23
     with pytest.raises(UqdiffError, match="no truth"):
         run.truth(0)
 
@@ -165,7 +165,7 @@ def test_own_kspace_with_any_mask(mixtures, columns):
     run = uqdiff.evaluate(
         task="mri_x4", prior=mixtures("mri"), measurement="scan.npz", solver="ddnm", draws=4
     )
-    record = Store(run.path).record(0)
+    record = case_arrays(run, 0)
     assert record["sigma_y"] * record["scale"] == pytest.approx(3, rel=0.15)
     assert not (record["sampled"] & record["held_out"]).any()
     assert ((record["sampled"] | record["held_out"]) == mask).all()

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import uqdiff
-from uqdiff.errors import UqdiffError
-from uqdiff.priors.folder import load_prior
+from uqdiff import load_prior
 from uqdiff.report.results import open_results
+from uqdiff.support.errors import UqdiffError
 
 FIRST = Path(__file__).parent / "formats" / "1"
 
@@ -18,9 +18,7 @@ FIRST = Path(__file__).parent / "formats" / "1"
 @pytest.mark.parametrize(("kind", "recorded"), [("mixture", 5.956091), ("unet", 0.010866)])
 def test_a_stored_prior_denoises_as_it_did(kind, recorded):
     x = torch.linspace(-1, 1, 64).view(1, 1, 8, 8)
-    assert (load_prior(FIRST / kind, "ct").model(x, 0.5) - x / 2).norm().item() == pytest.approx(
-        recorded, rel=1e-2
-    )
+    assert (load_prior(FIRST / kind)(x, 0.5) - x / 2).norm().item() == pytest.approx(recorded, rel=1e-2)
 
 
 def test_a_stored_run_opens_and_scores_as_it_did():

@@ -6,13 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from stored import case_arrays
 
 import uqdiff
 from uqdiff.metrics import pixels
+from uqdiff.metrics.intervals import intervals
 from uqdiff.metrics.moments import Moments
-from uqdiff.metrics.pooling import intervals
+from uqdiff.metrics.table import METRICS
 from uqdiff.operators.ct import ParallelBeam
-from uqdiff.store.run import Store
 
 
 def recomputed(samples, truth, data_range, boxes):
@@ -88,7 +89,7 @@ def test_subspace_variances_measurements_and_baseline_follow_from_a_dense_matrix
     )
     assert entry["var_observed"] == pytest.approx(variances[:rank].mean(), rel=1e-5)
     assert entry["var_null"] == pytest.approx(variances[rank:].mean(), rel=1e-5)
-    y = Store(run.path).measurements([0, 1])
+    y = np.stack([case_arrays(run, case)["measurement"] for case in (0, 1)])
     noise = y - np.stack([run.truth(case).ravel() for case in range(2)]) @ matrix.T
     assert noise.std() == pytest.approx(0.01, rel=4 / math.sqrt(2 * noise.size))
     fbp = operator.fbp(torch.from_numpy(y)).numpy().clip(0, 1)
@@ -131,12 +132,10 @@ def test_moments_do_not_depend_on_the_pieces(sizes):
 def test_crps_and_the_coverage_curve_of_exact_gaussian_draws(monkeypatch):
     monkeypatch.setattr(pixels, "_SORTED_VALUES", 50_000)  # several passes
     x = torch.randn(10, 40_000, generator=torch.Generator().manual_seed(0)).double()
-    figures = pixels.order_figures(lambda: x[1:].split(4), 9, x[0])
-    assert figures["crps"] == pytest.approx(1 / math.sqrt(math.pi), abs=4 * 0.45 / 200)
-    np.testing.assert_allclose(
-        figures["coverage_curve"], figures["coverage_curve_expected"], atol=4 * 0.5 / 200
-    )
-    assert figures["coverage_curve_expected"][-1] == pytest.approx(0.8)
+    order = pixels.order_statistics(lambda: x[1:].split(4), 9, x[0])
+    assert order.crps == pytest.approx(1 / math.sqrt(math.pi), abs=4 * 0.45 / 200)
+    np.testing.assert_allclose(order.coverage, order.expected_coverage, atol=4 * 0.5 / 200)
+    assert order.expected_coverage[-1] == pytest.approx(0.8)
     assert pixels.expected_coverage(100) == pytest.approx(0.946, abs=5e-4)
 
 
@@ -150,7 +149,9 @@ def test_intervals_hold_their_level_when_slices_of_a_patient_are_alike():
     rng, patients, hits = np.random.default_rng(0), [f"p{i // 5}" for i in range(20)], 0
     for _ in range(400):
         values = 30 + rng.standard_normal(4).repeat(5) + 0.1 * rng.standard_normal(20)
-        low, high = intervals([{"psnr_mean": v} for v in values], patients, ["psnr_mean"], rng)["psnr_mean"]
+        low, high = intervals([{"psnr_mean": v} for v in values], patients, [METRICS["psnr_mean"]], rng)[
+            "psnr_mean"
+        ]
         hits += low < 30 < high
     assert hits / 400 == pytest.approx(0.95, abs=4 * math.sqrt(0.95 * 0.05 / 400))
-    assert intervals([{"rmse": 1.0}, {"rmse": 2.0}], ["p", "p"], ["rmse"], rng) == {}
+    assert intervals([{"rmse": 1.0}, {"rmse": 2.0}], ["p", "p"], [METRICS["rmse"]], rng) == {}

@@ -9,15 +9,15 @@ from makers import coil_scene, fft2c
 from scipy.special import hankel1
 from skimage.transform import iradon, radon
 
-from uqdiff.errors import UqdiffError
 from uqdiff.operators import gram
 from uqdiff.operators.base import LinearOperator, Scaled
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.function import from_function
-from uqdiff.operators.least_squares import noise_from_residual, ridge
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask, to_channels
 from uqdiff.operators.scatter import Born
+from uqdiff.support.errors import UqdiffError
+from uqdiff.tasks.scanner import noise_from_residual
 
 
 def randn(*shape, seed=0):
@@ -106,7 +106,7 @@ def test_ridge_solves_the_normal_equations(limit, monkeypatch):
     operator = ParallelBeam(12, 4)
     matrix, y = dense(operator), randn(2, 4 * operator.bins)
     expected = torch.linalg.solve(matrix.T @ matrix + 0.3 * torch.eye(144), matrix.T @ y.T).T
-    close(ridge(operator, y, 0.3).flatten(1), expected, 1e-4)
+    close(operator.ridge(y, 0.3).flatten(1), expected, 1e-4)
 
 
 def test_noise_is_estimated_from_the_residual():

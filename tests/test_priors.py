@@ -8,18 +8,20 @@ import scipy.stats
 import torch
 from diffusers import DDPMPipeline, DDPMScheduler, EDMEulerScheduler
 
-from uqdiff.errors import UqdiffError
+from uqdiff import load_prior
+from uqdiff.domains import CT
 from uqdiff.operators.matrix import Matrix
-from uqdiff.priors.external import load_diffusers
+from uqdiff.priors import Prior
 from uqdiff.priors.fit import fit_mixture
-from uqdiff.priors.folder import Prior, load_prior, save_prior
+from uqdiff.priors.loaders.folder import save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
-from uqdiff.priors.posterior import Posterior
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.priors.unet import EDMUNet, UNetConfig
+from uqdiff.references.mixture import MixturePosterior
 from uqdiff.rng import Rng
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import sample_prior
+from uqdiff.support.errors import UqdiffError
 
 SHAPE = (2, 3, 3)
 
@@ -74,13 +76,13 @@ def test_exact_posterior_matches_dense_algebra(mixture, sigma):
     a, y = torch.randn(6, 18).double(), torch.randn(6).double()
     mean, covariance = dense_posterior(components, a.numpy(), y.numpy(), sigma)
     operator = Matrix(a, SHAPE)
-    posterior = Posterior(model, operator, sigma)
+    posterior = MixturePosterior(model, operator, sigma)
     marginals, v = posterior.marginals(y), np.linalg.svd(a.numpy(), full_matrices=False)[2]
     np.testing.assert_allclose(marginals.mean.flatten(), mean, atol=1e-5)
     np.testing.assert_allclose(marginals.variance.flatten(), np.diag(covariance), atol=1e-5)
     np.testing.assert_allclose(marginals.observed, np.diag(v @ covariance @ v.T), atol=1e-5)
     directions = np.random.default_rng(0).standard_normal((4, 18))
-    along = posterior.variance_along(y, torch.from_numpy(directions))
+    along = posterior.marginals(y, torch.from_numpy(directions)).directions
     np.testing.assert_allclose(along, np.diag(directions @ covariance @ directions.T), rtol=1e-5)
     assert_moments(posterior.sample(y.expand(8000, -1), streams(8000)), mean, covariance)
 
@@ -131,18 +133,18 @@ def test_edm_preconditioning_matches_diffusers(unet):
 
 
 def test_a_saved_prior_comes_back_and_damage_is_noticed(unet, tmp_path):
-    save_prior(Prior(unet, "ct", {}, {"training": ["a"], "validation": []}, False), tmp_path, {})
+    save_prior(Prior(unet, CT()), tmp_path)
     x = torch.randn(1, 1, 8, 8)
-    assert torch.equal(load_prior(tmp_path, "ct").model(x, 1.0), unet(x, 1.0))
+    assert torch.equal(load_prior(tmp_path).model(x, 1.0), unet(x, 1.0))
     with pytest.raises(UqdiffError, match=r"is for ct.*needs one for mri"):
         load_prior(tmp_path, "mri")
     weights = tmp_path / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"x")
     with pytest.raises(UqdiffError, match="damaged"):
-        load_prior(tmp_path, "ct")
+        load_prior(tmp_path)
     (tmp_path / "prior.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UqdiffError, match="Upgrade"):
-        load_prior(tmp_path, "ct")
+        load_prior(tmp_path)
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample"])
@@ -151,17 +153,17 @@ def test_a_ddpm_model_predicts_what_its_scheduler_does(unet, tmp_path, predictio
     DDPMPipeline(unet.unet, scheduler).save_pretrained(tmp_path)
     x, alpha = torch.randn(2, 1, 8, 8), float(scheduler.alphas_cumprod[300])
     expected = scheduler.step(unet.unet(x, 300).sample, 300, x).pred_original_sample
-    denoised = load_diffusers(tmp_path, "")(x / math.sqrt(alpha), math.sqrt(1 / alpha - 1))
+    denoised = load_prior(tmp_path)(x / math.sqrt(alpha), math.sqrt(1 / alpha - 1))
     torch.testing.assert_close(denoised, expected, atol=1e-4, rtol=0)
 
 
 def test_an_edm_model_from_diffusers_is_ours(unet, tmp_path):
     DDPMPipeline(unet.unet, EDMEulerScheduler()).save_pretrained(tmp_path)
     x = torch.randn(2, 1, 8, 8)
-    torch.testing.assert_close(load_diffusers(tmp_path, "")(x, 0.3), unet(x, 0.3), atol=1e-5, rtol=0)
+    torch.testing.assert_close(load_prior(tmp_path)(x, 0.3), unet(x, 0.3), atol=1e-5, rtol=0)
 
 
 def test_pickled_weights_are_not_opened(unet, tmp_path):
     DDPMPipeline(unet.unet, DDPMScheduler()).save_pretrained(tmp_path, safe_serialization=False)
     with pytest.raises(UqdiffError, match="pickles"):
-        load_diffusers(tmp_path, "")
+        load_prior(tmp_path)

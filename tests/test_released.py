@@ -32,6 +32,8 @@ def assert_holds(new, old, where=""):
         for index, pair in enumerate(zip(new, old, strict=True)):
             assert_holds(*pair, f"{where}[{index}]")
     elif isinstance(old, float):
+        if ".intervals." in where and "_std" in where:  # that release let a deviation's interval go below 0
+            old = max(old, 0)
         counts_pixels = "coverage" in where or "conformal" in where or "ause" in where
         assert new == pytest.approx(old, rel=5e-3, abs=0.03 if counts_pixels else 1e-5), where
     else:

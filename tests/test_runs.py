@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stored import chunk_times, draws, same
 
-from uqdiff.errors import UqdiffError
 from uqdiff.rng import Rng
+from uqdiff.support.errors import UqdiffError
 
 
 def test_the_batch_size_changes_no_draw_and_the_seed_changes_all(ct):

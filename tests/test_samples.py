@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from uqdiff.datamodules import dicom, kspace, lmdb_files
+from uqdiff.datamodules.formats import dicom, lmdb_files
 from uqdiff.datamodules.lidc import LIDCDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.scans import Skipped, walk
+from uqdiff.domains import CT
+from uqdiff.operators import kspace
 from uqdiff.operators.mri import MultiCoil
 from uqdiff.operators.scatter import Born
-from uqdiff.tasks import CTData
 
 
 def test_lidc_dicom(samples):
@@ -26,14 +27,14 @@ def test_lidc_dicom(samples):
 
 
 def test_lidc_volumes_equal_the_dicom(samples):
-    scans = [LIDCDataModule(samples / name, 64, CTData()).scans[0].read() for name in ("lidc", "lidc_128")]
+    scans = [LIDCDataModule(samples / name, 64, CT()).scans[0].read() for name in ("lidc", "lidc_128")]
     assert len(scans[0].images) == 331
     assert np.abs(scans[0].images.astype(int) - scans[1].images).max() <= 65535 / 2000  # 1 HU
 
 
 def test_tumour_boxes(samples):
-    data = LungPETCTDxDataModule(samples / "lung_pet_ct_dx", 512, CTData(window=(-1024, 3071)))
-    cases = [load() for load in data.cases(15, {"training": [], "validation": []}, "test", 0)]
+    data = LungPETCTDxDataModule(samples / "lung_pet_ct_dx", 512, CT(window=(-1024, 3071)))
+    cases = [load() for load in data.slices([15], {"training": [], "validation": []}, "test", 0)]
     (case,) = (case for case in cases if case.boxes == [(281, 307, 357, 394)])
     assert case.name == "z = -209 mm"
     assert case.truth[0, 307:394, 281:357].mean() * 4095 - 1024 == pytest.approx(-83.9, abs=0.06)

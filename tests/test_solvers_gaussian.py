@@ -14,12 +14,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from uqdiff.observation import Problem
 from uqdiff.operators import gram
 from uqdiff.operators.function import Function
 from uqdiff.operators.matrix import Matrix
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Problem
 from uqdiff.solvers.daps import DAPS
 from uqdiff.solvers.ddnm import DDNM
 from uqdiff.solvers.ddrm import DDRM

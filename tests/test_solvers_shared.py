@@ -3,12 +3,12 @@
 import pytest
 import torch
 
+from uqdiff.observation import Problem
 from uqdiff.operators.matrix import Matrix
-from uqdiff.priors.posterior import Posterior
 from uqdiff.priors.toy import ToyPrior
+from uqdiff.references.mixture import MixturePosterior
 from uqdiff.rng import Rng
 from uqdiff.solvers import SOLVERS, solver_class
-from uqdiff.solvers.base import Problem
 
 SHORT = {
     "dps": {"steps": 150, "zeta": 0.3},
@@ -36,7 +36,7 @@ def make_problem(s=(1.0,) * 8, sigma_y=0.5, rows=range(6), dtype=torch.float64, 
     operator = Matrix(scale * torch.tensor(s).double()[:, None] * V[: len(s)], (1, 4, 4))
     rng = Rng(1, [(row,) for row in rows], dtype=torch.float64)
     y = operator.forward(PRIOR.sample(rng)) + scale * sigma_y * rng.normal([len(s)])
-    return Problem(operator, y.to(dtype), scale * sigma_y, Posterior(PRIOR, operator, scale * sigma_y))
+    return Problem(operator, y.to(dtype), scale * sigma_y, MixturePosterior(PRIOR, operator, scale * sigma_y))
 
 
 def run(solver, problem, rows=range(6), denoiser=PRIOR):

@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 from wandb_files import history
 
 import uqdiff
-from uqdiff.errors import UqdiffError
+from uqdiff import load_prior
 from uqdiff.lightning.training import DenoiserTraining
-from uqdiff.priors.folder import load_prior
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Rng
+from uqdiff.support.errors import UqdiffError
 
 TINY = {
     "model.channels": [8, 8],
@@ -39,7 +39,7 @@ def train(tmp_path):
 def assert_same_denoiser(a, b):
     """Adam turns rounding into whole steps in weights that have no effect, so outputs are compared."""
     x = torch.randn(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
-    first, second = (load_prior(folder, "ct").model(x, 0.5) for folder in (a, b))
+    first, second = (load_prior(folder).model(x, 0.5) for folder in (a, b))
     assert (first - second).norm() < 0.01 * (first - x / 2).norm()  # x / 2 is the untrained network's
 
 
@@ -52,7 +52,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, monkeypatch)
         with pytest.raises(ZeroDivisionError):
             train()
     with pytest.raises(UqdiffError, match="has not finished"):
-        load_prior(Path("prior"), "ct")
+        load_prior(Path("prior"))
     train(steps=7)
     torch.testing.assert_close(
         *(load_file(train(out) / "weights.safetensors") for out in ("prior", "whole")), rtol=0, atol=0
@@ -103,7 +103,7 @@ def test_evaluation_finds_the_prior_and_takes_only_unseen_patients(train):
 
 
 def test_the_toy_mlp_learns_the_analytic_denoiser():
-    mlp, analytic = load_prior(uqdiff.train(steps=800), "toy").model, ToyPrior()
+    mlp, analytic = load_prior(uqdiff.train(steps=800)).model, ToyPrior()
     rng = Rng(9, [(i,) for i in range(4000)])
     x, noise = analytic.sample(rng), rng.normal((1, 4, 4))
     for sigma in (0.3, 1.0, 3.0):

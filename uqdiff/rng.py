@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+__all__ = ["Rng"]
+
 # Stored with every run. Raise it when a change here would give a key other numbers.
 REVISION = 1
 
@@ -32,7 +34,7 @@ class Purpose(IntEnum):
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
-    """An independent generator. Its state is far too large for two keys to collide."""
+    """Return an independent generator. Its state is far too large for two keys to collide."""
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(purpose, *key))))
 
 
@@ -41,6 +43,13 @@ class Rng:
 
     A row's numbers depend only on its key and on how many it has used, never on the other rows or the
     device. Small requests are served from a read-ahead buffer, which keeps thousands of rows cheap.
+
+    Args:
+        seed: A whole number, 0 or more.
+        keys: One tuple of whole numbers for each row. A run uses (case, draw).
+        purpose: Keeps the streams of different uses apart, such as draws and measurement noise.
+        device: Where the numbers are put.
+        dtype: Their precision.
     """
 
     def __init__(
@@ -56,7 +65,7 @@ class Rng:
         self._unused = torch.empty(len(keys), 0, device=device, dtype=dtype)
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal values, shaped (rows, *shape)."""
+        """Return standard normal values, shaped (rows, *shape)."""
         count, held = math.prod(shape), self._unused.shape[1]
         if count > held:
             # From pinned memory a GPU copies without the host waiting for it.
@@ -70,6 +79,6 @@ class Rng:
         return values.reshape(len(self._streams), *shape)
 
     def uniform(self, shape: Sequence[int] = ()) -> Tensor:
-        """Values uniform between 0 and 1, shaped (rows, *shape)."""
+        """Return values uniform between 0 and 1, shaped (rows, *shape)."""
         values: Tensor = torch.special.ndtr(self.normal(shape))
         return values

@@ -1,5 +1,6 @@
 # Sparse-view CT on patients that the prior has not seen.
-modality: ct
+domain: ct
+acquisition: uqdiff.tasks.ct:SparseViewCT
 dataset: lidc
 presets: ct
 published: ct

@@ -1,8 +1,10 @@
 # Your own --prior and --operator, on pictures in [0, 1].
-modality: custom
+domain: custom
+acquisition: uqdiff.tasks.base:Acquisition
 dataset: pictures
 presets: mri # its singular values lie between 0 and 1, like a mask's; `uqdiff tune` does better
 published: null
 cases: 4
+needs: [prior, operator]
 task:
   noise: 0.05

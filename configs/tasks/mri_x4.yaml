@@ -1,5 +1,6 @@
 # Multi-coil knee MRI from 1 in 4 columns of k-space.
-modality: mri
+domain: mri
+acquisition: uqdiff.tasks.mri:CartesianMRI
 dataset: fastmri
 presets: mri
 published: mri

@@ -1,5 +1,6 @@
 # Linear inverse scattering with 20 transmitters and 180 receivers.
-modality: scatter
+domain: scatter
+acquisition: uqdiff.tasks.scatter:BornScattering
 dataset: scatter
 presets: scatter
 published: scatter_180

@@ -1,5 +1,6 @@
 # The paper's Experiment 1: fully observed, so all uncertainty comes from the noise.
-modality: toy
+domain: toy
+acquisition: uqdiff.tasks.toy:ToyAcquisition
 dataset: toy
 presets: toy
 published: null

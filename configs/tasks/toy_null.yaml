@@ -1,5 +1,6 @@
 # The paper's Experiment 2: the even DCT directions are observed, the odd ones are the null space.
-modality: toy
+domain: toy
+acquisition: uqdiff.tasks.toy:ToyAcquisition
 dataset: toy
 presets: toy
 published: null

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from uqdiff.cli.allocator import keep_freed_memory
 from uqdiff.cli.commands import COMMANDS
 from uqdiff.cli.parser import make_parser
-from uqdiff.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError
 
 
 class _Formatter(logging.Formatter):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from uqdiff import api
-from uqdiff.options import CommonOptions
-from uqdiff.settings import build
+from uqdiff.commands import api
+from uqdiff.commands.options import CommonOptions
+from uqdiff.support.settings import build
 
 
 def report(runs: list[str], out: str | None) -> None:
@@ -43,5 +43,5 @@ def workspace(entity: str) -> None:
 
 COMMANDS: dict[str, Callable[..., object]] = {
     command.__name__: command
-    for command in (api.train, api.evaluate, api.score, api.tune, report, sweep, study, workspace)
+    for command in (api.train, api.evaluate, api.rerun, api.score, api.tune, report, sweep, study, workspace)
 }

@@ -36,9 +36,18 @@ def make_parser() -> argparse.ArgumentParser:
     _add_wandb(flag)
 
     about = "Run solvers K times on each case and report their uncertainty. The same command again resumes."
-    flag = command("evaluate", about, "runs/<task>-<hash>")
+    flag = command("evaluate", about, "runs/<task>-<hash>; a stored run supplies what is left unsaid")
     _add_experiment(flag, draws=100)
     _add_evaluation(flag)
+
+    flag = command("rerun", "Repeat a run from its manifest, and compare the draws.", "RUN-rerun")
+    flag("run", metavar="RUN", help="the run's folder; code that its manifest names is imported")
+    flag("--solver", metavar="NAME[,NAME...]", help="the labels to repeat (default: all of the run's)")
+    for name in ("prior", "data", "measurement", "operator"):
+        flag(f"--{name}", metavar="PATH", help=f"where the {name} is, if it has moved")
+    flag("--batch", type=int, metavar="B", help="draws at once (default: by the free memory)")
+    _add_devices(flag)
+    _add_wandb(flag)
 
     flag = command("report", "Make tables, figures and an HTML page from stored runs.", "reports/<hash>")
     flag("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder with runs below it")
@@ -66,11 +75,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     flag = command("score", "Score draws that other code made.", "runs/score-<hash>")
     flag("file", metavar="FILE.npz", help="holds samples [N, K, ...] and truth [N, ...]")
+    flag("--label", metavar="NAME", help="the draws' name in the summary (default: the file's stem)")
     _add_wandb(flag)
 
     flag = command("tune", "Choose solver settings on validation cases, and write a config.", "tuned/<task>")
     _add_experiment(flag, draws=2)
-    flag("--metric", metavar="NAME", help="psnr (default) or crps")
+    flag("--metric", metavar="NAME", help="psnr (default), crps, ssim, rmse, psnr_of_mean or rmse_of_mean")
     flag("--trials", type=int, metavar="N", help="per solver (default: 20)")
     _add_settings(flag, "solver.steps=50 search.zeta=[0.01,1.0]")
     return parser
@@ -79,8 +89,8 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_experiment(flag: Flag, draws: int) -> None:
     flag("--task", metavar="NAME", help=f"{', '.join(configs.names('tasks'))} (default: toy_identity)")
     flag("--solver", metavar="NAME[,NAME...]", help=f"{', '.join(SOLVERS)}, module:Class or all (default)")
-    default = "default: priors/<modality> if it exists, else the built-in mixture"
-    flag("--prior", metavar="DIR", help=f"or a hub ID, or module:denoiser ({default})")
+    default = "default: priors/<domain> if it exists, else the built-in mixture"
+    flag("--prior", metavar="DIR", help=f"or a hub ID, module:denoiser, or mixture ({default})")
     flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
     flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
     flag("--draws", type=int, metavar="K", help=f"draws per case (default: {draws})")

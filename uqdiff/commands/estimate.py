@@ -9,14 +9,15 @@ import torch
 from uqdiff.commands.evaluate_options import EvaluatePlan
 from uqdiff.commands.study_options import StudyPlan
 from uqdiff.commands.train_options import TrainPlan
-from uqdiff.drawing import Metered
-from uqdiff.memory import images_per_pass
-from uqdiff.modalities import MODALITIES
+from uqdiff.domains import Toy
 from uqdiff.priors.base import Model, Network
-from uqdiff.priors.folder import INFO, MODELS
+from uqdiff.priors.loaders.folder import INFO, MODELS
+from uqdiff.priors.memory import images_per_pass
 from uqdiff.priors.toy import ToyPrior
-from uqdiff.settings import build
-from uqdiff.store.run import MANIFEST, Store
+from uqdiff.runs.manifest import is_run
+from uqdiff.runs.store import Store
+from uqdiff.sampling import CountingDenoiser, default_device
+from uqdiff.support.settings import build
 
 # In forward passes. A solver's own steps outweigh a mixture's pass, and add little to a network's.
 _STEP, _NETWORK_STEP, _BACKWARD, _TRAINING_STEP = 3.0, 1.1, 1.2, 3.0
@@ -32,27 +33,26 @@ class Cost:
 
 
 def estimate(plan: StudyPlan) -> list[Cost]:
-    models: dict[str, Model] = {modality: _untrained(prior) for modality, prior in plan.priors.items()}
-    models["toy"] = ToyPrior()
+    models: dict[str, Model] = {name: _untrained(prior) for name, prior in plan.priors.items()}
+    models[Toy.name] = ToyPrior()
     precision = plan.options.precision or "fp32"
-    passes = {modality: _seconds_per_pass(model, precision) for modality, model in models.items()}
+    passes = {name: _seconds_per_pass(model, precision) for name, model in models.items()}
     costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]
     for run in (*plan.runs, *(point.plan for sweep in plan.sweeps for point in sweep.points)):
-        costs.append(_evaluation(run, plan, models[run.task.modality], passes[run.task.modality]))
+        costs.append(_evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name]))
     return costs
 
 
 def _untrained(plan: TrainPlan) -> Model:
     cls, config = MODELS[plan.kind]
-    shape = (MODALITIES[plan.modality].channels, plan.size, plan.size)
-    return cls(shape, build(config, plan.model, "model."))
+    return cls(plan.domain.shape(plan.size), build(config, plan.model, "model."))
 
 
 @torch.no_grad()
 def _seconds_per_pass(model: Model, precision: str) -> float:
-    """For one image."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    denoiser = Metered(model.to(device), precision if isinstance(model, Network) else "fp32")
+    """Time a pass of the model, for one image."""
+    device = default_device()
+    denoiser = CountingDenoiser(model.to(device), precision if isinstance(model, Network) else "fp32")
     x, times = torch.randn(images_per_pass(model, False, device), *model.shape, device=device), []
     for _ in range(3):
         started = time.perf_counter()
@@ -64,7 +64,7 @@ def _seconds_per_pass(model: Model, precision: str) -> float:
 
 def _training(plan: TrainPlan, model: Model, seconds: float) -> Cost:
     """An unfinished training counts whole."""
-    name = f"priors/{plan.modality}"
+    name = f"priors/{plan.domain.name}"
     if (plan.out / INFO).exists():
         return Cost(name, 0, 0)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
@@ -77,13 +77,13 @@ def _training(plan: TrainPlan, model: Model, seconds: float) -> Cost:
 def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: float) -> Cost:
     out, draws = plan.options.out, plan.options.draws
     assert out
-    store, passes, rows = Store(out) if (out / MANIFEST).exists() else None, 0.0, 0
+    store, passes, rows = Store(out) if is_run(out) else None, 0.0, 0
     for label in plan.selected:
         if label == "exact" and isinstance(model, Network):
             continue
         solver, missing = plan.choices[label].make(), draws * (plan.options.cases or plan.task.cases)
         if store:
-            missing = sum(map(len, store.chunks(label).missing(draws)))
+            missing = sum(map(len, store.chunks(label, plan.options.cases).missing(draws)))
         rows += missing
         passes += missing * solver.calls(None) * (1 + _BACKWARD * solver.backward_passes)
     step = _NETWORK_STEP if isinstance(model, Network) else _STEP

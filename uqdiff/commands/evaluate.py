@@ -10,105 +10,135 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from uqdiff import __version__, rng
+import torch
+
+from uqdiff import __version__
 from uqdiff.commands.evaluate_options import EvaluatePlan
-from uqdiff.commands.inputs import Inputs
-from uqdiff.errors import UqdiffError
-from uqdiff.files import digest
+from uqdiff.commands.finish import finish
+from uqdiff.commands.inputs import Inputs, Selection
+from uqdiff.commands.placement import Placement
+from uqdiff.commands.stored import recorded_command
 from uqdiff.lightning.cluster import joined
-from uqdiff.lightning.sampling import Sampling, fill
+from uqdiff.lightning.evaluation import PosteriorSampling
+from uqdiff.lightning.filling import fill
 from uqdiff.lightning.trainer import check_devices
-from uqdiff.modalities import Arrays
-from uqdiff.progress import progress
-from uqdiff.report.publish import publish
-from uqdiff.settings import plain
-from uqdiff.solvers import solver_class
-from uqdiff.solvers.base import Solver
-from uqdiff.store.create import open_for_writing
-from uqdiff.store.run import MANIFEST, Run, Store
+from uqdiff.priors.function import FunctionModel
+from uqdiff.runs.create import open_for_writing, require_usable
+from uqdiff.runs.identity import Identity
+from uqdiff.runs.manifest import is_run
+from uqdiff.runs.record import Record
+from uqdiff.runs.run import Run
+from uqdiff.runs.store import Store
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import claimed
+from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
 
-def run_evaluation(plan: EvaluatePlan) -> Run:
+def run_evaluation(plan: EvaluatePlan, original: Store | None = None) -> Run:
+    """If this repeats the run `original`, its identity must be that run's."""
     options = plan.options
     check_devices(options.devices)
-    known = {label: choice.make() for label, choice in plan.choices.items()}
+    needed = {*plan.selected, "exact", *(label for label, choice in plan.choices.items() if choice.overrides)}
+    known = {
+        label: choice.make() for label, choice in plan.choices.items() if label in needed or not plan.stored
+    }
     with joined() as team, ExitStack() as stack:
         with team.leader_first():
             inputs = Inputs(plan)
-            asked, identity = inputs.applicable(known), _identity(inputs)
+            asked = inputs.applicable(known)
             # The exact sampler always runs where it can: its row is the noise floor of every other.
             solvers = asked | ({} if known["exact"].objection(inputs.problem) else {"exact": known["exact"]})
-            name = f"{plan.task.name}-{digest(identity, _changed(plan, known))[:8]}"
-            out = options.out or Path("runs", name)
-            stack.enter_context(team.claim(out))
-            store = _open(out, inputs, identity, solvers, list(asked)) if team.leads else Store(out)
-        model, experiment = inputs.prior.model, inputs.experiment
-        fill(Sampling(model, solvers, experiment, store, options.batch, team), options.devices)
+            out = Path()
+            if team.leads:
+                placement = Placement(inputs, known, list(solvers))
+                out, selection = (
+                    (options.out, inputs.selection) if options.out else placement.default_folder()
+                )
+                identity = placement.identity(selection)
+                if original:
+                    _require_same(identity, original)
+                require_usable(out, identity)  # before the lock file lands in a user's folder
+                stack.enter_context(claimed(out))
+                _open(out, inputs, selection, identity, list(asked))
+        store = Store(team.leaders(out))
+        module = PosteriorSampling(inputs.prior, solvers)
+        module.sampler = inputs.sampler  # it holds the options, and the factorisations made so far
+        fill(store, inputs.scanner, module, team, options.devices)
         if team.leads:
-            publish(store, experiment, asked, options.wandb)
-    return Run(out)
+            finish(store, inputs.scanner, list(asked), options.wandb)
+    return Run(store.path)
 
 
-def _identity(inputs: Inputs) -> dict[str, Any]:
-    """Everything but the solver that decides a draw."""
-    options, task, (case_list, data_hash) = inputs.plan.options, inputs.plan.task, inputs.described
-    return {
-        "task": {"name": task.name, "modality": task.modality, **plain(inputs.experiment.measurement)},
-        "own_operator": inputs.operator is not None,
-        "seed": options.seed,
-        "cases": len(case_list),
-        "shape": list(inputs.experiment.shape),
-        "precision": options.precision,
-        "data": inputs.prior.data,
-        "prior_hash": inputs.prior.hash,
-        "data_hash": data_hash,
-        "rng_revision": rng.REVISION,
-    }
+def _require_same(identity: Identity, original: Store) -> None:
+    if conflicts := identity.conflicts(original):
+        raise UqdiffError(
+            f"{original.path} cannot be repeated: its inputs have changed ({'; '.join(conflicts[:3])})."
+        )
+    if doubts := identity.doubts_about_all(original) + identity.doubted_solvers(original):
+        log.warning("The code or state of %s is not known to be the original run's.", " and ".join(doubts))
 
 
-def _open(
-    out: Path, inputs: Inputs, identity: dict[str, Any], solvers: dict[str, Solver], asked: list[str]
-) -> Store:
-    plan, prior, (case_list, _) = inputs.plan, inputs.prior, inputs.described
+def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, asked: list[str]) -> None:
+    plan, prior, options = inputs.plan, inputs.prior, inputs.plan.options
     versions = {name: version(name) for name in ("torch", "numpy", "diffusers", "lightning")}
     about = {
-        "synthetic": inputs.cases.synthetic,
-        "data": inputs.cases.source,
-        "prior": {"source": prior.source, "model": prior.kind, "synthetic": prior.synthetic},
+        "domain": prior.domain.name,
+        "synthetic": selection.synthetic,
+        "data": selection.source,
+        "prior": {"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
         "versions": {"uqdiff": __version__, "python": platform.python_version()} | versions,
-        "case_list": case_list,
     }
-    entries = {label: {"solver": plan.choices[label].name} | s.describe() for label, s in solvers.items()}
-
-    def records() -> Iterator[Arrays]:
-        for record in progress(inputs.records(), "Measuring", total=len(case_list), unit="case"):
-            yield record | inputs.experiment.references(record)
-
-    _check_room(out, identity, list(solvers), plan.options.draws)
-    return open_for_writing(out, identity, about, entries, asked, plan.options.draws, records)
-
-
-def _changed(plan: EvaluatePlan, known: dict[str, Solver]) -> dict[str, Any]:
-    """What the user has set differently from the tuned presets. Other solvers join the same run."""
-    changed = {
-        label: known[label].describe()
-        for label, choice in plan.choices.items()
-        if not choice.built_in or known[label] != solver_class(choice.name)(**choice.preset)
+    given = {"prior": prior.origin.address, "data": inputs.root}
+    given |= {"measurement": options.measurement, "operator": options.operator}
+    solvers = {label: plan.choices[label].record() for label in identity.solvers}
+    shape = prior.shape if isinstance(prior.model, FunctionModel) else None
+    request: dict[str, Any] = {
+        "cases": inputs.count,
+        "draws": options.draws,
+        "case_counts": selection.counts,
+        "case_list": selection.described[0],
+        "asked": asked,
+        "command": recorded_command(out, given, solvers, preset=options.preset, shape=shape),
     }
-    return changed | {"": plan.options.preset}
+    _require_room(out, _missing(out, identity, request) * 4 * math.prod(prior.shape))
+    store = open_for_writing(out, identity, about, request, lambda first: _records(inputs, selection, first))
+    wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, identity, request)
+    log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
+    if missing:
+        store.note_device(torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu")
+    if short := [
+        label for label in store.labels if label not in asked and store.chunks(label).complete(2) < 2
+    ]:
+        log.warning(
+            "Some cases have no draws of %s, which the summary leaves out until it is run.", ", ".join(short)
+        )
 
 
-def _check_room(out: Path, identity: dict[str, Any], labels: list[str], draws: int) -> None:
-    """Say what is left to draw, and refuse if the disk cannot take it."""
-    wanted = missing = len(labels) * identity["cases"] * draws
-    if (out / MANIFEST).exists() and (store := Store(out)).identity == identity:
-        missing = sum(len(chunk) for label in labels for chunk in store.chunks(label).missing(draws))
-    needed, free = 4 * missing * math.prod(identity["shape"]), shutil.disk_usage(out).free
-    if needed > free:
+def _records(inputs: Inputs, selection: Selection, first: int) -> Iterator[Record]:
+    acquisition, total = inputs.scanner.acquisition, len(selection.slices) - first
+    _, directions = acquisition.directions() or (None, None)
+    for case in progress(inputs.cases(selection, first), "Measuring", total=total, unit="case"):
+        assert case.observation
+        with torch.no_grad():
+            baseline = acquisition.baseline(case.observation)
+            exact = inputs.sampler.true_posterior(case.observation, directions)
+        yield Record(case, None if baseline is None else baseline[0], exact)
+
+
+def _missing(out: Path, identity: Identity, request: dict[str, Any]) -> int:
+    """Count the draws that are still to be made."""
+    if not is_run(out):
+        return int(len(identity.solvers) * request["cases"] * request["draws"])
+    store = Store(out)
+    folders = [store.chunks(label, request["cases"]) for label in identity.solvers]
+    return sum(len(chunk) for folder in folders for chunk in folder.missing(request["draws"]))
+
+
+def _require_room(out: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(out).free):
         raise UqdiffError(
             f"The draws need {needed / 1e9:.1f} GB, and {out} has {free / 1e9:.1f} GB free. "
             "Lower --draws or --cases, or put --out elsewhere."
         )
-    log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)

@@ -1,19 +1,34 @@
-"""The options of `evaluate`, checked before anything heavy is imported."""
+"""The options of `evaluate`. Names are checked before anything heavy is imported."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from uqdiff import configs
-from uqdiff.commands.solver_options import SolverChoice, select_solvers
-from uqdiff.errors import UqdiffError
-from uqdiff.options import Assignments, CommonOptions, StrPath, UserPath, read_assignments, read_config, split
-from uqdiff.settings import MAX_SIZE, Count, build, settings
-from uqdiff.tasks import Task, load_task
+from uqdiff.commands.options import (
+    Assignments,
+    CommonOptions,
+    StrPath,
+    UserPath,
+    read_assignments,
+    read_config,
+    split,
+)
+from uqdiff.commands.solver_options import Records, SolverChoice, select_solvers
+from uqdiff.commands.stored import StoredCommand
+from uqdiff.runs.manifest import PYTHON_OBJECT, is_run
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import choose
+from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, Count, build, settings
 
-MAX_CASES, MAX_DRAWS = 10_000, 100_000
+if TYPE_CHECKING:
+    from uqdiff.tasks.presets import Task
+
+log = logging.getLogger(__name__)
+
 GROUPS = ("task", "prior", "solver", "solvers")
 _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
@@ -21,10 +36,10 @@ _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 @settings
 class EvaluateOptions(CommonOptions):
     task: str = "toy_identity"
-    solver: Any = None  # names, references or objects
+    solver: Any = None  # names, import paths or objects
     preset: Literal["tuned", "published"] = "tuned"
-    prior: Any = None  # a folder, a hub ID, a reference or a callable
-    operator: Any = None  # a matrix or its file, a reference or a function
+    prior: Any = None  # whatever `load_prior` takes or returns
+    operator: Any = None  # an operator, a matrix or its file, an import path or a function
     measurement: UserPath | None = None
     cases: Count | None = None
     draws: int = 100
@@ -40,44 +55,84 @@ class PriorSettings:
 @dataclass(frozen=True)
 class EvaluatePlan:
     options: EvaluateOptions
-    task: Task
+    task: "Task"
     prior: PriorSettings
     choices: dict[str, SolverChoice]  # by label: every built-in solver, and those that the user defined
     selected: list[str]
     optional: set[str]  # selected by `all` alone, so skipped where they do not apply
+    stored: StoredCommand | None  # of the run that is continued or repeated
 
 
 def plan_evaluation(
-    flags: Mapping[str, Any], config: StrPath | None, assignments: Assignments | None
+    flags: Mapping[str, Any],
+    config: StrPath | None,
+    assignments: Assignments | None,
+    stored: StoredCommand | None = None,
 ) -> EvaluatePlan:
+    """What is left unsaid comes from `stored`, or else from the run that `--out` names."""
     from_file = read_config(config)
     values, groups = split(from_file | read_assignments(assignments), flags, GROUPS)
     options = build(EvaluateOptions, values, "")
+    if stored is None and options.out and is_run(options.out):
+        stored = StoredCommand(options.out)
+    if stored and "task" in values and choose("task", options.task, configs.names("tasks")) != stored.task:
+        stored = None  # its settings are another task's, and the run's identity will refuse this command
+    if stored:
+        options = build(EvaluateOptions, stored.completed(values), "")
     if options.draws < 2:
         raise UqdiffError(f"--draws is {options.draws}, but a variance needs at least 2 draws.")
-    return plan_from(options, groups, from_file)
+    return plan_from(options, groups, from_file, stored)
 
 
 def plan_from(
-    options: EvaluateOptions, groups: Mapping[str, Any], from_file: Mapping[str, Any]
+    options: EvaluateOptions,
+    groups: Mapping[str, Any],
+    from_file: Mapping[str, Any],
+    stored: StoredCommand | None = None,
 ) -> EvaluatePlan:
     if options.draws > MAX_DRAWS or (options.cases or 0) > MAX_CASES:
         raise UqdiffError(f"The limits are {MAX_CASES} for --cases and {MAX_DRAWS} for --draws.")
-    task = load_task(options.task, groups["task"])
-    if task.modality == "custom" and (options.prior is None or options.operator is None):
-        raise UqdiffError("The task custom needs both --prior and --operator.")
-    if options.measurement and (options.data or task.measurement.truth == "prior"):
-        raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
-    presets = configs.load("solvers", task.presets)
+    name = choose("task", options.task, configs.names("tasks"))
+    about = configs.load("tasks", name)
+    if any(getattr(options, option) is None for option in about.get("needs", ())):
+        raise UqdiffError(f"The task {name} needs both --{' and --'.join(about['needs'])}.")
+    presets = configs.load("solvers", about["presets"])
     if options.preset == "published":
-        if not task.published:
-            raise UqdiffError(f"The paper gives no settings for {task.name}. Leave out --preset.")
-        presets |= configs.load("published", task.published)
+        if not about["published"]:
+            raise UqdiffError(f"The paper gives no settings for {name}. Leave out --preset.")
+        presets |= configs.load("published", about["published"])
 
-    # Without --solver, a config file that lists solvers means those.
+    # Without --solver, a config file that lists solvers means those, and a stored run means its own.
     listed = [key.split(".")[1] for key in from_file if key.startswith("solvers.")]
-    asked = (listed or "all") if options.solver is None else options.solver
-    choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets)
-    return EvaluatePlan(
-        options, task, build(PriorSettings, groups["prior"], "prior."), choices, selected, optional
-    )
+    asked = options.solver
+    if asked is None:
+        asked = listed or (_nameable(stored, groups["solvers"]) if stored else "all")
+    records = _records(stored, options.preset) if stored else {}
+    choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
+    prior = build(PriorSettings, {"shape": stored and stored.shape} | groups["prior"], "prior.")
+
+    from uqdiff.tasks.presets import load_task  # it imports PyTorch
+
+    task = load_task(name, groups["task"], stored.task_settings if stored else None)
+    if options.measurement and (options.data or task.acquisition.truth == "prior"):
+        raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
+    return EvaluatePlan(options, task, prior, choices, selected, optional, stored)
+
+
+def _nameable(stored: StoredCommand, by_label: Mapping[str, Any]) -> list[str]:
+    """List the run's solvers, without those that were Python objects unless there are no others."""
+    objects = [label for label in stored.labels if stored.solvers[label]["solver"] == PYTHON_OBJECT]
+    objects = [label for label in objects if f"{label}.solver" not in by_label]
+    others = [label for label in stored.labels if label not in objects]
+    if objects and others:
+        log.warning(
+            "The manifest cannot name the code of %s. To draw with it, give it again.", ", ".join(objects)
+        )
+    return others or objects
+
+
+def _records(stored: StoredCommand, preset: str) -> Records:
+    """Asking for another preset than the run's is a statement about each solver's settings."""
+    if preset == (stored.preset or "tuned"):
+        return stored.solvers
+    return {label: record | {"settings": None} for label, record in stored.solvers.items()}

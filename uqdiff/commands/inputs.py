@@ -2,42 +2,33 @@
 
 import logging
 import math
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uqdiff.arrays import numbers, read_arrays
 from uqdiff.commands.evaluate_options import EvaluatePlan
-from uqdiff.commands.priors import find_prior
-from uqdiff.datamodules.base import LazyCase
-from uqdiff.datamodules.catalogue import open_dataset, open_pictures
-from uqdiff.datamodules.recordings import read_recordings
-from uqdiff.datamodules.scans import Case
-from uqdiff.drawing import Metered
-from uqdiff.errors import UqdiffError
-from uqdiff.experiment import Experiment
-from uqdiff.files import digest
-from uqdiff.modalities import MODALITIES, Custom
-from uqdiff.operators.base import Operator
-from uqdiff.operators.function import from_function
-from uqdiff.operators.matrix import Matrix
-from uqdiff.plugins import behaviour, is_reference, resolve
-from uqdiff.priors.base import Shape
+from uqdiff.commands.priors import default_prior, find_prior
+from uqdiff.datamodules.base import ImageDataModule, LazySlice
+from uqdiff.datamodules.catalogue import default_root, open_dataset
+from uqdiff.observation import Case, Problem
 from uqdiff.priors.mixture import Mixture
 from uqdiff.priors.toy import ToyPrior
-from uqdiff.progress import progress
 from uqdiff.rng import Purpose, Rng
-from uqdiff.solvers.base import Problem, Solver
+from uqdiff.sampling import CountingDenoiser, DrawOptions, Sampler, default_device
+from uqdiff.solvers.base import Solver
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import sample_prior
-from uqdiff.tasks import DATA_SETTINGS
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.progress import progress
+from uqdiff.tasks.base import Slice
+from uqdiff.tasks.own import OwnOperator, load_operator
+from uqdiff.tasks.scanner import Scanner
 
 log = logging.getLogger(__name__)
 
@@ -46,70 +37,101 @@ _PRIOR_BATCH_PIXELS = 16 * 64 * 64
 
 
 @dataclass(frozen=True)
-class Cases:
-    items: list[LazyCase]
+class Selection:
+    """The slices that become a run's cases."""
+
+    slices: list[LazySlice]
+    counts: list[int]  # the rising numbers of cases that the run has had
     source: str
     synthetic: bool
 
+    @cached_property
+    def described(self) -> tuple[list[dict[str, Any]], list[str]]:
+        """Each slice's entry in the manifest, and the hash of its arrays."""
+        listed, hashes = [], []
+        for load in progress(self.slices, "Preparing cases", unit="case"):
+            one = load()
+            listed.append({"patient": one.patient, "name": one.name, "boxes": list(one.boxes)})
+            hashes.append(one.hash())
+        return listed, hashes
+
 
 class Inputs:
+    """A stored run never looks in priors/ or data/: where it names neither, it used the built-in ones."""
+
     def __init__(self, plan: EvaluatePlan) -> None:
         self.plan, options, task = plan, plan.options, plan.task
-        self.prior = find_prior(task.modality, options.prior, plan.prior.shape)
-        model = self.prior.model
-        if options.precision != "fp32" and isinstance(model, Mixture):
-            raise UqdiffError(
-                f"--precision {options.precision} is for networks, and this prior is a mixture."
-            )
-        self.operator = None if options.operator is None else _own_operator(options.operator, model.shape)
-        modality = MODALITIES.get(self.prior.modality)
-        modality = Custom(self.operator, modality) if self.operator else MODALITIES[task.modality]
-        measurement, self.from_prior = task.measurement, task.measurement.truth == "prior"
+        given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
+        self.prior = find_prior(given, task.domain(), plan.prior.shape)
+        how = DrawOptions(
+            draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
+        )
+        self.sampler, shape = Sampler(self.prior, how), self.prior.shape
+        self.operator = None if options.operator is None else load_operator(options.operator, shape)
+        self.operator_state = self.operator and fingerprint(self.operator, "the operator")
+        acquisition = (
+            OwnOperator.replacing(task.acquisition, self.operator) if self.operator else task.acquisition
+        )
+        self._recorded: list[Slice] = []
         if options.measurement:
-            kind = "custom" if self.operator else task.modality
-            found, measurement = read_recordings(
-                options.measurement, kind, measurement, model.shape, self.operator
+            acquisition, self._recorded = acquisition.read(options.measurement, shape)
+            noise = (
+                "estimated from it" if acquisition.noise is None else f"{acquisition.noise:g} (task.noise)"
             )
-            if (options.cases or 0) > len(found):
+            log.info("Measurement: %s, with noise %s", options.measurement, noise)
+        self.scanner = Scanner(acquisition, shape)
+        self.task_settings = task.acquisition if self.operator else acquisition
+        self._from_prior = acquisition.truth == "prior"
+        self._needs_data = not (options.measurement or (self._from_prior and self.scanner.shares_physics))
+        if options.data and not self._needs_data:
+            raise UqdiffError("With task.truth=prior the truths come from the prior. Leave out --data.")
+        self.root = options.data or (
+            default_root(task.dataset) if self._needs_data and not plan.stored else None
+        )
+        self.count = options.cases or len(self._recorded) or task.cases
+        self.selection = self.select(plan.stored.case_counts if plan.stored else [])
+
+    def select(self, earlier_counts: Sequence[int]) -> Selection:
+        """Choose the slices. A run that has had `earlier_counts` cases keeps those, and gains any more."""
+        counts = (
+            [*earlier_counts, self.count]
+            if self.count > max(earlier_counts, default=0)
+            else [*earlier_counts]
+        )
+        count, options = counts[-1], self.plan.options
+        if options.measurement:
+            if count > len(self._recorded):
                 raise UqdiffError(
-                    f"--cases is {options.cases}, but {options.measurement} holds {len(found)}."
+                    f"--cases is {count}, but {options.measurement} holds {len(self._recorded)}."
                 )
-            self.cases = Cases(found[: options.cases], str(options.measurement), synthetic=False)
-        else:
-            self.cases = self._cases(options.cases or task.cases, needs_scans=not modality.shares_operator)
-        # The toy's true prior is known, so its MLP is judged against the analytic posterior too.
-        mixture = model if isinstance(model, Mixture) else ToyPrior() if self.prior.kind == "mlp" else None
-        self.experiment = Experiment(modality, measurement, model.shape, mixture)
+            slices: list[LazySlice] = [partial(replace, one) for one in self._recorded[:count]]
+            return Selection(slices, counts, str(options.measurement), synthetic=False)
+        slices, source = [partial(Slice, "", "")] * count, "samples of the prior"
+        if self._needs_data:
+            slices = self._data.slices(counts, self.prior.patients, self.task_settings.split, options.seed)
+            if not self._from_prior:
+                return Selection(slices, counts, self._data.source, self._data.synthetic)
+            source += f", with the coils and noise of {self._data.source}"
+        return Selection([partial(_without_truth, *pair) for pair in enumerate(slices)], counts, source, True)
 
-    @cached_property
-    def described(self) -> tuple[list[dict[str, Any]], str]:
-        """Who each case is, and a hash of all that goes into them."""
-        listed, hashes = [], []
-        for index, load in enumerate(progress(self.cases.items, "Preparing cases", unit="case")):
-            case = self._anonymous(index, load()) if self.from_prior else load()
-            listed.append({"patient": case.patient, "name": case.name, "boxes": case.boxes})
-            arrays = [case.truth, *(case.arrays[name] for name in sorted(case.arrays))]
-            hashes.append(digest(*(array.tobytes() for array in arrays if array is not None)))
-        own = behaviour(self.operator.forward, self.operator.shape) if self.operator else None
-        return listed, digest(hashes, [case["boxes"] for case in listed], own)
-
-    def records(self) -> Iterator[dict[str, NDArray[Any]]]:
-        truths = self._prior_samples()
-        for index, load in enumerate(self.cases.items):
-            case = load()
-            truth = next(truths) if self.from_prior else case.truth
-            yield self.experiment.measure(truth, case.arrays, index, self.plan.options.seed)
+    def cases(self, selection: Selection, first: int = 0) -> Iterator[Case]:
+        """Measure the slices from number `first` on."""
+        truths = self._prior_samples(range(first, len(selection.slices)))
+        for index, load in enumerate(selection.slices[first:], start=first):
+            source = replace(load(), truth=next(truths)) if self._from_prior else load()
+            yield self.scanner.measure(source, index, self.plan.options.seed)
 
     @cached_property
     def problem(self) -> Problem:
-        """Like the first case's, for asking solvers whether they can run."""
-        case = self.cases.items[0]()
-        truth = np.zeros(self.experiment.shape, np.float32) if self.from_prior else case.truth
-        record = self.experiment.measure(truth, case.arrays, 0, self.plan.options.seed)
-        return self.experiment.setup(record).problem(torch.from_numpy(record["measurement"])[None])
+        """A problem like the first case's, for asking solvers whether they can run."""
+        source = self.selection.slices[0]()
+        source = replace(source, truth=np.zeros(self.prior.shape, np.float32)) if self._from_prior else source
+        observation = self.scanner.measure(source, 0, self.plan.options.seed).observation
+        assert observation
+        return self.sampler.problem([observation])
 
     def applicable(self, known: dict[str, Solver]) -> dict[str, Solver]:
-        """The selected solvers, less those that only `all` asked for and that cannot run here."""
+        """Return the selected solvers, without those that only `all` asked for and that cannot run here."""
         solvers = {}
         for label in self.plan.selected:
             objection = known[label].objection(self.problem)
@@ -121,58 +143,26 @@ class Inputs:
                 raise UqdiffError(f"{label} cannot run here: {objection}.")
         return solvers
 
-    def _cases(self, count: int, needs_scans: bool) -> Cases:
-        options, task, prior = self.plan.options, self.plan.task, self.prior
-        if self.from_prior and not needs_scans and task.measurement.noise is not None:
-            if options.data:
-                raise UqdiffError("With task.truth=prior the truths come from the prior. Leave out --data.")
-            return Cases([partial(Case, "", "", None)] * count, "samples of the prior", synthetic=True)
-        shape, settings = prior.model.shape, DATA_SETTINGS[prior.modality](**prior.data)
-        if task.modality == "custom":
-            data = open_pictures(options.data, shape)
-        else:
-            data = open_dataset(task.dataset, options.data, shape[-1], settings)
-        items = data.cases(count, prior.patients, task.measurement.split, options.seed)
-        if self.from_prior:
-            return Cases(
-                items, f"samples of the prior, with the coils and noise of {data.source}", synthetic=True
-            )
-        return Cases(items, data.source, data.synthetic)
-
-    @staticmethod
-    def _anonymous(index: int, case: Case) -> Case:
-        return Case(f"prior sample {index}", "", None, arrays=case.arrays)
+    @cached_property
+    def _data(self) -> ImageDataModule:
+        return open_dataset(self.plan.task.dataset, self.root, self.prior.shape, self.prior.domain)
 
     @torch.no_grad()
-    def _prior_samples(self) -> Iterator[NDArray[np.float32]]:
-        model, options, count = self.prior.model, self.plan.options, len(self.cases.items)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    def _prior_samples(self, indices: range) -> Iterator[NDArray[np.float32]]:
+        model, options, device = self.prior.model, self.plan.options, default_device()
         batch = max(_PRIOR_BATCH_PIXELS // math.prod(model.shape[1:]), 1)
-        part = int(self.plan.task.measurement.split == "validation")
-        for start in range(0, count, batch):
-            keys = [(part, index) for index in range(start, min(start + batch, count))]
+        part = int(self.task_settings.split == "validation")
+        for start in range(0, len(indices), batch):
+            keys = [(part, index) for index in indices[start : start + batch]]
             rng = Rng(options.seed, keys, purpose=Purpose.PRIOR_SAMPLE, device=device)
-            if isinstance(model.to(device), Mixture):
-                x = Mixture.sample(model, rng)  # type: ignore[arg-type]
+            model.to(device)
+            if isinstance(model, Mixture) and type(model) in (Mixture, ToyPrior):
+                x = model.sample(rng)
             else:
-                x = sample_prior(Metered(model, options.precision), model.shape, _PRIOR_LEVELS, rng)
+                x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)
             model.cpu()
-            yield from self.experiment.modality.to_data(x).cpu().numpy()
+            yield from self.prior.domain.to_data(x).cpu().numpy()
 
 
-def _own_operator(given: Any, shape: Shape) -> Operator:
-    given = resolve(given) if is_reference(given) else given
-    if callable(given):
-        return from_function(given, shape)
-    if isinstance(given, str | os.PathLike):
-        name, given = str(given), read_arrays(Path(given).expanduser(), "operator")["operator"]
-    else:
-        name, given = (
-            "The operator",
-            np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given),
-        )
-    matrix = numbers(given, name)
-    if matrix.ndim != 2 or matrix.shape[1] != math.prod(shape) or not matrix.any():
-        wanted = f"[measurements, {math.prod(shape)}] for images of shape {list(shape)}, and not all zero"
-        raise UqdiffError(f"{name} has shape {list(matrix.shape)}. A matrix must be {wanted}.")
-    return Matrix(torch.from_numpy(matrix), shape)
+def _without_truth(index: int, load: LazySlice) -> Slice:
+    return replace(load(), patient=f"prior sample {index}", name="", truth=None, boxes=())

@@ -1,8 +1,9 @@
-"""Find the prior for an evaluation."""
+"""Find a prior from whatever `--prior` takes, and give it an identity."""
 
 import logging
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,95 +13,145 @@ import torch
 from filelock import FileLock
 
 from uqdiff import configs
-from uqdiff.commands.train import mixture_of, prior_of
+from uqdiff.commands.train import fit_mixture_to
 from uqdiff.datamodules.catalogue import DATASETS
-from uqdiff.errors import UqdiffError
-from uqdiff.files import cache_path, digest
-from uqdiff.modalities import MODALITIES
-from uqdiff.plugins import behaviour, is_reference, resolve
-from uqdiff.priors import external, toy
-from uqdiff.priors.base import Model, Shape
-from uqdiff.priors.folder import INFO, Prior, load_prior, save_prior
+from uqdiff.domains import Domain, Pictures, Plain, domain_class, image_shape
+from uqdiff.priors.base import Model
+from uqdiff.priors.function import as_model
+from uqdiff.priors.loaders import diffusers, folder, load_files
 from uqdiff.priors.mixture import MixtureConfig
-from uqdiff.settings import MAX_SIZE, plain
-from uqdiff.tasks import DATA_SETTINGS
+from uqdiff.priors.prior import Origin, Prior
+from uqdiff.priors.toy import ToyPrior
+from uqdiff.runs.manifest import PYTHON_OBJECT
+from uqdiff.support import user_code
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import cache_path, digest
+from uqdiff.support.fingerprint import behaviour, fingerprint
+from uqdiff.support.names import choose
 
 log = logging.getLogger(__name__)
 
+BUILT_IN = "mixture"
 BUILT_IN_REVISION = 1  # raise it when the phantoms or the fit change
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+")
-_UNSEEN: dict[str, list[str]] = {"training": [], "validation": []}
 
 
-def find_prior(modality: str, given: Any, shape: Shape | None) -> Prior:
-    """The one given; else that in priors/<modality> if it exists, else the built-in one."""
-    default = Path("priors", modality)
-    if given is None and default.exists() and modality != "toy":
-        given = default
-    if callable(given) or is_reference(given):
-        prior = _callable(modality, given, shape)
+def default_prior(domain: type[Domain]) -> Path | None:
+    """Return priors/<domain> if it exists. A domain whose true prior is known keeps that by default."""
+    path = Path("priors", domain.name)
+    return path if path.exists() and not domain.has_true_prior else None
+
+
+def load_for_user(source: Any, domain: str | Domain | None, shape: Sequence[int] | None) -> Prior:
+    """Load a prior that the user will hold, and seal it so that an evaluation notices if it is edited."""
+    if isinstance(domain, str):
+        domain = domain_class(choose("domain", domain, configs.names("priors")))()
+    is_code = callable(source) or user_code.is_import_path(source)
+    prior = find_prior(source, domain or (Plain() if is_code else Pictures()), shape)
+    return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
+
+
+def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None = None) -> Prior:
+    """Return the prior that `given` stands for, which must suit `domain`. None is the built-in one."""
+    address = given if user_code.is_import_path(given) else PYTHON_OBJECT
+    given = user_code.load(given) if user_code.is_import_path(given) else given
+    if isinstance(given, Prior):
+        prior = _from_prior(given, domain, address)
+    elif callable(given):
+        prior = _from_callable(given, domain, shape, address)
     elif shape:
         raise UqdiffError("prior.shape is for a callable denoiser. Other priors know their shape.")
+    elif given is None or (isinstance(given, str) and given == BUILT_IN and not Path(given).exists()):
+        prior = _built_in(domain)
     else:
-        prior = _built_in(modality) if given is None else _stored(modality, given)
-    trained_on = ", made from synthetic data" if prior.synthetic else ""
-    log.info("Prior: %s (%s, %d px%s)", prior.source, prior.kind, prior.model.shape[-1], trained_on)
+        prior = _from_files(given, domain)
+    _require_suitable(prior, domain)
+    source, kind, size = prior.origin.source, prior.model.kind, prior.shape[-1]
+    log.info("Prior: %s (%s, %d px%s)", source, kind, size, ", made from synthetic data" * prior.synthetic)
+    if prior.origin.fingerprint and not any(prior.patients.values()):
+        log.info("It is not known what %s was trained on. Make sure that the cases are not among it.", source)
     return prior
 
 
-def _built_in(modality: str) -> Prior:
-    """The analytic toy prior, or the small profile's mixture, fitted to the phantoms once and cached."""
-    if modality == "toy":
-        return Prior(toy.ToyPrior(), modality, {}, _UNSEEN, True, "built-in", "analytic toy")
-    preset = configs.load("priors", modality)
+def _require_suitable(prior: Prior, domain: Domain) -> None:
+    name, wanted = prior.origin.source, domain.shape(image_shape(prior.shape)[-1])
+    if domain.takes_any_prior:
+        return
+    if prior.domain.name != domain.name:
+        raise UqdiffError(
+            f"The prior {name} is for {prior.domain.name}, but this task needs one for {domain.name}. "
+            f"Train one with: python train.py --task {domain.name}"
+        )
+    if prior.shape != wanted:
+        raise UqdiffError(
+            f"The prior {name} has shape {list(prior.shape)}, and {domain.name} needs {list(wanted)}."
+        )
+
+
+def _built_in(domain: Domain) -> Prior:
+    """Return the analytic toy prior, or a mixture that is fitted to the phantoms once and cached."""
+    if domain.has_true_prior:
+        return Prior(ToyPrior(), domain, synthetic=True, origin=Origin("built-in", None, "analytic toy"))
+    if domain.name not in configs.names("priors") or domain != type(domain)():
+        raise UqdiffError(
+            f"The built-in prior needs one of these domains: {', '.join(configs.names('priors'))}."
+        )
+    preset = configs.load("priors", domain.name)
     size, config = (preset["profiles"]["small"][key] for key in ("size", "mixture"))
-    recipe = digest(BUILT_IN_REVISION, modality, size, config)
-    folder = cache_path("priors", recipe)
-    with FileLock(folder.with_suffix(".lock")):
+    recipe = digest(BUILT_IN_REVISION, domain.name, size, config)
+    path, phantoms = cache_path("priors", recipe), DATASETS[preset["dataset"]][1]
+    assert phantoms
+    with FileLock(path.with_suffix(".lock")):
         try:
-            prior = load_prior(folder, modality)
-        except UqdiffError:  # not made yet, or damaged
+            prior = folder.load(path)
+        except UqdiffError:  # it is not made yet, or damaged
             log.info("Fitting the built-in prior. This happens once.")
-            phantoms = DATASETS[preset["dataset"]][1](None, size, DATA_SETTINGS[modality]())
-            model = mixture_of(phantoms, modality, MixtureConfig(**config), seed=0)
-            save_prior(prior_of(model, modality, phantoms), folder, {})
-            prior = load_prior(folder, modality)
-    # Known by its recipe: fitted again on another machine, its weights differ by rounding.
-    return replace(prior, source="built-in", hash=recipe)
+            data = phantoms(None, size, domain)
+            folder.save_prior(data.prior_of(fit_mixture_to(data, MixtureConfig(**config), seed=0)), path)
+            prior = folder.load(path)
+    # It is known by its recipe, because its weights differ by rounding when another machine fits them.
+    return replace(prior, origin=Origin("built-in", None, recipe))
 
 
-def _stored(modality: str, given: Any) -> Prior:
+def _from_files(given: Any, domain: Domain) -> Prior:
     if not isinstance(given, str | os.PathLike) or not (name := str(os.fspath(given))):
         raise UqdiffError(f"--prior is {given!r}. Give a folder, a hub ID, module:name or a callable.")
-    folder = Path(name).expanduser()
-    if not folder.exists():
-        local = folder.parent.exists() or folder.parts[0] == "priors" or not isinstance(given, str)
-        if local or not _HUB_ID.fullmatch(name):
-            raise UqdiffError(
-                f"--prior {name} does not exist. Make it with: python train.py --task {modality}"
-            )
-        folder = external.download(name)
-    if (folder / INFO).exists() or not external.is_diffusers(folder):
-        return load_prior(folder, None if modality == "custom" else modality)
-    model = external.load_diffusers(folder, name)
-    weights = (tensor.contiguous().numpy().tobytes() for tensor in model.state_dict().values())
-    return _external(modality, model, name, digest(model.config, *map(digest, weights)))
+    path = Path(name).expanduser()
+    if not path.exists():
+        is_local = path.parent.exists() or path.parts[0] == "priors" or not isinstance(given, str)
+        if is_local or not _HUB_ID.fullmatch(name):
+            task = "" if domain.takes_any_prior else f" --task {domain.name}"
+            raise UqdiffError(f"--prior {name} does not exist. Make it with: python train.py{task}")
+        path = diffusers.download(name)
+    prior = load_files(path, name, domain)
+    return replace(prior, origin=replace(prior.origin, address=user_code.absolute(name)))
 
 
-def _callable(modality: str, given: Any, shape: Shape | None) -> Prior:
-    denoiser = resolve(given) if isinstance(given, str) else given
-    name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
-    shape = shape or getattr(denoiser, "shape", toy.SHAPE if modality == "toy" else None)
-    if not shape:
-        raise UqdiffError(f"The image shape of {name} is unknown. Add --set prior.shape=[C,H,W].")
-    model = external.Wrapped(tuple(shape), denoiser).eval()
+def _from_prior(prior: Prior, domain: Domain, address: str) -> Prior:
+    """A prior that is still as it was loaded keeps its identity, and so joins the runs of its files."""
+    if not (prior.origin.seal and prior.origin.seal == _seal(prior)):
+        source = f"{prior.origin.source}, edited" if prior.origin.seal else prior.origin.source
+        prior = _identified(prior, source, address)
+    is_unassigned = prior.domain.takes_any_prior and prior.model.kind == Model.kind
+    return replace(prior, domain=domain) if is_unassigned and not domain.takes_any_prior else prior
+
+
+def _from_callable(denoiser: Any, domain: Domain, shape: Sequence[int] | None, address: str) -> Prior:
+    name = getattr(denoiser, "__name__", type(denoiser).__name__) if address == PYTHON_OBJECT else address
+    if not (shape := shape or getattr(denoiser, "shape", domain.fixed_shape)):
+        raise UqdiffError(f"The image shape of {name} is unknown. Add --set prior.shape=[C,H,W], or shape=.")
+    return _identified(Prior(as_model(denoiser, tuple(shape)), domain), name, address)
+
+
+def _identified(prior: Prior, name: str, address: str) -> Prior:
+    """Identify a prior that no file describes, by its code and state and by what it returns."""
+    state = fingerprint(prior.model.eval(), f"the prior {name}")
     try:
-        probed = [behaviour(partial(_checked, model, sigma), model.shape) for sigma in (0.1, 3)]
+        probed = [behaviour(partial(_checked, prior.model, sigma), prior.shape) for sigma in (0.1, 3)]
     except Exception as error:  # the user's code
-        raise UqdiffError(
-            f"The denoiser {name} failed on a batch of shape {[2, *shape]}: {error!r}."
-        ) from error
-    return _external(modality, model, name, digest(probed))
+        batch = [2, *prior.shape]
+        raise UqdiffError(f"The denoiser {name} failed on a batch of shape {batch}: {error!r}.") from error
+    return replace(prior, origin=Origin(name, address, digest(probed), state))
 
 
 def _checked(model: Model, sigma: float, x: torch.Tensor) -> torch.Tensor:
@@ -110,15 +161,5 @@ def _checked(model: Model, sigma: float, x: torch.Tensor) -> torch.Tensor:
     return denoised
 
 
-def _external(modality: str, model: Model, name: str, identity: str) -> Prior:
-    channels, height, width = model.shape
-    if modality != "custom":
-        wanted = toy.SHAPE if modality == "toy" else (MODALITIES[modality].channels, width, width)
-        if model.shape != wanted:
-            raise UqdiffError(
-                f"The prior {name} has shape {list(model.shape)}, and {modality} needs {list(wanted)}."
-            )
-    if max(channels, height, width) > MAX_SIZE:
-        raise UqdiffError(f"The prior {name} has shape {list(model.shape)}. The limit is {MAX_SIZE} px.")
-    log.info("It is not known what %s was trained on. Make sure that the cases are not among it.", name)
-    return Prior(model, modality, plain(DATA_SETTINGS[modality]()), _UNSEEN, False, name, identity)
+def _seal(prior: Prior) -> str:
+    return fingerprint((prior.model, prior.domain, prior.patients), f"the prior {prior.origin.source}")

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from uqdiff.files import claimed, digest
-from uqdiff.progress import progress
 from uqdiff.report.calibration import calibration_figure
 from uqdiff.report.charts import toy_charts
 from uqdiff.report.closeups import convergence_figure, tumour_figure
@@ -20,12 +18,23 @@ from uqdiff.report.results import Result, cautions, open_results
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.style import Palette
 from uqdiff.report.tables import all_tables
+from uqdiff.support.files import claimed, digest
+from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
 PAGE = "index.html"
+_OUTPUTS = (
+    *(PAGE, "tables/calibration.*", "tables/accuracy.*", "tables/table[2-6].*"),
+    *(
+        "figures/calibration_vs_cost.*",
+        "figures/accuracy_vs_variance_*",
+        "figures/*/*.png",
+        "figures/*/*.pdf",
+    ),
+)
 # The file's name, the caption if the page shows it (its viewer replaces the panels), and the figure.
-Figures = Iterator[tuple[str, str | None, Figure | None]]
+Plots = Iterator[tuple[str, str | None, Figure | None]]
 
 
 def run_report(runs: Sequence[Path], out: Path | None) -> Path:
@@ -35,12 +44,13 @@ def run_report(runs: Sequence[Path], out: Path | None) -> Path:
     out = out or Path("reports", digest([result.store.manifest["id"] for result in results])[:8])
     with claimed(out):
         stamp = Stamp(out, "report", [(result.name, digest(result.summary)) for result in results])
+        stamp.reserve(_OUTPUTS)
         if not stamp.holds:
             stamp.clear()
             tables = list(all_tables(results))
             written = [path for table in tables for path in table.save(out / "tables")]
             shown: dict[str, Path] = {}
-            for name, caption, figure in progress(_figures(results), "Drawing figures", unit="figure"):
+            for name, caption, figure in progress(_figures(results), "Plotting figures", unit="figure"):
                 if figure:
                     written += (paths := save_both(figure, out / "figures" / name))
                     shown |= {caption: paths[0]} if caption else {}
@@ -49,7 +59,7 @@ def run_report(runs: Sequence[Path], out: Path | None) -> Path:
     return out
 
 
-def _figures(results: Sequence[Result]) -> Figures:
+def _figures(results: Sequence[Result]) -> Plots:
     palette = Palette(result.entries for result in results)
 
     def has(result: Result, key: str) -> bool:
@@ -57,10 +67,10 @@ def _figures(results: Sequence[Result]) -> Figures:
 
     if costed := [r for r in results if has(r, "denoiser_calls") and width_measure([*r.entries.values()])]:
         yield "calibration_vs_cost", "Calibration against cost", calibration_against_cost(costed, palette)
-    for modality in dict.fromkeys(result.modality for result in results):
-        if alike := [r for r in results if r.modality == modality and has(r, "psnr_mean")]:
+    for domain in dict.fromkeys(result.domain for result in results):
+        if alike := [r for r in results if r.domain == domain and has(r, "psnr_mean")]:
             figure = accuracy_against_variance(alike, palette)
-            yield f"accuracy_vs_variance_{_file_name(modality)}", f"{modality}: PSNR against variance", figure
+            yield f"accuracy_vs_variance_{_file_name(domain)}", f"{domain}: PSNR against variance", figure
     used: set[str] = set()
     for result in results:
         folder = _file_name(result.name)
@@ -71,7 +81,7 @@ def _figures(results: Sequence[Result]) -> Figures:
             yield f"{folder}/{name}", caption and f"{result.heading}: {caption}", one
 
 
-def _run_figures(result: Result, palette: Palette) -> Figures:
+def _run_figures(result: Result, palette: Palette) -> Plots:
     yield "calibration", "calibration", calibration_figure(result, palette)
     yield "variance_vs_draws", "variance against K", convergence_figure(result, palette)
     if not is_picture(result.store):

@@ -1,141 +1,171 @@
 """Score draws that other code made, by storing them as a run."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from uqdiff import __version__
-from uqdiff.arrays import numbers, read_arrays
-from uqdiff.errors import UqdiffError, unknown
-from uqdiff.experiment import Experiment
-from uqdiff.files import claimed, digest
-from uqdiff.modalities import Arrays, Modality
+from uqdiff.commands.finish import finish
+from uqdiff.domains import Plain, Shape
+from uqdiff.noise import Gaussian
+from uqdiff.observation import Case, Geometry
 from uqdiff.operators.base import Operator
 from uqdiff.operators.matrix import Matrix
-from uqdiff.priors.base import Shape
-from uqdiff.report.publish import publish
 from uqdiff.report.tracking import Mode
-from uqdiff.settings import plain
-from uqdiff.store.create import open_for_writing
-from uqdiff.store.run import MANIFEST, Run, Store
-from uqdiff.tasks import Measurement
+from uqdiff.runs.create import open_for_writing, require_usable
+from uqdiff.runs.identity import Identity
+from uqdiff.runs.manifest import is_run
+from uqdiff.runs.record import Record
+from uqdiff.runs.run import Run
+from uqdiff.runs.store import Store
+from uqdiff.solvers.labels import checked_label
+from uqdiff.support.arrays import as_array, numbers, read_arrays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import claimed, digest
+from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.names import nearest, unknown
+from uqdiff.support.settings import identifying
+from uqdiff.tasks.base import Acquisition
+from uqdiff.tasks.own import OwnOperator
+from uqdiff.tasks.scanner import Scanner
 
 _PHYSICS = ("measurements", "operator", "noise")
 _KEYS = ("samples", "truth", *_PHYSICS, "data_range")
 
 
-class _Given(Modality):
-    offset, scale = 0.0, 1.0
+class _GivenDraws:
+    """The checked arrays. `where` names their file or their call in messages."""
 
-    def __init__(self, matrix: Matrix | None, data_range: float | None) -> None:
-        self._matrix, self._data_range = matrix, data_range
+    def __init__(self, arrays: Mapping[str, Any], where: str) -> None:
+        self._arrays, self._where = arrays, where
+        self.samples, self.truth = self._images()
+        self.shape: Shape = self.truth.shape[1:]
+        self.domain = Plain(data_range=self._data_range())
+        self.y, self.operator, self.noise = self._physics()
 
-    def operator(self, measurement: Any, shape: Shape, arrays: Arrays) -> Operator:
-        assert self._matrix is not None
-        return self._matrix
+    def hash(self) -> str:
+        parts = [self._arrays[name] for name in _PHYSICS if name in self._arrays]
+        hashed = [
+            fingerprint(part, "the operator") if isinstance(part, Operator) else as_array(part, "").tobytes()
+            for part in parts
+        ]
+        return digest(self.truth.tobytes(), *hashed)
 
-    def baseline(self, operator: Any, y: Tensor, sigma_y: float) -> Tensor:
-        return super().baseline(operator, y, 0)  # the images' scale is unknown, so no ridge
+    def _images(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return [N, K, C, H, W] and [N, C, H, W]."""
+        if missing := [name for name in _KEYS[:2] if name not in self._arrays]:
+            raise UqdiffError(f"There is no `{missing[0]}` in {self._where}.")
+        samples, truth = (self._numbers(name, np.float32) for name in _KEYS[:2])
+        if samples.ndim < 2 or (*samples.shape[:1], *samples.shape[2:]) != truth.shape:
+            found = f"they are {list(samples.shape)} and {list(truth.shape)}"
+            raise UqdiffError(
+                f"In {self._where}, `samples` must be [N, K, ...] and `truth` [N, ...], but {found}."
+            )
+        if samples.shape[1] < 2:
+            raise UqdiffError(
+                f"There is K = 1 draw a case in {self._where}, but a variance needs at least 2."
+            )
+        axes = (1, 1, 1, *truth.shape[1:])
+        shape = (math.prod(axes[:-2]), *axes[-2:])
+        if shape[2] <= 4 < min(shape[:2]):
+            raise UqdiffError(
+                f"The images in {self._where} are {list(shape)}. Put the channels first: [C, H, W]."
+            )
+        return samples.reshape(*samples.shape[:2], *shape), truth.reshape(-1, *shape)
 
-    def data_range(self, truth: Tensor) -> float | None:
-        return self._data_range
+    def _data_range(self) -> float | None:
+        if "data_range" not in self._arrays:
+            return None
+        top, low, high = self._scalar("data_range"), self.truth.min(), self.truth.max()
+        if not (top > 0 and -0.01 <= low / top <= high / top <= 1.01):
+            found = f"`data_range` in {self._where} is {top:g}, but `truth` runs from {low:g} to {high:g}"
+            raise UqdiffError(f"{found}. Shift it into [0, data_range].")
+        return top
+
+    def _physics(self) -> tuple[NDArray[np.float64] | None, Operator | None, float | None]:
+        missing, cases = [name for name in _PHYSICS if name not in self._arrays], len(self.truth)
+        if len(missing) == len(_PHYSICS):
+            return None, None, None
+        if missing:
+            wanted = "`, `".join(_PHYSICS)
+            raise UqdiffError(
+                f"There is no `{missing[0]}` in {self._where}. Give all of `{wanted}`, or none."
+            )
+        y, operator = self._numbers("measurements"), self._arrays["operator"]
+        operator = operator if isinstance(operator, Operator) else Matrix(operator, self.shape)
+        if operator.shape != self.shape:
+            raise UqdiffError(
+                f"`operator` takes images {list(operator.shape)}, and `truth` has {list(self.shape)}."
+            )
+        if y.shape != (cases, operator.measurement_size):
+            wanted = f"[{cases}, {operator.measurement_size}]"
+            raise UqdiffError(f"`measurements` in {self._where} must be {wanted}, not {list(y.shape)}.")
+        return y, operator, self._scalar("noise")
+
+    def _numbers(self, name: str, dtype: type = np.float64) -> NDArray[Any]:
+        return numbers(self._arrays[name], f"`{name}` in {self._where}", dtype)
+
+    def _scalar(self, name: str) -> float:
+        values = self._numbers(name)
+        if values.size != 1 or values.item() < 0:
+            raise UqdiffError(f"`{name}` in {self._where} must be one number that is not negative.")
+        return float(values.item())
 
 
-def run_scoring(file: Path, out: Path | None, mode: Mode | None) -> Run:
-    arrays, label = read_arrays(file, "samples", "truth"), file.stem.lstrip(".") or "draws"
-    for name in arrays.keys() - _KEYS:
-        if "Did you mean" in str(error := unknown(f"array in {file}:", name, _KEYS)):
-            raise error  # a near miss would silently drop figures
-    samples, truth = _draws(arrays, file)
-    (cases, draws), shape = samples.shape[:2], truth.shape[1:]
-    data_range = _scalar(arrays, "data_range", file) if "data_range" in arrays else None
-    if data_range is not None and not (
-        data_range > 0 and -0.01 <= truth.min() / data_range <= truth.max() / data_range <= 1.01
-    ):
-        found = f"`truth` runs from {truth.min():g} to {truth.max():g}"
-        raise UqdiffError(
-            f"`data_range` in {file} is {data_range:g}, but {found}. Shift it into [0, data_range]."
-        )
-    y, matrix, noise = _physics(arrays, file, cases, shape)
-    experiment = Experiment(_Given(matrix, data_range), Measurement(noise=noise), shape)
-
-    def records() -> Iterator[Arrays]:
-        for case in range(cases):
-            if y is None:
-                yield {"truth": truth[case]}
-            else:
-                record = {"truth": truth[case], "measurement": y[case], "sigma_y": np.array(noise)}
-                yield record | experiment.references(record)
-
-    physics = [arrays[name].tobytes() for name in _PHYSICS if name in arrays]
-    identity = {
-        "task": {"name": "score", "modality": "given", **plain(experiment.measurement)},
-        "seed": 0,
-        "cases": cases,
-        "shape": list(shape),
-        "data": {"data_range": data_range},
-        "data_hash": digest(truth.tobytes(), *physics),
-    }
-    case_list = [{"patient": f"case {case}", "name": "", "boxes": []} for case in range(cases)]
-    about = {"synthetic": False, "data": str(file), "prior": None, "versions": {"uqdiff": __version__}}
-    entry = {"solver": label, "title": label, "family": "custom", "revision": digest(samples.tobytes())}
-    out = out or Path("runs", f"score-{digest(identity, entry)[:8]}")
+def run_scoring(
+    file: Path | None, arrays: dict[str, Any], label: str | None, out: Path | None, mode: Mode | None
+) -> Run:
+    """Score the arrays in `file`, or without one those given."""
+    if file:
+        arrays = read_arrays(file, "samples", "truth")
+        for name in (name for name in arrays if name not in _KEYS and nearest(name, _KEYS)):
+            raise unknown(f"array in {file}:", name, _KEYS)  # a near miss would silently drop metrics
+    if isinstance(arrays.get("noise"), Gaussian):
+        arrays = arrays | {"noise": arrays["noise"].sigma}
+    label = checked_label(label) if label is not None else (file and file.stem.lstrip(".")) or "draws"
+    given = _GivenDraws(arrays, str(file or "the call"))
+    (cases, draws), data_hash = given.samples.shape[:2], given.hash()
+    scanner = Scanner(OwnOperator(noise=given.noise, operator=given.operator), given.shape)
+    task = {"name": "score", "modality": Plain.name, **identifying(Acquisition(noise=given.noise))}
+    settings = {"task": task, "seed": 0, "shape": list(given.shape), "data": identifying(given.domain)}
+    entry = {"solver": label, "title": label, "family": "custom", "revision": digest(given.samples.tobytes())}
+    identity = Identity(settings, lambda _: data_hash, {label: entry | {"hyperparameters": {}}})
+    out = out or Path("runs", f"score-{digest(identity.of_run(cases), entry)[:8]}")
+    require_usable(out, identity)
     with claimed(out):
-        most = max(draws, Store(out).draws) if (out / MANIFEST).exists() else draws
-        entries: dict[str, Any] = {label: entry | {"hyperparameters": {}}}
-        store = open_for_writing(
-            out, identity, about | {"case_list": case_list}, entries, [label], most, records
-        )
+        if is_run(out) and identity.doubted_solvers(Store(out)):
+            raise UqdiffError(
+                f"{out} holds other draws called {label}. Give these another label or file name."
+            )
+        about = {"domain": Plain.name, "synthetic": False, "data": str(file or "arrays"), "prior": None}
+        about |= {"versions": {"uqdiff": __version__}}
+        request = {
+            "cases": cases,
+            "draws": max(draws, Store(out).draws) if is_run(out) else draws,
+            "case_counts": [cases],
+            "case_list": [{"patient": f"case {case}", "name": "", "boxes": []} for case in range(cases)],
+            "asked": [label],
+            "command": None,
+        }
+        store = open_for_writing(out, identity, about, request, lambda first: _records(given, scanner, first))
         folder = store.chunks(label)
         for chunk in folder.missing(draws):
-            block = samples[chunk.cases.start : chunk.cases.stop, chunk.draws.start : chunk.draws.stop]
-            folder.write(chunk, block.reshape(-1, *shape), {})
-        publish(store, experiment, [label], mode)
+            folder.write(chunk, given.samples[np.ix_(chunk.cases, chunk.draws)], {})
+        finish(store, scanner, [label], mode)
     return Run(out)
 
 
-def _draws(arrays: Arrays, file: Path) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """[N, K, C, H, W] and [N, C, H, W]."""
-    samples, truth = (
-        numbers(arrays[name], f"`{name}` in {file}", np.float32) for name in ("samples", "truth")
-    )
-    if samples.ndim < 2 or (*samples.shape[:1], *samples.shape[2:]) != truth.shape:
-        found = f"they are {list(samples.shape)} and {list(truth.shape)}"
-        raise UqdiffError(f"In {file}, `samples` must be [N, K, ...] and `truth` [N, ...], but {found}.")
-    if samples.shape[1] < 2:
-        raise UqdiffError(f"{file} has K = 1 draw a case, but a variance needs at least 2.")
-    axes = (1, 1, 1, *truth.shape[1:])
-    shape = (math.prod(axes[:-2]), *axes[-2:])
-    if shape[2] <= 4 < min(shape[:2]):
-        raise UqdiffError(f"The images in {file} are {list(shape)}. Put the channels first: [C, H, W].")
-    return samples.reshape(*samples.shape[:2], *shape), truth.reshape(-1, *shape)
-
-
-def _physics(
-    arrays: Arrays, file: Path, cases: int, shape: Shape
-) -> tuple[NDArray[np.float64] | None, Matrix | None, float | None]:
-    missing = [name for name in _PHYSICS if name not in arrays]
-    if len(missing) == len(_PHYSICS):
-        return None, None, None
-    if missing:
-        raise UqdiffError(f"{file} has no `{missing[0]}`. Give all of `{'`, `'.join(_PHYSICS)}`, or none.")
-    y, matrix = (numbers(arrays[name], f"`{name}` in {file}") for name in _PHYSICS[:2])
-    if y.ndim != 2 or len(y) != cases or matrix.shape != (y.shape[1], math.prod(shape)) or not matrix.any():
-        raise UqdiffError(
-            f"In {file}, `measurements` must be [{cases}, m] and `operator` [m, {math.prod(shape)}] and not "
-            f"all zero, but they are {list(y.shape)} and {list(matrix.shape)}."
-        )
-    return y, Matrix(torch.from_numpy(matrix), shape), _scalar(arrays, "noise", file)
-
-
-def _scalar(arrays: Arrays, name: str, file: Path) -> float:
-    values = numbers(arrays[name], f"`{name}` in {file}")
-    if values.size != 1 or values.item() < 0:
-        raise UqdiffError(f"`{name}` in {file} must be one number that is not negative.")
-    return float(values.item())
+def _records(given: _GivenDraws, scanner: Scanner, first: int) -> Iterator[Record]:
+    for index in range(first, len(given.truth)):
+        observation = baseline = None
+        if given.y is not None:
+            observation = scanner.observation(Geometry(), given.noise or 0, given.y[index])
+            # The images' scale is unknown, so least squares gets no ridge.
+            baseline = observation.operator.baseline(observation.y[None], sigma_y=0)
+        case = Case(index, observation, torch.from_numpy(given.truth[index]))
+        yield Record(case, None if baseline is None else baseline[0].detach())

@@ -1,27 +1,36 @@
 """Which solvers a command runs, under which labels and with which settings."""
 
-import re
+import json
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from uqdiff.errors import UqdiffError, unknown
-from uqdiff.options import canonical, choose
-from uqdiff.plugins import is_reference, resolve
-from uqdiff.settings import build
-from uqdiff.solvers import SOLVERS, solver_class
+from uqdiff.commands.stored import address_of, exists
+from uqdiff.runs.manifest import PYTHON_OBJECT
+from uqdiff.solvers import SOLVERS, built_in_name, solver_class
+from uqdiff.solvers.labels import checked_label, class_name, free_label
+from uqdiff.support import user_code
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import canonical, choose, unknown
+from uqdiff.support.settings import build, identifying, plain
+from uqdiff.support.user_code import is_import_path
 
 if TYPE_CHECKING:
     from uqdiff.solvers.base import Solver
 
-_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")  # a label names a folder
+log = logging.getLogger(__name__)
+
+Records = Mapping[
+    str, Mapping[str, Any]
+]  # a stored run's solvers by label, as `SolverChoice.record` gives them
 
 
 @dataclass(frozen=True)
 class SolverChoice:
     label: str
-    target: Any  # a name in SOLVERS; or a user's reference, class or object
-    preset: dict[str, Any]
+    target: Any  # a name in SOLVERS; or a user's import path, class or object
+    preset: dict[str, Any]  # the task's settings for it, or those of a stored run
     overrides: dict[str, Any]
 
     @property
@@ -30,7 +39,7 @@ class SolverChoice:
 
     @property
     def name(self) -> str:
-        return self.target if self.built_in else _class_name(self.target)
+        return self.target if self.built_in else class_name(self.target)
 
     def make(self, **more: Any) -> "Solver":
         values = self.preset | self.overrides | more
@@ -38,34 +47,39 @@ class SolverChoice:
             return build(solver_class(self.target), values, f"solvers.{self.label}.")
         from uqdiff.solvers.plugin import Plugin
 
-        return Plugin(resolve(self.target) if is_reference(self.target) else self.target, values, self.label)
+        return Plugin(
+            user_code.load(self.target) if is_import_path(self.target) else self.target, values, self.label
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Return what a manifest needs to make this solver again."""
+        if self.built_in:
+            return {"solver": self.target, "settings": identifying(self.make())}
+        try:
+            values = json.loads(json.dumps(self.preset | self.overrides, allow_nan=False))
+        except (TypeError, ValueError):
+            return {"solver": PYTHON_OBJECT, "settings": {}}
+        return {"solver": address_of(self.target), "settings": values}
 
 
 def select_solvers(
-    asked: Any, by_label: Mapping[str, Any], short: Mapping[str, Any], presets: Mapping[str, Any]
+    asked: Any,
+    by_label: Mapping[str, Any],
+    short: Mapping[str, Any],
+    presets: Mapping[str, Any],
+    stored: Records,
 ) -> tuple[dict[str, SolverChoice], list[str], set[str]]:
-    """Every known choice by label, the labels to run, and those of them that only `all` asked for.
+    """Return every known choice by label, the labels to run, and those of them that only `all` asked for.
 
     `by_label` holds the `solvers.*` settings, and `short` the `solver.*` ones.
     """
-    items = (
-        asked.split(",") if isinstance(asked, str) else asked if isinstance(asked, list | tuple) else [asked]
-    )
-    names: list[str] = []
-    own: dict[str, Any] = {}
-    for item in (item.strip() if isinstance(item, str) else item for item in items):
-        if isinstance(item, str) and not is_reference(item):
-            names += [item] if item else []
-            continue
-        label = _class_name(item).lower()
-        label += "_custom" if canonical(label) in (*SOLVERS, "all") else ""
-        if own.setdefault(f"{label}.solver", item) is not item and not isinstance(item, str):
-            raise UqdiffError(f"Two solvers are called {label}. Label each: solvers.<label>.solver.")
-        names.append(label)
-    choices = _choices(own | dict(by_label), presets)
+    names, own = _labelled(asked, by_label, stored)
     if not names:
-        raise UqdiffError(f"--solver is empty. Give some of {', '.join(choices)}, or all.")
-    named = list(dict.fromkeys(choose("solver", name, [*choices, "all"]) for name in names))
+        raise UqdiffError(f"--solver is empty. Give some of {', '.join(SOLVERS)}, or all.")
+    given = _by_label({f"{label}.solver": target for label, target in own.items()} | dict(by_label), stored)
+    named = list(dict.fromkeys(choose("solver", name, {**given, **stored, "all": None}) for name in names))
+    given = given | {label: {} for label in named if label not in given and label != "all"}
+    choices = {label: _choice(label, values, presets, stored.get(label)) for label, values in given.items()}
     selected = list(choices) if "all" in named else named
     if short:
         if len(selected) > 1:
@@ -77,34 +91,83 @@ def select_solvers(
     return choices, selected, set(selected) - set(named)
 
 
-def _choices(values: Mapping[str, Any], presets: Mapping[str, Any]) -> dict[str, SolverChoice]:
-    """Resolve `<label>.<hyperparameter>` keys. A new label names its algorithm under `solver`."""
-    labels = {canonical(name): name for name in SOLVERS}
+def _labelled(asked: Any, by_label: Mapping[str, Any], stored: Records) -> tuple[list[str], dict[str, Any]]:
+    """Return the names and labels that `--solver` asks for, and the code or object behind each new label."""
+    if isinstance(asked, Mapping):
+        return list(map(checked_label, asked)), dict(asked)
+    items = (
+        asked.split(",") if isinstance(asked, str) else asked if isinstance(asked, list | tuple) else [asked]
+    )
+    items = [item.strip() if isinstance(item, str) else item for item in items]
+    items = [(isinstance(item, type) and built_in_name(item)) or item for item in items]
+    plain_names = {
+        canonical(item): item for item in items if isinstance(item, str) and not is_import_path(item)
+    }
+    # What each label stands for already. A stored one is free again if its file has gone.
+    taken: dict[str, Any] = {name: name for name in SOLVERS if {name, "all"} & plain_names.keys()}
+    taken |= {
+        label: r["solver"]
+        for label, r in stored.items()
+        if is_import_path(r["solver"]) and exists(r["solver"])
+    }
+    taken |= {
+        key.removesuffix(".solver"): target for key, target in by_label.items() if key.endswith(".solver")
+    }
+    names, own = list[str](), dict[str, Any]()
+    for item in items:
+        if isinstance(item, str) and not is_import_path(item):
+            names += [item] if item else []
+            continue
+        label = free_label(item, [label for label, other in (taken | own).items() if not _same(item, other)])
+        if label != free_label(item, []):
+            log.info("Another solver is called %s, so %s is labelled %s.", class_name(item), item, label)
+        own[label] = item
+        names.append(label)
+    return names, own
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (is_import_path(first) and address_of(first) == address_of(second))
+
+
+def _by_label(values: Mapping[str, Any], stored: Records) -> dict[str, dict[str, Any]]:
+    """Sort `<label>.<setting>` keys by label, for every built-in solver and for the labels that they define.
+
+    A spelling that names its algorithm under `solver` is a label of its own, and never joins another.
+    """
+    spellings = list(dict.fromkeys(key.partition(".")[0] for key in values))
+    labels = {}
+    for spelling in (spelling for spelling in spellings if f"{spelling}.solver" in values):
+        is_alone = list(map(canonical, spellings)).count(canonical(spelling)) == 1
+        labels[spelling] = canonical(spelling) if is_alone and canonical(spelling) in SOLVERS else spelling
+    known = dict.fromkeys([*SOLVERS, *labels.values(), *stored])
     given: dict[str, dict[str, Any]] = {name: {} for name in SOLVERS}
     for key, value in values.items():
-        label, dot, field = key.partition(".")
+        spelling, dot, field = key.partition(".")
         if not dot and value is not None:
-            raise UqdiffError(f"solvers.{label} must hold hyperparameters, as in solvers.{label}.steps=50.")
-        label = labels.setdefault(canonical(label), label)
-        given.setdefault(label, {}).update({field: value} if dot else {})
-    choices = {}
-    for label, overrides in given.items():
-        if label not in SOLVERS and "solver" not in overrides:
-            hint = f"For a label of your own, add solvers.{label}.solver."
-            raise UqdiffError(f"{unknown('solver', label, SOLVERS)} {hint}")
-        if not _LABEL.fullmatch(label) or canonical(label) == "all":
-            raise UqdiffError(f"Bad label {label!r}: use up to 40 letters, digits, - and _, and not `all`.")
-        target, preset = overrides.pop("solver", label), dict[str, Any]()
-        if isinstance(target, str) and not is_reference(target):
-            target = choose("solver", target, SOLVERS)
-            preset = presets.get(target) or {}
-        if label in SOLVERS and target != label:
-            raise UqdiffError(f"The label {label} is that of a built-in solver. Give yours a different one.")
-        choices[label] = SolverChoice(label, target, preset, overrides)
-    return choices
+            raise UqdiffError(f"solvers.{spelling} must hold settings, as in solvers.{spelling}.steps=50.")
+        if canonical(spelling) not in map(canonical, known):
+            hint = f"For a label of your own, add solvers.{spelling}.solver."
+            raise UqdiffError(f"{unknown('solver', spelling, known)} {hint}")
+        label = labels.get(spelling) or choose("solver", spelling, known)
+        given.setdefault(checked_label(label), {}).update({field: value} if dot else {})
+    return given
 
 
-def _class_name(target: Any) -> str:
-    if isinstance(target, str):
-        return re.split("[:.]", target)[-1]
-    return (target if isinstance(target, type) else type(target)).__name__.lstrip("_")
+def _choice(
+    label: str, values: dict[str, Any], presets: Mapping[str, Any], stored: Mapping[str, Any] | None
+) -> SolverChoice:
+    target = values.pop("solver", stored["solver"] if stored else label)
+    if isinstance(target, str) and target == PYTHON_OBJECT:
+        raise UqdiffError(f"The run's manifest cannot name the solver {label}. Give that solver again.")
+    if name := built_in_name(target):
+        target, values = name, ({} if isinstance(target, type) else plain(target)) | values
+    is_built_in = isinstance(target, str) and not is_import_path(target)
+    target = choose("solver", target, SOLVERS) if is_built_in else target
+    if label in SOLVERS and not (is_built_in and target == label):
+        raise UqdiffError(f"The label {label} is that of a built-in solver. Give yours a different one.")
+    preset = presets.get(target) or {} if is_built_in else {}
+    if stored and stored["settings"] is not None and isinstance(target, str | type):
+        is_same_kind = stored["solver"] == target if is_built_in else stored["solver"] not in SOLVERS
+        preset = stored["settings"] if is_same_kind else preset
+    return SolverChoice(label, target, dict(preset), values)

@@ -10,8 +10,8 @@ from uqdiff.commands.report import run_report
 from uqdiff.commands.study_options import StudyPlan
 from uqdiff.commands.sweep import run_sweep
 from uqdiff.commands.train import run_training
-from uqdiff.errors import UqdiffError
 from uqdiff.lightning.cluster import joined
+from uqdiff.support.errors import UqdiffError
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def run_study(plan: StudyPlan) -> Path:
             if needed > (free := shutil.disk_usage(plan.out if team.leads else ".").free):
                 raise UqdiffError(f"{plan.out} has only {free / 1e9:.1f} GB free. Put --out elsewhere.")
             for prior in plan.priors.values():
-                log.info("\nThe prior for %s", prior.modality)
+                log.info("\nThe prior for %s", prior.domain.name)
                 run_training(prior)
                 team.wait()
             runs = []

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from uqdiff import configs
 from uqdiff.commands.evaluate_options import EvaluatePlan, plan_evaluation
+from uqdiff.commands.options import Assignments, CommonOptions, StrPath, read_assignments, read_config, split
 from uqdiff.commands.sweep_options import SweepPlan, plan_sweep
 from uqdiff.commands.train_options import TrainPlan, plan_training
-from uqdiff.errors import UqdiffError
-from uqdiff.options import Assignments, CommonOptions, StrPath, choose, read_assignments, read_config, split
-from uqdiff.settings import Count, build, settings
-from uqdiff.tasks import load_task
+from uqdiff.domains import domain_class
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import choose
+from uqdiff.support.settings import Count, build, settings
 
 TASKS = ("toy_identity", "toy_null", "ct", "ct_ood", "mri_x4", "mri_x8", "scatter_180", "scatter_360")
 
@@ -39,7 +40,7 @@ class StudyOptions(CommonOptions):
 @dataclass(frozen=True)
 class StudyPlan:
     options: StudyOptions
-    priors: dict[str, TrainPlan]  # by modality
+    priors: dict[str, TrainPlan]  # by domain
     runs: list[EvaluatePlan]
     sweeps: list[SweepPlan]
     out: Path
@@ -64,23 +65,23 @@ def plan_study(
         return options.data and options.data / dataset
 
     def evaluation(task_name: str, cases: int, draws: int) -> dict[str, Any]:
-        task = load_task(choose("task", task_name, TASKS), {})
-        own = common | {"task": task.name, "batch": options.batch}
-        if task.modality == "toy":
+        task = configs.load("tasks", task_name)
+        own, domain = common | {"task": task_name, "batch": options.batch}, task["domain"]
+        if domain_class(domain).has_true_prior:
             return own | {"cases": options.cases, "draws": options.draws}
-        if task.modality not in priors:
+        if domain not in priors:
             training: dict[str, Any] = {
-                "task": task.modality,
+                "task": domain,
                 "profile": name,
                 "size": options.size,
                 "steps": options.steps,
             }
-            training |= {"model": options.model or profile["model"], "out": out / "priors" / task.modality}
-            training["data"] = data(configs.load("priors", task.modality)["dataset"])
-            priors[task.modality] = plan_training(common | training, None, None)
+            training |= {"model": options.model or profile["model"], "out": out / "priors" / domain}
+            training["data"] = data(configs.load("priors", domain)["dataset"])
+            priors[domain] = plan_training(common | training, None, None)
         own |= {
-            "prior": priors[task.modality].out,
-            "data": data(task.dataset),
+            "prior": priors[domain].out,
+            "data": data(task["dataset"]),
             "precision": options.precision,
         }
         return own | {
@@ -92,7 +93,7 @@ def plan_study(
     runs = []
     for task in dict.fromkeys(choose("task", task, TASKS) for task in options.tasks):
         own = evaluation(task, profile["cases"], profile["draws"]) | {
-            "solver": options.solver,
+            "solver": options.solver or "all",
             "out": out / "runs" / task,
         }
         runs.append(plan_evaluation(own, None, None))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from uqdiff.commands.evaluate import run_evaluation
 from uqdiff.commands.sweep_options import SweepPlan
-from uqdiff.files import write_json
 from uqdiff.lightning.cluster import joined
 from uqdiff.report.panel import is_picture
 from uqdiff.report.pictures import save_both
@@ -14,9 +13,11 @@ from uqdiff.report.results import open_results
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.sweeps import sweep_figure, variance_maps
 from uqdiff.report.tables import FULL, listing, notes
+from uqdiff.support.files import write_json
 
 log = logging.getLogger(__name__)
 
+_OUTPUTS = [f"sweep.{end}" for end in ("md", "csv", "tex", "json", "png", "pdf")] + ["variance_maps.p??"]
 _COLUMNS = (*FULL, "rmse", "variance_ratio", "spread_over_error", "crps", "denoiser_calls", "verdict")
 
 
@@ -25,6 +26,8 @@ def run_sweep(plan: SweepPlan) -> Path:
         for choice in point.plan.choices.values():
             choice.make()  # a bad last value is refused before the first is drawn
     with joined() as team, team.claim(plan.out):
+        if team.leads:
+            Stamp(plan.out, "sweep").reserve(_OUTPUTS)
         runs = []
         for point in plan.points:
             log.info("\n%s = %s", plan.axis, point.name)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff import configs
-from uqdiff.commands.evaluate_options import EvaluatePlan, plan_evaluation
-from uqdiff.errors import UqdiffError, unknown
-from uqdiff.files import digest
-from uqdiff.options import Assignments, CommonOptions, StrPath, canonical, read_assignments, read_config
-from uqdiff.settings import build
+from uqdiff.commands.evaluate_options import EvaluateOptions, EvaluatePlan, plan_evaluation
+from uqdiff.commands.options import Assignments, CommonOptions, StrPath, read_assignments, read_config
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+from uqdiff.support.names import canonical, unknown
+from uqdiff.support.settings import build
 
 MAX_POINTS = 50
 _FREE = ("draws", "solver", "batch", "devices", "wandb", "out")  # changing one goes on with the same sweep
@@ -45,6 +46,8 @@ def plan_sweep(
     axis = " / ".join(swept)
     fixed = {key: str(value) for key, value in given.items() if key not in _FREE}
     out = build(CommonOptions, {"out": given.get("out")}, "").out
+    if out is None:  # the command names no run, so its points take these from it and not from their manifests
+        defaults = {key: value for key, value in _usual(from_file).items() if key not in given} | defaults
     out = out or Path("sweeps", f"{_folder(next(iter(swept)))}-{digest(axis, fixed)[:8]}")
     points = []
     for values in zip(*swept.values(), strict=True):
@@ -55,6 +58,11 @@ def plan_sweep(
     if any(a.values == b.values for i, a in enumerate(points) for b in points[:i]):
         raise UqdiffError(f"A value of {axis} is listed twice.")
     return SweepPlan(axis, points, out)
+
+
+def _usual(from_file: Mapping[str, Any]) -> dict[str, Any]:
+    lists_solvers = any(key.startswith("solvers.") for key in from_file)
+    return {"draws": EvaluateOptions().draws} | ({} if lists_solvers else {"solver": "all"})
 
 
 def _read(over: Sequence[str]) -> tuple[dict[str, list[Any]], dict[str, Any]]:

@@ -10,47 +10,71 @@ import torch
 
 from uqdiff.commands.train_options import TrainPlan
 from uqdiff.datamodules.base import ImageDataModule
-from uqdiff.datamodules.batches import StepBatches
-from uqdiff.datamodules.catalogue import open_dataset
-from uqdiff.errors import UqdiffError
-from uqdiff.files import digest, read_versioned
+from uqdiff.datamodules.catalogue import default_root, open_dataset
 from uqdiff.lightning.cluster import joined
-from uqdiff.lightning.monitor import CHECKPOINT, TrainingMonitor
+from uqdiff.lightning.monitor import (
+    CHECKPOINT_FORMAT,
+    LOG_EVERY,
+    PREVIEW,
+    GuardedWandbLogger,
+    TrainingMonitor,
+    checkpoints,
+)
 from uqdiff.lightning.trainer import check_devices, make_trainer
-from uqdiff.lightning.training import DenoiserTraining, TrainConfig
-from uqdiff.modalities import MODALITIES
+from uqdiff.lightning.training import DenoiserTraining, TrainingConfig
 from uqdiff.priors.base import Model, Network
 from uqdiff.priors.fit import fit_mixture
-from uqdiff.priors.folder import FORMAT, INFO, MODELS, Prior, save_prior
+from uqdiff.priors.loaders.folder import CHECKPOINT, FORMAT, INFO, MODELS, WEIGHTS, recognises, save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.report.pictures import contact_sheet
+from uqdiff.report.stamp import Stamp
 from uqdiff.report.tracking import Tracker
-from uqdiff.settings import build, differences, plain
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest, read_versioned
+from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
 
 log = logging.getLogger(__name__)
 
 FIT_IMAGES, HELD_OUT_IMAGES = 2048, 512
 # These may change when training is resumed: they alter no step.
 _FREE = {"steps", "every", "microbatch", "validation_images", "preview_images"}
+_MEANS = "means.png"
+
+
+@settings
+class TrainSettings(TrainingConfig):
+    """The `train.*` settings: those of the module, and those of the DataModule and the Trainer."""
+
+    steps: Count
+    batch: Count  # images per step, over all devices
+    every: Count  # steps between validations and checkpoints
+    validation_images: Count = 64
+    preview_images: CountOrZero = 4
 
 
 def run_training(plan: TrainPlan) -> Path:
     cls, config_type = MODELS[plan.kind]
-    model_config, train = build(config_type, plan.model, "model."), build(TrainConfig, plan.train, "train.")
-    options, modality = plan.options, MODALITIES[plan.modality]
+    model_config, train = build(config_type, plan.model, "model."), build(TrainSettings, plan.train, "train.")
+    options, domain = plan.options, plan.domain
     check_devices(options.devices)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
-        model = cls((modality.channels, plan.size, plan.size), model_config)
+        model = cls(domain.shape(plan.size), model_config)
 
     with joined() as team, ExitStack() as stack:
         if (processes := team.size if team.size > 1 else options.devices) > train.batch:
             raise UqdiffError(f"{processes} devices are more than train.batch = {train.batch}. Raise it.")
         with team.leader_first():
-            data = open_dataset(plan.dataset, options.data, plan.size, plan.data)
+            loading = {"batch_size": train.batch, "epoch_steps": train.every, "seed": options.seed}
+            root = options.data or default_root(plan.dataset)
+            data = open_dataset(
+                plan.dataset, root, model.shape, domain, validation_images=train.validation_images, **loading
+            )
             data.prepare_data()
             recipe = _recipe(plan, data, model, train)
             stack.enter_context(team.claim(plan.out))
+            if team.leads and not recognises(plan.out):
+                Stamp(plan.out, "train").reserve([WEIGHTS, PREVIEW, _MEANS])
             finished = _is_finished(plan.out, recipe, train.steps if isinstance(model, Network) else None)
         team.wait()  # all have seen the folder as it was
         if finished:
@@ -60,7 +84,7 @@ def run_training(plan: TrainPlan) -> Path:
             options.wandb,
             plan.out,
             id=digest(recipe, str(plan.out.absolute())),
-            name=f"train-{plan.modality}-{plan.kind}",
+            name=f"train-{domain.name}-{plan.kind}",
             job_type="train",
             tags=["synthetic"] if data.synthetic else [],
             config=recipe | {"synthetic": data.synthetic},
@@ -73,35 +97,35 @@ def run_training(plan: TrainPlan) -> Path:
         if isinstance(model, Network):
             record |= _load_average(model, plan.out / CHECKPOINT)
         else:
-            model = mixture_of(data, plan.modality, model_config, options.seed)
+            model = fit_mixture_to(data, model_config, options.seed)
             _log_mixture(model, plan, tracker)
-        save_prior(prior_of(model, plan.modality, data), plan.out, record)
+        save_prior(data.prior_of(model), plan.out, record)
     log.info("Saved the prior to %s.", plan.out)
     return plan.out
 
 
-def _recipe(plan: TrainPlan, data: ImageDataModule, model: Model, train: TrainConfig) -> dict[str, Any]:
-    """All that decides the weights, but for the number of steps."""
+def _recipe(plan: TrainPlan, data: ImageDataModule, model: Model, train: TrainSettings) -> dict[str, Any]:
+    """Return all that decides the weights, apart from the number of steps."""
     split, images = data.split, data.training_set
     log.info("Training on %d images.", len(images))
     if split.training:
         counts = map(len, (split.training, split.validation, split.test))
         log.info("Patients: %d for training, %d for validation, %d left for testing.", *counts)
     recipe = {
-        "task": plan.modality,
-        "model": {"name": plan.kind, **plain(model.config)},
+        "task": plan.domain.name,
+        "model": {"name": plan.kind, **identifying(model.config)},
         "size": plan.size,
         "seed": plan.options.seed,
-        "data": plain(plan.data),
+        "data": identifying(plan.domain),
         "images": digest(split.training, len(images), images.evenly(256).numpy().tobytes()),
     }
     if isinstance(model, Network):
-        recipe["train"] = {key: value for key, value in plain(train).items() if key not in _FREE}
+        recipe["train"] = {key: value for key, value in identifying(train).items() if key not in _FREE}
     return recipe
 
 
 def _is_finished(out: Path, recipe: dict[str, Any], steps: int | None) -> bool:
-    """Whether `out` holds this prior. It is an error if it holds one that cannot become it."""
+    """Tell whether `out` holds this prior. It is an error if it holds one that cannot become it."""
     if not (out / INFO).exists():
         return False
     saved = read_versioned(out / INFO, FORMAT).get("training", {})
@@ -111,37 +135,28 @@ def _is_finished(out: Path, recipe: dict[str, Any], steps: int | None) -> bool:
     return bool(saved.get("steps") == steps)
 
 
-def prior_of(model: Model, modality: str, data: ImageDataModule) -> Prior:
-    patients = {"training": data.split.training, "validation": data.split.validation}
-    return Prior(model, modality, plain(data.settings), patients, data.synthetic)
-
-
-def mixture_of(data: ImageDataModule, modality: str, config: MixtureConfig, seed: int) -> Mixture:
-    to_prior = MODALITIES[modality].to_prior
+def fit_mixture_to(data: ImageDataModule, config: MixtureConfig, seed: int) -> Mixture:
     training, held_out = data.training_set.evenly(FIT_IMAGES), data.validation_set.evenly(HELD_OUT_IMAGES)
-    return fit_mixture(to_prior(training), to_prior(held_out), config, seed)
+    return fit_mixture(data.domain.to_prior(training), data.domain.to_prior(held_out), config, seed)
 
 
 def _log_mixture(model: Mixture, plan: TrainPlan, tracker: Tracker) -> None:
-    modality = MODALITIES[plan.modality]
-    contact_sheet(modality.view(modality.to_data(model.from_dct(model.means))), plan.out / "means.png")
+    contact_sheet(plan.domain.view(plan.domain.to_data(model.from_dct(model.means))), plan.out / _MEANS)
     tracker.start()
-    tracker.log({"residual_variance": float(model.residual.mean())}, images={"means": plan.out / "means.png"})
+    tracker.log({"residual_variance": float(model.residual.mean())}, images={"means": plan.out / _MEANS})
     tracker.finish()
 
 
 def _train_network(
     network: Network,
-    train: TrainConfig,
+    train: TrainSettings,
     data: ImageDataModule,
     plan: TrainPlan,
     tracker: Tracker,
     recipe: dict[str, Any],
 ) -> None:
     """Bring the checkpoint up to `train.steps`."""
-    path, modality, seed = plan.out / CHECKPOINT, MODALITIES[plan.modality], plan.options.seed
-    module = DenoiserTraining(network, train, seed, modality)
-    done = 0
+    path, done = plan.out / CHECKPOINT, 0
     if path.exists():
         checkpoint = _read_checkpoint(path)
         _require_same(checkpoint["uqdiff"]["recipe"], recipe, plan.out)
@@ -149,13 +164,21 @@ def _train_network(
         if done > train.steps:
             raise UqdiffError(f"{plan.out} has had {done} steps already. Raise --steps, or change --out.")
         log.info("Resuming from step %d.", done)
-    if done < train.steps:
-        data.batches = StepBatches(len(data.training_set), train.batch, train.steps, seed)
-        monitor = TrainingMonitor(
-            plan.out, data.validation_set.evenly(train.validation_images), tracker, recipe
-        )
-        with make_trainer(plan.options.devices, monitor, max_steps=train.steps, max_epochs=-1) as trainer:
-            trainer.fit(module, data, ckpt_path=path if done else None, weights_only=True)
+    if done == train.steps:
+        return
+    module = DenoiserTraining(network, plan.domain, train, plan.options.seed)
+    callbacks = TrainingMonitor(plan.out, tracker, recipe, train.preview_images), checkpoints(plan.out)
+    with make_trainer(
+        plan.options.devices,
+        *callbacks,
+        logger=GuardedWandbLogger(tracker),
+        log_every_n_steps=LOG_EVERY,
+        enable_checkpointing=True,
+        num_sanity_val_steps=0,
+        max_steps=train.steps,
+        max_epochs=-1,
+    ) as trainer:
+        trainer.fit(module, data, ckpt_path=path if done else None, weights_only=True)
 
 
 def _load_average(network: Network, path: Path) -> dict[str, Any]:
@@ -171,9 +194,11 @@ def _load_average(network: Network, path: Path) -> dict[str, Any]:
 def _read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        checkpoint["uqdiff"]["recipe"]
+        too_new = checkpoint["uqdiff"].get("format", 1) > CHECKPOINT_FORMAT
     except (RuntimeError, OSError, EOFError, KeyError, UnpicklingError):
         raise UqdiffError(f"{path} is damaged or not from uqdiff. Remove it to start afresh.") from None
+    if too_new:
+        raise UqdiffError(f"{path} is from a newer release. Upgrade uqdiff.")
     return checkpoint
 
 

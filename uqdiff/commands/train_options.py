@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from uqdiff import configs
-from uqdiff.errors import UqdiffError
-from uqdiff.options import Assignments, CommonOptions, StrPath, choose, read_assignments, read_config, split
-from uqdiff.settings import MAX_SIZE, Count, build, settings
-from uqdiff.tasks import DATA_SETTINGS
+from uqdiff.commands.options import Assignments, CommonOptions, StrPath, read_assignments, read_config, split
+from uqdiff.domains import Domain, domain_class
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import choose
+from uqdiff.support.settings import MAX_SIZE, Count, build, settings
 
 
 @settings
@@ -26,12 +27,11 @@ class TrainOptions(CommonOptions):
 @dataclass(frozen=True)
 class TrainPlan:
     options: TrainOptions
-    modality: str
+    domain: Domain
     dataset: str
     kind: str  # of model
     size: int
     out: Path
-    data: Any  # the modality's data settings
     model: dict[str, Any]
     train: dict[str, Any]
 
@@ -43,22 +43,21 @@ def plan_training(
         read_config(config) | read_assignments(assignments), flags, ("data", "model", "train")
     )
     options = build(TrainOptions, values, "")
-    modality = choose("task", options.task, configs.names("priors"))
-    preset = configs.load("priors", modality)
+    name = choose("task", options.task, configs.names("priors"))
+    preset, domain = configs.load("priors", name), build(domain_class(name), groups["data"], "data.")
     profile = preset["profiles"][choose("profile", options.profile, preset["profiles"])]
     kinds = [key for key in profile if key not in ("size", "train")]
     kind = choose("model", options.model or kinds[0], kinds)
-    if modality == "toy" and options.size:
-        raise UqdiffError("The toy has a fixed size. Leave out --size, or choose another --task.")
+    if domain.fixed_shape and options.size:
+        raise UqdiffError(f"The task {name} has a fixed size. Leave out --size, or choose another --task.")
     steps = {"steps": options.steps} if options.steps else {}
     return TrainPlan(
         options=options,
-        modality=modality,
+        domain=domain,
         dataset=preset["dataset"],
         kind=kind,
         size=options.size or profile["size"],
-        out=options.out or Path("priors", modality),
-        data=build(DATA_SETTINGS[modality], groups["data"], "data."),
+        out=options.out or Path("priors", name),
         model=profile[kind] | groups["model"],
         train=profile["train"] | groups["train"] | steps,
     )

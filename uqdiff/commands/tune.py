@@ -1,8 +1,9 @@
 """Choose solver settings on validation cases, with Optuna's tree-structured Parzen estimator."""
 
+import glob
 import logging
 import math
-from dataclasses import dataclass
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,76 +16,70 @@ from torch import Tensor
 from uqdiff.commands.inputs import Inputs
 from uqdiff.commands.solver_options import SolverChoice
 from uqdiff.commands.tune_options import TunePlan
-from uqdiff.drawing import Drawer, Metered
-from uqdiff.errors import UqdiffError
-from uqdiff.experiment import Setup
-from uqdiff.files import write_json, write_text
-from uqdiff.metrics.accuracy import psnr
-from uqdiff.metrics.pixels import order_figures
-from uqdiff.progress import progress
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.table import METRICS, Metric, scores_of
+from uqdiff.metrics.target import Target
+from uqdiff.sampling import Row, default_device
 from uqdiff.solvers.base import Solver
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import require_free, write_json, write_text
+from uqdiff.support.names import choose
+from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class _Case:
-    setup: Setup
-    y: Tensor
-    target: Tensor  # the view of the truth
+_HEADING = "Chosen on validation cases by uqdiff tune"
 
 
 class Objective:
-    """The mean over validation cases of the metric. Every trial uses the same random numbers."""
+    """A metric pooled over the validation cases. Every trial uses the same random numbers."""
 
-    def __init__(self, plan: TunePlan, inputs: Inputs) -> None:
-        self.options, self.inputs, self.modality = plan.options, inputs, inputs.experiment.modality
-        self.cases = [
-            _Case(
-                inputs.experiment.setup(record),
-                torch.from_numpy(record["measurement"]),
-                self.modality.view(torch.from_numpy(record["truth"]).double()),
-            )
-            for record in inputs.records()
-        ]
-        if self.options.metric == "psnr" and self.modality.data_range(self.cases[0].target) is None:
-            raise UqdiffError("The toy has no PSNR. Use --metric crps.")
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.denoiser = Metered(inputs.prior.model.to(self.device), self.options.precision)
+    def __init__(self, metric: Metric, inputs: Inputs) -> None:
+        self.metric, self.inputs, self.draws = metric, inputs, inputs.plan.options.draws
+        self.targets = [Target(case, inputs.prior.domain) for case in inputs.cases(inputs.selection)]
+        # Made-up draws show whether the metric applies to these cases, and whether one draw is enough.
+        zeros = torch.zeros(2, *inputs.prior.shape)
+        if not self._scores(zeros, self.targets[0]):
+            raise UqdiffError(f"These cases have no {metric.heading}. Use --metric crps.")
+        if self.draws < 2 and not all(map(math.isfinite, self._scores(zeros[:1], self.targets[0]).values())):
+            raise UqdiffError(f"--metric {metric.name} needs at least 2 draws.")
+        inputs.sampler.device = default_device()
+        inputs.prior.model.to(inputs.sampler.device)
 
     def __call__(self, solver: Solver) -> float:
-        """NaN if the solver cannot run, or if any draw diverges."""
+        """Return NaN if the solver cannot run, or if any draw diverges."""
         if solver.objection(self.inputs.problem):
             return math.nan
-        draws = self.options.draws
-        rows = [(case, index) for case in range(len(self.cases)) for index in range(draws)]
-        drawer, parts = Drawer(solver, self.denoiser, self.device, self.options.batch), []
-        size = len(rows) if self.inputs.experiment.shared else draws
-        for group in (rows[start : start + size] for start in range(0, len(rows), size)):
-            y, setup = torch.stack([self.cases[case].y for case, _ in group]), self.cases[group[0][0]].setup
-            parts.append(drawer(setup, y, self.options.seed, group)["samples"])
-        views = self.modality.view(torch.cat([torch.from_numpy(part) for part in parts]).double())
-        return sum(map(self._score, views.split(draws), self.cases)) / len(self.cases)
+        cases = [target.case for target in self.targets]
+        rows = [
+            Row(c.observation, c.index, draw) for c in cases if c.observation for draw in range(self.draws)
+        ]
+        samples = self.inputs.sampler.draw(solver, rows)["samples"]
+        if samples.isnan().any():
+            return math.nan
+        return float(self.metric.pooled(list(map(self._scores, samples.split(self.draws), self.targets))))
 
-    def _score(self, views: Tensor, case: _Case) -> float:
-        if self.options.metric == "crps":
-            return float(order_figures(lambda: [views], len(views), case.target)["crps"])  # type: ignore[arg-type]
-        return float(psnr(views, case.target, self.modality.data_range(case.target) or 1).mean())
+    def _scores(self, samples: Tensor, target: Target) -> dict[str, Any]:
+        return scores_of(Ensemble(lambda: [samples], target), self.metric.ratio or [self.metric.name])
 
 
 def run_tuning(plan: TunePlan) -> Path:
     options, evaluation = plan.options, plan.evaluation
+    # The mean over single draws goes by its short name, as `psnr` does for `psnr_mean`.
+    tunable = {re.sub("(?<!_of)_mean$", "", name): metric for name, metric in METRICS.items() if metric.best}
+    metric = tunable[choose("metric", options.metric, tunable)]
+    _require_own(plan.config)
     known = {label: evaluation.choices[label].make() for label in evaluation.selected}
     inputs = Inputs(evaluation)
     labels = [label for label in inputs.applicable(known) if label in plan.spaces]
-    objective = Objective(plan, inputs)
+    objective = Objective(metric, inputs)
     how: dict[str, Any] = {
         "metric": options.metric,
         "trials": options.trials,
-        "cases": len(objective.cases),
+        "cases": len(objective.targets),
         "draws": options.draws,
     }
-    how |= {"data": inputs.cases.source, "prior": inputs.prior.source, "seed": options.seed}
+    how |= {"data": inputs.selection.source, "prior": inputs.prior.origin.source, "seed": options.seed}
     config: dict[str, Any] = {"task": {"name": evaluation.task.name, **plan.task}, "solvers": {}}
     history = {}
     for label in labels:
@@ -95,12 +90,11 @@ def run_tuning(plan: TunePlan) -> Path:
         if not scored:
             log.warning("%s: every trial diverged or was refused, so it has no settings.", label)
             continue
-        best = (max if options.metric == "psnr" else min)(scored, key=lambda trial: trial["value"])
+        best = (max if metric.best == "max" else min)(scored, key=lambda trial: trial["value"])
         log.info("%s: %s %.4g with %s", label, options.metric, best["value"], best["settings"])
-        target = choice.target if isinstance(choice.target, str) else choice.name
-        named = {} if target == label else {"solver": target}
+        named = {"solver": choice.target} if isinstance(choice.target, str) and choice.target != label else {}
         config["solvers"][label] = named | choice.preset | choice.overrides | best["settings"]
-        header = yaml.safe_dump({"Chosen on validation cases by uqdiff tune": how}, sort_keys=False)
+        header = yaml.safe_dump({_HEADING: how}, sort_keys=False)
         comment = "".join(f"# {line}\n" for line in header.splitlines())
         write_text(plan.config, comment + yaml.safe_dump(config, sort_keys=False))
         write_json(plan.config.with_suffix(".trials.json"), how | {"solvers": history})
@@ -110,6 +104,14 @@ def run_tuning(plan: TunePlan) -> Path:
     return plan.config
 
 
+def _require_own(config: Path) -> None:
+    """Only a config that an earlier search wrote may be replaced, and its trials with it."""
+    if not (config.is_file() and config.read_bytes().startswith(f"# {_HEADING}".encode())):
+        require_free(
+            config.parent, [glob.escape(config.name), glob.escape(config.with_suffix(".trials.json").name)]
+        )
+
+
 def _search(
     choice: SolverChoice,
     space: dict[str, list[Any]],
@@ -117,8 +119,8 @@ def _search(
     objective: Objective,
     plan: TunePlan,
 ) -> list[dict[str, Any]]:
-    """Every trial's settings and value. The first is the current settings, so none worse is chosen."""
-    options = plan.options
+    """Return every trial's settings and value. The first is the current settings, so no worse are chosen."""
+    options, maximise = plan.options, objective.metric.best == "max"
     distributions = {name: _distribution(values) for name, values in space.items()}
     for name, ends in space.items():
         choice.make(**{name: ends[-1]})  # an unknown name or a bad range is the user's to mend
@@ -127,11 +129,9 @@ def _search(
     sampler = optuna.samplers.TPESampler(
         seed=options.seed % 2**32, n_startup_trials=max(options.trials // 3, 1)
     )
-    study = optuna.create_study(
-        direction="maximize" if options.metric == "psnr" else "minimize", sampler=sampler
-    )
+    study = optuna.create_study(direction="maximize" if maximise else "minimize", sampler=sampler)
     optuna.logging.set_verbosity(level)
-    worst, trials = -math.inf if options.metric == "psnr" else math.inf, []
+    worst, trials = -math.inf if maximise else math.inf, []
     for number in progress(range(options.trials), choice.label, unit="trial"):
         trial = study.ask(distributions) if number else None
         values = {name: current[name] for name in space if name in current}

@@ -1,22 +1,22 @@
-"""The options of `tune`, checked before anything heavy is imported."""
+"""The options of `tune`, with the ranges that it searches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from uqdiff import configs
 from uqdiff.commands.evaluate_options import GROUPS, EvaluateOptions, EvaluatePlan, plan_from
-from uqdiff.errors import UqdiffError
-from uqdiff.options import Assignments, StrPath, read_assignments, read_config, split
-from uqdiff.settings import build, settings
+from uqdiff.commands.options import Assignments, StrPath, read_assignments, read_config, split
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import build, settings
 
 
 @settings
 class TuneOptions(EvaluateOptions):
-    metric: Literal["psnr", "crps"] = "psnr"
+    metric: str = "psnr"
     trials: Annotated[int, Field(ge=1, le=10_000)] = 20
     draws: Annotated[int, Field(ge=1, le=1000)] = 2
 
@@ -40,8 +40,6 @@ def plan_tuning(
         raise UqdiffError(
             "Tuning runs on validation cases and one device. Leave out measurement, task.split and devices."
         )
-    if options.metric == "crps" and options.draws < 2:
-        raise UqdiffError("--metric crps needs at least 2 draws.")
     plan = plan_from(options, groups | {"task": task | {"split": "validation"}}, from_file)
     own = groups["search"]
     if own and len(plan.selected) > 1:

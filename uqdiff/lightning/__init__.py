@@ -1,1 +1,6 @@
-"""The Lightning modules: one trains a prior, one fills a run with draws."""
+"""The two Lightning modules. One trains a prior, and the other draws from posteriors with it."""
+
+from uqdiff.lightning.evaluation import Draws, PosteriorSampling
+from uqdiff.lightning.training import DenoiserTraining, TrainingConfig
+
+__all__ = ["DenoiserTraining", "Draws", "PosteriorSampling", "TrainingConfig"]

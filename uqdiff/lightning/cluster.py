@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,17 +14,19 @@ from lightning.fabric.plugins.environments.cluster_environment import ClusterEnv
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 
-from uqdiff.errors import UqdiffError
-from uqdiff.files import claimed
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import claimed
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 PATIENCE = timedelta(days=7)  # one process may prepare a data set, or draw its last chunks, for hours
 _GATHERING = timedelta(minutes=10)
 
 
 def launcher() -> ClusterEnvironment | None:
-    """What started this process, if it started others too."""
+    """Return what started this process, if it started others too."""
     if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
         return TorchElasticEnvironment()
     if SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1:
@@ -33,7 +35,7 @@ def launcher() -> ClusterEnvironment | None:
 
 
 def layout(environment: ClusterEnvironment) -> tuple[int, int]:
-    """The number of nodes, and of processes on each."""
+    """Return the number of nodes, and of processes on each."""
     world = environment.world_size()
     if isinstance(environment, SLURMEnvironment):
         local = world // int(os.environ.get("SLURM_NNODES", 1))
@@ -66,6 +68,13 @@ class Team:
         yield
         if self.leads:
             self.wait()
+
+    def leaders(self, value: T) -> T:
+        """Return the leader's `value` in every process."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, src=0, group=self._group)
+        return values[0]
 
     def claim(self, folder: Path) -> AbstractContextManager[None]:
         return claimed(folder) if self.leads else nullcontext()

@@ -1,31 +1,65 @@
-"""What happens around the training steps: progress, validation, previews, checkpoints and W&B."""
+"""What `train.py` adds around the training module: W&B, checkpoints, previews and a progress bar."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
-from torch import Tensor
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from uqdiff.lightning.training import DenoiserTraining
-from uqdiff.progress import progress
+from uqdiff.priors.loaders.folder import CHECKPOINT
 from uqdiff.report.pictures import contact_sheet
 from uqdiff.report.tracking import Tracker
 from uqdiff.rng import Purpose, Rng
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import probability_flow
+from uqdiff.support.progress import progress
 
-CHECKPOINT = "checkpoint.ckpt"
-_LOG_EVERY = 10
+LOG_EVERY, CHECKPOINT_FORMAT, PREVIEW = 10, 1, "samples.png"
 _PREVIEW_LEVELS = edm_levels(18, 80.0, 0.01)
 
 
+def checkpoints(out: Path) -> ModelCheckpoint:
+    """Keep the latest checkpoint, written after each validation."""
+    name = Path(CHECKPOINT).stem
+    return ModelCheckpoint(out, name, save_on_train_epoch_end=True, enable_version_counter=False)
+
+
+class GuardedWandbLogger(WandbLogger):
+    """A `WandbLogger` whose run `tracker` opens, so that W&B never prompts and never stops a training."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        super().__init__()
+        self.tracker = tracker
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)  # a spawned worker opens the run itself
+
+    @property
+    def experiment(self) -> Any:
+        return self.tracker.run
+
+    @rank_zero_only
+    def log_hyperparams(self, params: Any) -> None:
+        """The tracker's config holds them already."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if self.experiment:
+            with self.tracker.guard():
+                super().log_metrics({**metrics, "step": int(step or 0)})
+
+
 class TrainingMonitor(Callback):
-    def __init__(self, out: Path, validation: Tensor, tracker: Tracker, recipe: dict[str, Any]) -> None:
-        self.out, self.validation, self.tracker, self.recipe = out, validation, tracker, recipe
+    def __init__(self, out: Path, tracker: Tracker, recipe: dict[str, Any], preview_images: int) -> None:
+        self.out, self.tracker, self.recipe, self.preview_images = out, tracker, recipe, preview_images
         self.validation_loss: float | None = None
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         steps, hidden = trainer.max_steps, not trainer.is_global_zero
         self.bar = progress(
             desc="Training", total=steps, initial=trainer.global_step, unit="step", disable=hidden
@@ -33,42 +67,40 @@ class TrainingMonitor(Callback):
         if trainer.is_global_zero:
             self.tracker.start()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        assert isinstance(pl_module, DenoiserTraining)
-        step = trainer.global_step
-        milestone = step % pl_module.config.every == 0 or step == trainer.max_steps
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step % LOG_EVERY == 0:
+            self.bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
         self.bar.update()
-        if trainer.is_global_zero and (milestone or step % _LOG_EVERY == 0):
-            values = {"step": step, "train/loss": float(outputs["loss"]), "train/lr": outputs["lr"]}
-            if milestone:
-                values["val/loss"] = self.validation_loss = pl_module.validation_loss(self.validation)
-            self.bar.set_postfix(loss=values["train/loss"], val_loss=self.validation_loss, refresh=False)
-            self.tracker.log(values, images=self._preview(pl_module) if milestone else {})
-        if milestone:
-            trainer.save_checkpoint(self.out / CHECKPOINT, weights_only=False)
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint["uqdiff"] = {"recipe": self.recipe, "validation_loss": self.validation_loss}
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        """Add the previews and the latest training loss to the row in which the validation loss is logged."""
+        metrics = {key: float(value) for key, value in trainer.callback_metrics.items()}
+        self.validation_loss = metrics["val/loss"]
+        if trainer.is_global_zero:
+            values = {key: metrics.get(key) for key in ("train/loss", "train/lr")}
+            self.tracker.log(values, images=self._preview(pl_module), commit=False)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        loss = self.validation_loss
+        checkpoint["uqdiff"] = {"format": CHECKPOINT_FORMAT, "recipe": self.recipe, "validation_loss": loss}
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self.validation_loss = checkpoint["uqdiff"]["validation_loss"]
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.bar.close()
         self.tracker.finish()
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         self.tracker.finish()
 
     @torch.no_grad()
     def _preview(self, module: DenoiserTraining) -> dict[str, Path]:
-        if not module.config.preview_images:
+        if not self.preview_images:
             return {}
-        keys = [(index,) for index in range(module.config.preview_images)]
-        noise = Rng(module.seed, keys, purpose=Purpose.PREVIEW, device=module.device).normal(
-            module.network.shape
-        )
-        samples = probability_flow(module.average, _PREVIEW_LEVELS[0] * noise, _PREVIEW_LEVELS)
-        contact_sheet(module.modality.view(module.modality.to_data(samples)).cpu(), self.out / "samples.png")
-        return {"samples": self.out / "samples.png"}
+        keys = [(index,) for index in range(self.preview_images)]
+        rng = Rng(module.seed, keys, purpose=Purpose.PREVIEW, device=module.device)
+        start = _PREVIEW_LEVELS[0] * rng.normal(module.network.shape)
+        samples = module.domain.to_data(probability_flow(module.average, start, _PREVIEW_LEVELS))
+        contact_sheet(module.domain.view(samples).cpu(), self.out / PREVIEW)
+        return {"samples": self.out / PREVIEW}

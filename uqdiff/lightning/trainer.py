@@ -1,13 +1,15 @@
-"""One Trainer set-up for both commands."""
+"""The Trainer that the commands use."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +18,21 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
-from torch.multiprocessing.spawn import ProcessRaisedException
+from lightning.pytorch.strategies.launchers.multiprocessing import _MultiProcessingLauncher
+from torch.multiprocessing.spawn import ProcessException
 
-from uqdiff.errors import UqdiffError
-from uqdiff.files import atomic
 from uqdiff.lightning.cluster import PATIENCE, launcher, layout
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import atomic
 
 # Advice that does not apply: the loaders are cheap, positioned by step, and have no length on purpose.
 _ADVICE = "|".join(
     [
         "does not have many workers",
         "resuming from a checkpoint that ended before",
+        "Checkpoint directory .* exists and is not empty",
+        "callbacks used to create the checkpoint",
+        "The dirpath has changed",
         "module\\(s\\) in eval mode",
         "LeafSpec",
         "predict returned None",
@@ -71,10 +77,31 @@ class AtomicCheckpoints(TorchCheckpointIO):
             torch.save(checkpoint, file)
 
 
-class _QuietDDP(DDPStrategy):
-    def setup_environment(self) -> None:
-        _hush()  # a spawned worker starts with Lightning's defaults
-        super().setup_environment()
+class _ReportingLauncher(_MultiProcessingLauncher):
+    """Raises a worker's UqdiffError in the parent, which would otherwise get only a traceback's text."""
+
+    def launch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        messages = multiprocessing.get_context("spawn").SimpleQueue()
+        try:
+            return super().launch(partial(_work, messages, function), *args, **kwargs)
+        except ProcessException:
+            if messages.empty():
+                raise
+            raise UqdiffError(messages.get()) from None
+
+
+def _work(messages: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    _hush()  # a spawned worker starts with Lightning's defaults
+    try:
+        return function(*args, **kwargs)
+    except UqdiffError as error:
+        messages.put(str(error))
+        raise
+
+
+class _SpawnedDDP(DDPStrategy):
+    def _configure_launcher(self) -> None:
+        self._launcher = _ReportingLauncher(self, start_method="spawn")
 
 
 class _Stoppable(Callback):
@@ -98,26 +125,22 @@ def _interruptible() -> Iterator[None]:
             raise
         signal.signal(signal.SIGINT, handler)
         raise KeyboardInterrupt from None
-    except ProcessRaisedException as failure:  # a worker's error comes as the text of its traceback
-        last = str(failure).strip().splitlines()[-1]
-        if not last.startswith(prefix := f"{UqdiffError.__module__}.{UqdiffError.__name__}: "):
-            raise
-        raise UqdiffError(last.removeprefix(prefix)) from None
 
 
 @contextmanager
 def make_trainer(devices: int, *callbacks: Callback, **options: Any) -> Iterator[Trainer]:
-    """A Trainer on `devices` GPUs of this machine, or on as many CPU processes if it has none.
+    """Yield a Trainer on `devices` GPUs of this machine, or on as many CPU processes if it has none.
 
     Those workers are spawned, so the caller prepares everything once and carries on alone afterwards.
     Under torchrun or SLURM the launcher's processes take their place, and `devices` is not used.
     """
     strategy: DDPStrategy | str = "auto"
     environment, nodes = launcher(), 1
+    options = {"logger": False, "enable_checkpointing": False, **options}
     if environment:
         (nodes, devices), strategy = layout(environment), DDPStrategy()
     elif devices > 1:
-        strategy = _QuietDDP(start_method="spawn", timeout=PATIENCE)
+        strategy = _SpawnedDDP(start_method="spawn", timeout=PATIENCE)
         if sys.platform == "linux":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with _quiet(), _interruptible():
@@ -129,8 +152,6 @@ def make_trainer(devices: int, *callbacks: Callback, **options: Any) -> Iterator
             plugins=[environment or LightningEnvironment(), AtomicCheckpoints()],
             callbacks=[_Stoppable(), *callbacks],
             use_distributed_sampler=False,
-            logger=False,
-            enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
             **options,

@@ -11,14 +11,14 @@ def rmse(images: Tensor, truth: Tensor) -> Tensor:
 
 
 def psnr(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
-    """Of the images clipped to [0, data_range]. Any shape will do after the batch axis."""
+    """The images are clipped to [0, data_range] first. Any shape will do after the batch axis."""
     clipped = images.clamp(0, data_range).flatten(1)
     target = truth.flatten().expand_as(clipped)
     return peak_signal_noise_ratio(clipped, target, data_range, reduction="none", dim=1).view(-1)
 
 
 def ssim(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
-    """Of the clipped images, over the Gaussian windows (sigma 1.5) that lie wholly inside them."""
+    """The images are clipped first. Only the Gaussian windows (sigma 1.5) that lie wholly inside count."""
     # A float64 convolution would unfold the images to 600 times their size.
     clipped, truth = (images / data_range).clamp(0, 1).float(), (truth / data_range).float()
     _, local = structural_similarity_index_measure(

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 class Moments:
-    """Over the first axis of the batches given, merged by the formula of Chan, Golub and LeVeque."""
+    """The mean and the variance over the first axis of batches, merged as Chan, Golub and LeVeque do."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -21,5 +21,5 @@ class Moments:
 
     @property
     def variance(self) -> Tensor:
-        """Divided by count - 1."""
+        """The unbiased variance, which divides by count - 1."""
         return self._squares / (self.count - 1)

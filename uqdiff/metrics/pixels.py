@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import scipy.stats
 import torch
 from torch import Tensor
 
 from uqdiff.metrics.moments import Moments
-from uqdiff.metrics.reference import Figures, Reference
 
 Z_95 = 1.96
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -17,40 +17,28 @@ _SORTED_VALUES = 2**20  # at a time
 
 
 def expected_coverage(draws: int) -> float:
-    """What mean +- 1.96 deviations of exact draws covers of a Gaussian posterior: 0.946 at K = 100."""
+    """Return the coverage of mean ± 1.96 deviations for exact Gaussian draws. It is 0.946 at K = 100."""
     return float(1 - 2 * scipy.stats.t.sf(Z_95 / math.sqrt(1 + 1 / draws), draws - 1))
 
 
-def interval_figures(views: Moments, reference: Reference) -> Figures:
-    """Of mean +- 1.96 deviations. `spread` is the squared error of the mean that the draws predict."""
-    variance, error = views.variance, (views.mean - reference.target) ** 2
-    maps = {
-        "coverage": (error <= Z_95**2 * variance).double(),
-        "spread": variance * (views.count + 1) / views.count,
-        "squared_error": error,
-    }
-    figures = {name: values.mean() for name, values in maps.items()}
-    figures |= {"interval_width": 2 * Z_95 * variance.sqrt().mean(), "ause": ause(variance, error)}
-    if reference.boxes:
-        for region, mask in (("box", reference.in_boxes), ("outside", ~reference.in_boxes)):
-            figures |= {
-                f"{region}_{name}": v[mask].mean() for name, v in (maps | {"variance": variance}).items()
-            }
-    return {name: float(value) for name, value in figures.items()}
-
-
 def ause(variance: Tensor, squared_error: Tensor) -> Tensor:
-    """The area under the sparsification error (Ilg et al., 2018), as a share of the mean squared error.
+    """Return the area under the sparsification error (Ilg et al., 2018), over the mean squared error.
 
-    0 if the variance ranks the pixels exactly as their errors do.
+    It is 0 if the variance ranks the pixels exactly as their errors do.
     """
     errors, kept = squared_error.flatten(), torch.arange(1, squared_error.numel() + 1)
     by_variance = errors[variance.flatten().argsort(stable=True)].cumsum(0) / kept
     return (by_variance - errors.sort().values.cumsum(0) / kept).mean() / errors.mean()
 
 
-def order_figures(pieces: Callable[[], Iterable[Tensor]], count: int, truth: Tensor) -> Figures:
-    """CRPS in its unbiased form, and the coverage of central intervals between order statistics.
+class OrderStatistics(NamedTuple):
+    crps: float
+    coverage: list[float]  # at each of LEVELS
+    expected_coverage: list[float]  # by exact draws
+
+
+def order_statistics(pieces: Callable[[], Iterable[Tensor]], count: int, truth: Tensor) -> OrderStatistics:
+    """Compute the unbiased CRPS, and the coverage of central intervals between order statistics.
 
     Of K exact draws, the j-th lowest and the j-th highest enclose the truth with probability
     (K + 1 - 2 j) / (K + 1).
@@ -64,23 +52,20 @@ def order_figures(pieces: Callable[[], Iterable[Tensor]], count: int, truth: Ten
         ordered = torch.cat([piece.flatten(1)[:, part].clone() for piece in pieces()]).sort(0).values
         crps += float(((ordered - flat[part]).abs().mean(0) - weights @ ordered).sum())
         covered += ((ordered[ranks - 1] <= flat[part]) & (flat[part] <= ordered[count - ranks])).sum(1)
-    return {
-        "crps": crps / len(flat),
-        "coverage_curve": (covered / len(flat)).tolist(),
-        "coverage_curve_expected": ((count + 1 - 2 * ranks).double() / (count + 1)).tolist(),
-    }
+    expected = (count + 1 - 2 * ranks).double() / (count + 1)
+    return OrderStatistics(crps / len(flat), (covered / len(flat)).tolist(), expected.tolist())
 
 
 def score_histogram(views: Moments, truth: Tensor) -> Tensor:
-    """The share of pixels that the interval first covers at each of `SCALES`, and last the rest."""
+    """Return the share of pixels that the interval first covers at each of `SCALES`, then the rest."""
     needed = ((views.mean - truth).abs() / (Z_95 * views.variance.sqrt())).nan_to_num(0)
     return (
         torch.bincount(torch.bucketize(needed.flatten(), SCALES), minlength=len(SCALES) + 1) / truth.numel()
     )
 
 
-def conformal(fitting: Tensor, checking: Tensor) -> Figures:
-    """The scale that covers 95% of the first sum of histograms, and what it covers of the second."""
+def conformal(fitting: Tensor, checking: Tensor) -> dict[str, float]:
+    """Find the scale that covers 95% of the histogram `fitting`, and how much it covers of `checking`."""
     index = int(torch.searchsorted(fitting.cumsum(0) / fitting.sum(), 0.95))
     if index >= len(SCALES):
         return {}

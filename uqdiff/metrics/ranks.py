@@ -9,32 +9,32 @@ import torch
 from torch import Tensor
 
 from uqdiff.metrics.moments import Moments
-from uqdiff.metrics.reference import Figures, Reference
+from uqdiff.metrics.target import Target
 
 TESTS = ("spread", "roughness", "misfit", "distance")
 _TIE = 1e-9  # statistics that differ by less than this share are equal but for rounding
 
 
 def truth_ranks(
-    pieces: Iterable[Tensor], values: Moments, reference: Reference, ties: np.random.Generator
-) -> Figures:
-    """`rank_<test>`, between 0 and 1, for each test that applies."""
-    assert reference.truth is not None
-    centre = (values.count * values.mean + reference.truth) / (values.count + 1)
-    own, others = _statistics(reference.truth[None], centre, reference), defaultdict(list)
+    pieces: Iterable[Tensor], values: Moments, target: Target, ties: np.random.Generator
+) -> dict[str, float]:
+    """Return the truth's rank among the draws, between 0 and 1, for each of `TESTS` that applies."""
+    assert target.truth is not None
+    centre = (values.count * values.mean + target.truth) / (values.count + 1)
+    own, others = _statistics(target.truth[None], centre, target), defaultdict(list)
     for draws in pieces:
-        for name, statistic in _statistics(draws, centre, reference).items():
+        for name, statistic in _statistics(draws, centre, target).items():
             others[name].append(statistic)
-    ranks: Figures = {}
+    ranks = {}
     for name, parts in others.items():
         gap = torch.cat(parts) - own[name]
         below, equal = int((gap < -_TIE * own[name]).sum()), int((gap.abs() <= _TIE * own[name]).sum())
-        ranks[f"rank_{name}"] = (below + (equal + 1) * ties.uniform()) / (values.count + 1)
+        ranks[name] = (below + (equal + 1) * ties.uniform()) / (values.count + 1)
     return ranks
 
 
-def _statistics(images: Tensor, centre: Tensor, reference: Reference) -> dict[str, Tensor]:
-    """Each treats the truth and the draws alike."""
+def _statistics(images: Tensor, centre: Tensor, target: Target) -> dict[str, Tensor]:
+    """Compute each test's statistic for each image. They treat the truth and the draws alike."""
 
     def energy(x: Tensor) -> Tensor:
         return x.square().flatten(1).sum(1)
@@ -44,17 +44,15 @@ def _statistics(images: Tensor, centre: Tensor, reference: Reference) -> dict[st
     if max(r.shape[2:]) > 1:
         statistics["roughness"] = ((energy(r.diff(dim=2)) + energy(r.diff(dim=3))) / energy(r)).nan_to_num(0)
     # Without noise the truth fits exactly and any draw only to rounding, which is no fault.
-    if reference.observation and reference.observation.sigma_y > 0:
-        statistics["misfit"] = energy(
-            reference.observation.y - reference.observation.operator.forward(images)
-        )
-    if reference.baseline is not None:  # a point that depends on y (Lemos et al., 2023)
-        statistics["distance"] = energy(images - reference.baseline)
+    if (observation := target.case.observation) and observation.sigma_y > 0:
+        statistics["misfit"] = energy(observation.whitened.y - observation.whitened.operator.forward(images))
+    if target.baseline is not None:  # a point that depends on y (Lemos et al., 2023)
+        statistics["distance"] = energy(images - target.baseline)
     return statistics
 
 
 def rank_tests(cases: Sequence[Mapping[str, object]]) -> tuple[float | None, dict[str, dict[str, float]]]:
-    """The overall p-value, by Bonferroni's rule, and each Kolmogorov-Smirnov test with its mean rank."""
+    """Return the overall p-value by Bonferroni's rule, and each Kolmogorov-Smirnov test's result."""
     tests = {}
     for name in TESTS:
         if len(ranks := np.array([case[f"rank_{name}"] for case in cases if f"rank_{name}" in case])):

@@ -22,7 +22,7 @@ _FAULTS = {
 
 
 def verdict(entry: Mapping[str, Any], patients: int, truths_from_prior: bool) -> str:
-    """`entry` holds a solver's pooled figures, with None for what does not apply."""
+    """`entry` holds a solver's pooled metrics, with None for what does not apply."""
     if not entry["scored_cases"]:
         return "diverged"
     rejected = entry["calibration_p"] is not None and entry["calibration_p"] < LEVEL

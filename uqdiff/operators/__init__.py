@@ -1,1 +1,19 @@
 """Forward models. They map real images [B, C, H, W] to real measurements [B, m], row by row."""
+
+from uqdiff.operators.base import LinearOperator, Operator
+from uqdiff.operators.ct import ParallelBeam
+from uqdiff.operators.function import from_function
+from uqdiff.operators.matrix import Matrix
+from uqdiff.operators.mri import MultiCoil, column_mask
+from uqdiff.operators.scatter import Born
+
+__all__ = [
+    "Born",
+    "LinearOperator",
+    "Matrix",
+    "MultiCoil",
+    "Operator",
+    "ParallelBeam",
+    "column_mask",
+    "from_function",
+]

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Shape
+from uqdiff.domains import Shape
+from uqdiff.operators.conjugate_gradients import conjugate_gradients
 
 _POWER_ITERATIONS = 60
 _STEP = 0.01  # of a finite difference
+_MEAN_SQUARE = 0.1  # of a typical image in [0, 1]
 
 
 class Constant:
@@ -18,6 +21,9 @@ class Constant:
     def __init__(self, value: Tensor) -> None:
         self.value = value
         self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"value": self.value, "_copies": {}}
 
     def like(self, x: Tensor) -> Tensor:
         return self._copy(x.device, x.dtype)
@@ -55,12 +61,35 @@ class Spectral(ABC):
 
 
 class Operator(ABC):
-    """Any differentiable forward model. Operators are immutable."""
+    """A differentiable forward model A. Operators are immutable.
 
-    shape: Shape  # of one image
+    To write your own, set `shape` and implement `forward`; for a linear one, subclass `LinearOperator`.
+    """
+
+    shape: Shape  # [C, H, W] of one image
+    complex_values = False  # whether a measurement holds the real and imaginary parts of complex values
+    baseline_name = "least_squares"
 
     @abstractmethod
-    def forward(self, x: Tensor) -> Tensor: ...
+    def forward(self, x: Tensor) -> Tensor:
+        """Map images [B, C, H, W] to real measurements [B, m], keeping their device and precision."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.forward(x)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is computed on demand. A DDP worker builds or loads its own factorisations."""
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    @cached_property
+    def measurement_size(self) -> int:
+        """The number of real values in one measurement, m."""
+        return self.forward(torch.zeros(1, *self.shape)).shape[1]
+
+    def baseline(self, y: Tensor, sigma_y: float) -> Tensor | None:
+        """Reconstruct images [B, C, H, W] from `y` [B, m] with no learned prior, where that is possible."""
+        return None
 
     @property
     def why_not_spectral(self) -> str | None:
@@ -69,6 +98,7 @@ class Operator(ABC):
 
     @cached_property
     def spectral(self) -> Spectral:
+        """The singular value decomposition, computed on first use. Ask `why_not_spectral` first."""
         assert self.why_not_spectral is None, self.why_not_spectral
         return self._factorise()
 
@@ -91,9 +121,22 @@ class Operator(ABC):
 
 
 class LinearOperator(Operator):
+    """A linear forward model. To write your own, set `shape` and implement `forward` and `adjoint`."""
+
     @abstractmethod
     def adjoint(self, y: Tensor) -> Tensor:
-        """The exact transpose of `forward`."""
+        """Apply the exact transpose of `forward`, from [B, m] to [B, C, H, W]."""
+
+    def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
+        """Return the posterior mean under a prior of independent pixels."""
+        return self.ridge(y, sigma_y**2 / _MEAN_SQUARE)
+
+    def ridge(self, y: Tensor, rho: float) -> Tensor:
+        """Minimise |y - A w|² + rho |w|²: exactly through the spectral form, else by conjugate gradients."""
+        if self.why_not_spectral:
+            return conjugate_gradients(lambda w: self.adjoint(self.forward(w)) + rho * w, self.adjoint(y))
+        spectral = self.spectral
+        return spectral.v(spectral.ut(y) * (spectral.s / (spectral.s**2 + rho)).to(y))
 
     def _gram(self, at: Tensor, x: Tensor) -> Tensor:
         return self.adjoint(self.forward(x))

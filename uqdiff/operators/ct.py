@@ -12,23 +12,35 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from uqdiff.domains import image_shape
 from uqdiff.operators import gram
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.support.arrays import numbers
 
 REVISION = 1  # of the projection matrix; part of the key of its cached factorisation
 
 
 class ParallelBeam(LinearOperator):
-    """Line integrals, in pixel units, at the angles 180 v / `views` degrees, or at those listed.
+    """Parallel-beam CT. A measurement is a flattened sinogram [views, bins] of line integrals.
+
+    Lengths are in pixels, and there are ceil(size * sqrt(2)) bins of one pixel each.
 
     Pixel centres lie at u = column - (size - 1) / 2, w = (size - 1) / 2 - row. Entry [v, b] is the
     integral along u cos a_v + w sin a_v = s, averaged over the one-pixel bin b, of the image as a
     function that is constant on each pixel. Each view therefore sums to the image's sum.
+
+    Args:
+        size: The side of the square images, in pixels.
+        views: The number of views, spread evenly over 180 degrees, or the angle of each in degrees.
     """
 
+    baseline_name = "fbp"
+
     def __init__(self, size: int, views: int | Sequence[float]) -> None:
-        self.angles = [180 * v / views for v in range(views)] if isinstance(views, int) else list(views)
-        self.size, self.views, self.shape = size, len(self.angles), (1, size, size)
+        angles = [180 * v / views for v in range(views)] if isinstance(views, int | np.integer) else views
+        self.angles: list[float] = numbers(angles, "The list of views").ravel().tolist()
+        self.shape = image_shape((1, size, size))
+        self.size, self.views = self.shape[-1], len(self.angles)
         self.bins = math.ceil(size * math.sqrt(2))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -39,8 +51,11 @@ class ParallelBeam(LinearOperator):
         matrix, transpose = self._tensors
         return _product(y, transpose, matrix).view(-1, *self.shape)
 
+    def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
+        return self.fbp(y)
+
     def fbp(self, y: Tensor) -> Tensor:
-        """Filtered back-projection with the Ram-Lak filter."""
+        """Reconstruct images [B, 1, size, size] from `y` [B, m] by Ram-Lak filtered back-projection."""
         index = torch.arange(self.bins, device=y.device, dtype=y.dtype)
         distance = (index[:, None] - index).abs()
         ramp = torch.where(distance % 2 == 1, -1 / (math.pi * distance) ** 2, (distance == 0) / 4)

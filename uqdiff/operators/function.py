@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from uqdiff.errors import UqdiffError
+from uqdiff.domains import Shape, image_shape
 from uqdiff.operators.base import Constant, LinearOperator, Operator, Spectral
 from uqdiff.operators.matrix import Matrix, why_no_svd
-from uqdiff.priors.base import Shape
+from uqdiff.support.errors import UqdiffError
 
 _TOLERANCE = 1e-4
 _PROBE_ROWS = 256
@@ -37,13 +36,9 @@ class LinearFunction(Function, LinearOperator):
             x = y.new_zeros(len(y), *self.shape).requires_grad_()
             return torch.autograd.grad(self.forward(x), x, y)[0]
 
-    @cached_property
-    def _rows(self) -> int:
-        return self.forward(torch.zeros(1, *self.shape)).shape[1]
-
     @property
     def why_not_spectral(self) -> str | None:
-        return why_no_svd(self._rows, math.prod(self.shape))
+        return why_no_svd(self.measurement_size, math.prod(self.shape))
 
     def _factorise(self) -> Spectral:
         pixels = math.prod(self.shape)
@@ -53,7 +48,17 @@ class LinearFunction(Function, LinearOperator):
 
 
 def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operator:
-    """Try `function` on random images, and take it as linear if it acts so."""
+    """Make an operator from a differentiable PyTorch function.
+
+    The function is tried on random images. If it acts linearly, the operator gets its adjoint from autograd,
+    and a spectral form if it is small enough.
+
+    Args:
+        function: Maps float32 images [B, C, H, W] in the data's units to real or complex values [B, ...].
+            It must treat each image by itself and add no noise.
+        shape: The images' [C, H, W].
+    """
+    shape = image_shape(shape)
     x = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     operator, inside = Function(function, shape), x.sigmoid().requires_grad_()
     try:
@@ -72,11 +77,18 @@ def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operato
     return LinearFunction(function, shape) if linear else operator
 
 
-def rows_of(operator: Operator, kept: Tensor) -> Operator:
-    """The measurements that the mask `kept` [m] selects."""
-    indices = Constant(kept.nonzero().flatten())
+def followed_by(operator: Operator, linear_map: Callable[[Tensor], Tensor]) -> Operator:
+    """Return the operator that applies `linear_map` to the measurements [B, m] of `operator`."""
     kind = LinearFunction if isinstance(operator, LinearOperator) else Function
-    return kind(lambda x: operator.forward(x).index_select(1, indices.on(x)), operator.shape)
+    return kind(lambda x: linear_map(operator.forward(x)), operator.shape)
+
+
+def rows_of(operator: Operator, kept: Tensor) -> Operator:
+    """Return the operator that measures only the values that the mask `kept` [m] selects."""
+    indices = Constant(kept.nonzero().flatten())
+    selected = followed_by(operator, lambda y: y.index_select(1, indices.on(y)))
+    selected.complex_values = operator.complex_values
+    return selected
 
 
 def _close(a: Tensor, b: Tensor) -> bool:

@@ -8,8 +8,8 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from uqdiff.files import cache_path, digest, new_hdf5
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.support.files import cache_path, digest, new_hdf5
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,16 @@
 """An operator given as a dense matrix."""
 
+import math
+
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqdiff.domains import Shape
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
 from uqdiff.operators.gram import why_too_large
-from uqdiff.priors.base import Shape
+from uqdiff.support.arrays import numbers
+from uqdiff.support.errors import UqdiffError
 
 CUT = 1e-6  # singular values below this share of the largest count as zero
 
@@ -15,10 +20,23 @@ def why_no_svd(rows: int, columns: int) -> str | None:
 
 
 class Matrix(LinearOperator):
-    """`matrix` [m, n] applied to flattened images of `shape`."""
+    """A dense matrix, applied to flattened images.
 
-    def __init__(self, matrix: Tensor, shape: Shape) -> None:
-        self._matrix, self.shape = Constant(matrix.double()), shape
+    Args:
+        matrix: A real array or tensor [m, C * H * W].
+        shape: The images' [C, H, W].
+    """
+
+    def __init__(self, matrix: ArrayLike | Tensor, shape: Shape) -> None:
+        values, self.shape = numbers(matrix, "The operator's matrix"), tuple(shape)
+        if len(shape) != 3:
+            raise UqdiffError(f"An image's shape must be [C, H, W], not {list(shape)}.")
+        if values.ndim != 2 or values.shape[1] != math.prod(shape) or not values.any():
+            raise UqdiffError(
+                f"The operator's matrix has shape {list(values.shape)}. It must be [measurements, "
+                f"{math.prod(shape)}] for images of shape {list(shape)}, and not all zero."
+            )
+        self._matrix = Constant(torch.from_numpy(values))
 
     def forward(self, x: Tensor) -> Tensor:
         return x.flatten(1) @ self._matrix.like(x).T

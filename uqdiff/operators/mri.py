@@ -6,11 +6,13 @@ import math
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqdiff.errors import UqdiffError
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
 from uqdiff.operators.gram import CUT, why_too_large
+from uqdiff.support.arrays import numbers
+from uqdiff.support.errors import UqdiffError
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +20,12 @@ _AXES = (-2, -1)
 
 
 def column_mask(columns: int, acceleration: float) -> Tensor:
-    """InverseBench's random pattern: a full centre and seeded others, 1 / `acceleration` of all columns."""
+    """Return InverseBench's sampling pattern as a boolean mask [columns]: a full centre and seeded others.
+
+    Args:
+        columns: The width of k-space.
+        acceleration: One in this many columns is kept.
+    """
     centre = math.floor((0.08 if acceleration <= 6 else 0.04) * columns)
     kept = math.floor(columns / acceleration)
     if kept < max(centre, 1):
@@ -42,19 +49,26 @@ def to_channels(z: Tensor) -> Tensor:
 
 
 class MultiCoil(LinearOperator):
-    """y_c = M F(S_c x), with F the centred orthonormal transform.
+    """Multi-coil Cartesian MRI: y_c = M F(S_c x), with F the centred orthonormal Fourier transform.
 
-    `maps` is complex [coils, H, W], and `mask` is [H, W], or [W] for whole columns. A measurement holds
-    the real and the imaginary part of each sample, ordered by coil, row and column.
+    An image [2, H, W] holds the real and the imaginary part. So does a measurement, for each sample, ordered
+    by coil, row and column.
+
+    Args:
+        maps: The complex coil sensitivities S [coils, H, W].
+        mask: Which samples of centred k-space are measured, [H, W], or [W] for whole columns.
     """
 
-    def __init__(self, maps: Tensor, mask: Tensor) -> None:
-        _, height, width = maps.shape
-        self.shape, self.maps, self.mask = (
-            (2, height, width),
-            maps.to(torch.complex128),
-            mask.expand(height, width),
-        )
+    complex_values, baseline_name = True, "zero_filled"
+
+    def __init__(self, maps: ArrayLike | Tensor, mask: ArrayLike | Tensor) -> None:
+        self.maps = torch.from_numpy(numbers(maps, "`maps`", np.complex128))
+        kept = torch.from_numpy(numbers(mask, "`mask`") != 0)
+        if self.maps.ndim != 3 or kept.shape not in (self.maps.shape[1:], self.maps.shape[2:]):
+            found = f"they are {list(self.maps.shape)} and {list(kept.shape)}"
+            raise UqdiffError(f"`maps` must be [coils, H, W] and `mask` [H, W] or [W], but {found}.")
+        _, height, width = self.maps.shape
+        self.shape, self.mask = (2, height, width), kept.expand(height, width)
         self._by_rows = bool((self.mask == self.mask[0]).all())
         # Shifting the maps and the sample positions once saves shifting every coil image twice per call.
         self._shifted_maps = Constant(torch.fft.ifftshift(self.maps, _AXES))
@@ -75,8 +89,11 @@ class MultiCoil(LinearOperator):
             torch.fft.fftshift((images * self._shifted_maps.like(images).conj()).sum(1), _AXES)
         )
 
+    def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
+        return self.adjoint(y)
+
     def undersample(self, kspace: Tensor) -> Tensor:
-        """The measurement [m] that this mask takes from centred k-space [coils, H, W]."""
+        """Return the measurement [m] that this mask takes from centred k-space [coils, H, W]."""
         return torch.view_as_real(kspace[:, self.mask]).flatten()
 
     @property

@@ -9,8 +9,10 @@ import torch
 from scipy.special import hankel1
 from torch import Tensor
 
+from uqdiff.domains import image_shape
 from uqdiff.operators import gram
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.support.arrays import numbers
 
 REVISION = 1  # of the geometry; part of the key of its cached factorisation
 SIDE_M, SENSOR_RADIUS_M, PIXELS_PER_WAVELENGTH = 0.18, 1.6, 6
@@ -18,20 +20,31 @@ _RECEIVER_CUT = 1e-9  # receiver patterns weaker than this share of the stronges
 
 
 def sensor_angles(count: int) -> list[float]:
-    """In degrees. They end at 359, so 180 receivers are not every second one of 360."""
+    """Spread `count` angles evenly, in degrees. They end at 359, so 180 are not every second one of 360."""
     return [359 * m / max(count - 1, 1) for m in range(count)]
 
 
 class Born(LinearOperator):
-    """y[t, m] = d² k² sum over pixels r of f(r) conj(G(r, transmitter t)) G(r, receiver m).
+    """Linear inverse scattering in the first Born approximation, with sensors on a circle.
+
+    y[t, m] = d² k² sum over pixels r of f(r) conj(G(r, transmitter t)) G(r, receiver m).
 
     G(r, s) = (i / 4) H0(k |r - s|), and the wavelength is six pixels of side d at any size. A measurement
     holds the real and the imaginary part of each y[t, m], ordered by transmitter and receiver.
+
+    Args:
+        size: The side of the square images, in pixels.
+        receivers: The number of receivers, spread evenly from 0 to 359 degrees, or their angles in degrees.
+        transmitters: The number of transmitters, spread likewise.
     """
 
+    complex_values = True
+
     def __init__(self, size: int, receivers: int | Sequence[float], transmitters: int = 20) -> None:
-        self.angles = sensor_angles(receivers) if isinstance(receivers, int) else list(receivers)
-        self.size, self.transmitters, self.shape = size, transmitters, (1, size, size)
+        angles = sensor_angles(receivers) if isinstance(receivers, int | np.integer) else receivers
+        self.angles: list[float] = numbers(angles, "The list of receivers").ravel().tolist()
+        self.shape = image_shape((1, size, size))
+        self.size, self.transmitters = self.shape[-1], int(transmitters)
 
     def forward(self, x: Tensor) -> Tensor:
         incident, patterns, mixing = self._tables

@@ -1,1 +1,21 @@
-"""Priors: denoisers D(x, sigma) = E[x0 | x0 + sigma * noise], in EDM units."""
+"""Priors: denoisers D(x, sigma) = E[x0 | x0 + sigma * noise], on images in the prior's units."""
+
+from uqdiff.priors.fit import fit_mixture
+from uqdiff.priors.loaders.folder import save_prior
+from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.prior import Prior
+from uqdiff.priors.toy import MLPConfig, NoiseMLP, ToyPrior
+from uqdiff.priors.unet import EDMUNet, UNetConfig
+
+__all__ = [
+    "EDMUNet",
+    "MLPConfig",
+    "Mixture",
+    "MixtureConfig",
+    "NoiseMLP",
+    "Prior",
+    "ToyPrior",
+    "UNetConfig",
+    "fit_mixture",
+    "save_prior",
+]

@@ -6,17 +6,20 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from uqdiff.domains import Shape
+
 # Maps noisy images [B, C, H, W] and their common noise level to estimates of the clean ones.
 Denoiser = Callable[[Tensor, float], Tensor]
-Shape = tuple[int, ...]
 
 
 class Model(nn.Module):
     """A denoiser that can be saved: `type(model)(shape, config)` builds it again, without its weights."""
 
+    kind = "external"  # its name in `--model` and in stored files
+
     def __init__(self, shape: Shape, config: Any) -> None:
         super().__init__()
-        self.shape, self.config = shape, config
+        self.shape, self.config = tuple(shape), config
 
     @property
     def features(self) -> int:
@@ -24,7 +27,7 @@ class Model(nn.Module):
         return self.shape[0]
 
     def footprint(self, backward: bool) -> int:
-        """Roughly the bytes that one image takes in a pass; the factors were measured on the small UNet."""
+        """Estimate the bytes that one image takes in a pass. The factors were measured on the small UNet."""
         return 4 * self.features * math.prod(self.shape[1:]) * (80 if backward else 20)
 
 
@@ -32,5 +35,5 @@ class Network(Model):
     """A model that is trained. Its `forward` also takes one noise level per row, as a tensor [B]."""
 
     def loss_weight(self, sigma: Tensor) -> Tensor:
-        """The factor on the squared error of D at each noise level."""
+        """Return the factor on the squared error of D at each noise level."""
         raise NotImplementedError

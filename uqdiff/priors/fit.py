@@ -16,10 +16,14 @@ _SMALLEST_RESIDUAL = 1e-6
 
 
 def fit_mixture(training: Tensor, held_out: Tensor, config: MixtureConfig, seed: int) -> Mixture:
-    """Fit to images [N, C, H, W] in the prior's units. There may be fewer components than asked for.
+    """Fit a `Mixture` to images. It may get fewer components than `config` asks for.
 
-    The residual comes from `held_out`, other patients' images: on the training images it would be
-    too small, and the prior too sure of itself.
+    Args:
+        training: Square images [N, C, H, W], in the prior's units.
+        held_out: Other patients' images [M, C, H, W], which give the residual variance. On the training
+            images that would come out too small, and the prior too sure of itself.
+        config: The mixture's size.
+        seed: The seed of the clustering.
     """
     shape = tuple(training.shape[1:])
     to_dct = Mixture(shape, MixtureConfig(components=1, rank=1)).to_dct

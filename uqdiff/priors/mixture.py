@@ -4,31 +4,49 @@ Component k is x = mu_k + W_k a + e, with a ~ N(0, I) and e ~ N(0, R). R is shar
 orthonormal 2-D DCT basis. All parameters are kept in that basis, flattened to n = C * H * W values.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.fft
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Model, Shape
+from uqdiff.domains import Shape
+from uqdiff.priors.base import Model
 from uqdiff.rng import Rng
-from uqdiff.settings import Count, settings
+from uqdiff.support.settings import Count, settings
 
 _CACHED_LEVELS = 2048
 
 
 @settings
 class MixtureConfig:
+    """The size of a `Mixture`.
+
+    Args:
+        components: The number of Gaussians.
+        rank: The number of principal directions that each keeps.
+    """
+
     components: Count = 8
     rank: Count = 48
 
 
 def pick(weights: Tensor, uniform: Tensor) -> Tensor:
-    """One-hot rows [B, K], chosen with probabilities `weights` by the numbers `uniform` [B]."""
+    """Return one-hot rows [B, K], chosen with probabilities `weights` by the numbers `uniform` [B]."""
     index = (weights.cumsum(1)[:, :-1] < uniform[:, None]).sum(1, keepdim=True)
     return torch.zeros_like(weights).scatter(1, index, 1.0)
 
 
 class Mixture(Model):
+    """A Gaussian mixture, whose denoiser and posterior are exact. `fit_mixture` makes one from images.
+
+    Args:
+        shape: The [C, H, W] of its square images.
+        config: Its size.
+    """
+
+    kind = "mixture"
     config: MixtureConfig
     log_weights: Tensor  # [K]
     means: Tensor  # [K, n]
@@ -47,6 +65,9 @@ class Mixture(Model):
         self.register_buffer("basis", torch.from_numpy(basis).float(), persistent=False)
         self._levels: dict[tuple[float, torch.dtype, torch.device], tuple[Tensor, Tensor, Tensor]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_levels": {}}
+
     def to_dct(self, x: Tensor) -> Tensor:
         basis = self.basis.to(x.dtype)
         return (basis @ x @ basis.T).flatten(1)
@@ -56,7 +77,7 @@ class Mixture(Model):
         return basis.T @ coefficients.reshape(-1, *self.shape) @ basis
 
     def sample(self, rng: Rng) -> Tensor:
-        """One image per stream of `rng`."""
+        """Draw one image [B, C, H, W] for each stream of `rng`, in the prior's units."""
         uniform, a, e = rng.uniform(), rng.normal([self.config.rank]), rng.normal(self.residual.shape)
         picked = pick(self.log_weights.to(a).softmax(0).expand(len(a), -1), uniform)
         low_rank = (picked[..., None] * a[:, None]).flatten(1) @ self.factors.to(a).flatten(0, 1)

@@ -5,11 +5,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from uqdiff.priors.base import Network, Shape
+from uqdiff.domains import Shape, Toy
+from uqdiff.priors.base import Network
 from uqdiff.priors.mixture import Mixture, MixtureConfig
-from uqdiff.settings import Count, Positive, settings
+from uqdiff.support.settings import Count, Positive, settings
 
-SHAPE = (1, 4, 4)
+SHAPE = Toy().shape(4)
 _RESIDUAL = 0.05  # any value below the covariance's smallest eigenvalue, 0.115, gives the same prior
 
 
@@ -47,14 +48,28 @@ class ToyPrior(Mixture):
 
 @settings
 class MLPConfig:
+    """The size of a `NoiseMLP`.
+
+    Args:
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+        sigma_data: The standard deviation of the training values, in the prior's units.
+    """
+
     width: Count = 128
-    depth: Count = 3  # hidden layers
+    depth: Count = 3
     sigma_data: Positive = 1.8
 
 
 class NoiseMLP(Network):
-    """Predicts the noise, as the best linear guess for white data plus the network's correction."""
+    """The toy's network. It predicts the noise as the best linear guess for white data, plus a correction.
 
+    Args:
+        shape: The [C, H, W] of its images.
+        config: Its size.
+    """
+
+    kind = "mlp"
     config: MLPConfig
 
     def __init__(self, shape: Shape, config: MLPConfig) -> None:

@@ -4,17 +4,28 @@ Diffusion-Based Generative Models", NeurIPS 2022, Table 1)."""
 import torch
 from torch import Tensor
 
-from uqdiff.errors import UqdiffError
-from uqdiff.priors.base import Network, Shape
-from uqdiff.settings import Count, CountOrZero, Positive, settings
+from uqdiff.domains import Shape
+from uqdiff.priors.base import Network
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import Count, CountOrZero, Positive, settings
 
 
 @settings
 class UNetConfig:
-    channels: tuple[Count, ...]  # per resolution, finest first
-    blocks: Count = 1  # residual blocks per resolution
-    groups: Count = 8  # of the group normalisation
-    attention_levels: CountOrZero = 0  # how many of the coarsest resolutions have self-attention
+    """The size of an `EDMUNet`.
+
+    Args:
+        channels: The width at each resolution, finest first. Each further entry halves the resolution.
+        blocks: The residual blocks at each resolution.
+        groups: The groups of the group normalisation. Every width must be a multiple of it.
+        attention_levels: How many of the coarsest resolutions have self-attention.
+        sigma_data: The standard deviation of the training images, in the prior's units.
+    """
+
+    channels: tuple[Count, ...]
+    blocks: Count = 1
+    groups: Count = 8
+    attention_levels: CountOrZero = 0
     sigma_data: Positive = 0.5
 
     def __post_init__(self) -> None:
@@ -23,6 +34,14 @@ class UNetConfig:
 
 
 class EDMUNet(Network):
+    """A diffusers UNet in EDM preconditioning. Untrained, it is the best linear denoiser for white images.
+
+    Args:
+        shape: The [C, H, W] of its square images.
+        config: Its size.
+    """
+
+    kind = "unet"
     config: UNetConfig
 
     def __init__(self, shape: Shape, config: UNetConfig) -> None:

@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from uqdiff.report.style import guide, literal, log_axis, number, title
-from uqdiff.report.summary import rows
 from uqdiff.report.terminal import headline
+from uqdiff.runs.summary import entries_of
 
 Summary = Mapping[str, Any]
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -27,11 +27,11 @@ _MARKERS = "osD^vP<>Xph*"
 
 
 def toy_charts(summary: Summary) -> Iterator[tuple[str, Figure]]:
-    """Those that apply, by name."""
-    if any(entry["coverage"] is not None for entry in rows(summary).values()):
+    """Yield the charts that can be drawn for this run, each with its file name."""
+    if any(entry["coverage"] is not None for entry in entries_of(summary).values()):
         yield "coverage", coverage_chart(summary)
         yield "accuracy_vs_uncertainty", accuracy_chart(summary)
-    if any(entry["null_over_observed"] is not None for entry in rows(summary).values()):
+    if any(entry["null_over_observed"] is not None for entry in entries_of(summary).values()):
         yield "subspace_variance", subspace_chart(summary)
 
 
@@ -101,7 +101,7 @@ def accuracy_chart(summary: Summary) -> Figure:
 
 def _by_family(summary: Summary) -> dict[str, Any]:
     order = list(FAMILY_COLOURS)
-    return dict(sorted(rows(summary).items(), key=lambda item: order.index(item[1]["family"])))
+    return dict(sorted(entries_of(summary).items(), key=lambda item: order.index(item[1]["family"])))
 
 
 def _name(label: str, entry: Mapping[str, Any]) -> str:

@@ -8,7 +8,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from uqdiff.modalities import MODALITIES
 from uqdiff.report.panel import COLOUR_MAPS, SCALES, Cell, Panel
 from uqdiff.report.results import Result
 from uqdiff.report.style import Palette, literal, log_axis, number
@@ -20,7 +19,7 @@ _COLUMNS = 6
 
 
 def tumour_figure(panel: Panel, result: Result) -> Figure:
-    """Figure 8: the boxes enlarged, with the mean PSNR of the draws inside them and over the whole image."""
+    """Enlarge the boxes, with the draws' mean PSNR inside them and overall (the paper's Figure 8)."""
     boxes = np.array(result.store.boxes(panel.case))
     low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
     size = result.store.identity["shape"][-1]
@@ -28,10 +27,10 @@ def tumour_figure(panel: Panel, result: Result) -> Figure:
     x, y = np.clip((low + high) / 2, half, size - half) - 0.5
     columns = [panel.references[0]]
     for label in panel.maps:
-        figures, column = result.entries[label]["per_case"][panel.case], panel.solvers[label]
+        scores, column = result.entries[label]["per_case"][panel.case], panel.solvers[label]
         name = column["image"].title.splitlines()[0]
-        psnr = f"box {number(figures, 'box_psnr'):.1f}, whole {number(figures, 'psnr_mean'):.1f} dB"
-        variance = f"box {figures['box_variance']:.1e}\nwhole {figures['pixel_variance']:.1e}"
+        psnr = f"box {number(scores, 'box_psnr'):.1f}, whole {number(scores, 'psnr_mean'):.1f} dB"
+        variance = f"box {scores['box_variance']:.1e}\nwhole {scores['pixel_variance']:.1e}"
         cells = Cell(column["image"].values, f"{name}\n{psnr}"), Cell(column["variance"].values, variance)
         columns.append(dict(zip(("image", "variance"), cells, strict=True)))
     blocks = math.ceil(len(columns) / _COLUMNS)
@@ -51,11 +50,11 @@ def tumour_figure(panel: Panel, result: Result) -> Figure:
 
 
 def running_variance(result: Result, label: str) -> NDArray[np.float64]:
-    """[K - 1, pixels]: the variance of the first 2, 3, ... sound draws of case 0, at seeded pixels."""
-    modality, parts = MODALITIES.get(result.modality), []
+    """Return the variance [K - 1, pixels] of the first 2, 3, ... finite draws of case 0, at seeded pixels."""
+    domain, parts = result.store.domain, []
     for piece in result.store.chunks(label).samples(0, result.entries[label]["draws"]):
         views = torch.from_numpy(piece[np.isfinite(piece).all((1, 2, 3))]).double()
-        flat = (modality.view(views) if modality else views).flatten(1).numpy()
+        flat = domain.view(views).flatten(1).numpy()
         parts.append(flat[:, stream(0, Purpose.PREVIEW).permutation(flat.shape[1])[:PIXELS]])
     values = np.concatenate(parts)
     values, k = values - values.mean(0), np.arange(2, len(values) + 1)[:, None]
@@ -64,7 +63,7 @@ def running_variance(result: Result, label: str) -> NDArray[np.float64]:
 
 
 def convergence_figure(result: Result, palette: Palette) -> Figure | None:
-    """Figure 17, for each solver, on one scale."""
+    """Plot how single pixels' variances settle as K grows (the paper's Figure 17), for each solver."""
     curves = {
         label: running_variance(result, label) for label, e in result.entries.items() if e["per_case"][0]
     }

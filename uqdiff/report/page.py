@@ -14,15 +14,15 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from uqdiff import __version__
-from uqdiff.files import atomic
-from uqdiff.report.formats import Table
 from uqdiff.report.panel import COLOUR_MAPS, SCALES, Cell, Panel, is_picture
 from uqdiff.report.results import Result, cautions
 from uqdiff.report.style import title
+from uqdiff.report.table_formats import Table
 from uqdiff.report.tables import listing
+from uqdiff.support.files import atomic
 
 MAX_CASES = 12  # of a run, in the viewer
-_VERDICT = ("verdict", "psnr", "variance_ratio", "spread_over_error", "held_out_ratio", "denoiser_calls")
+_VERDICT = ("verdict", "psnr_mean", "variance_ratio", "spread_over_error", "held_out_ratio", "denoiser_calls")
 
 
 def write_page(

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from uqdiff.report.pictures import save_figure, save_map
 from uqdiff.report.style import literal, title
-from uqdiff.report.summary import maps_path, rows
-from uqdiff.store.run import Store
+from uqdiff.runs.store import Store
+from uqdiff.runs.summary import entries_of
 
 Image = NDArray[np.floating]
 COLOUR_MAPS = {"image": "gray", "error": "viridis", "variance": "magma"}
@@ -39,12 +39,12 @@ class Cell:
 
 
 def is_picture(store: Store) -> bool:
-    """Anything smaller is a vector, and gets charts in place of panels."""
+    """Tell whether a run's images have at least 8 px a side. Smaller ones get charts in place of panels."""
     return bool(min(store.identity["shape"][1:]) >= 8)
 
 
 def read_maps(store: Store, label: str | None, case: int) -> dict[str, Image]:
-    with h5py.File(maps_path(store, label), locking=False) as file:
+    with h5py.File(store.maps_path(label), locking=False) as file:
         return {name: values[case] for name, values in file.items()}
 
 
@@ -57,18 +57,20 @@ class Panel:
         self._truth, self._range = self._reference.get("truth"), summary["data_range"][case]
         self.maps = {
             label: read_maps(store, label, case)
-            for label, entry in rows(summary).items()
+            for label, entry in entries_of(summary).items()
             if entry["per_case"][case]
         }
         self.references = [c for c in (self._first_column(), self._baseline_column()) if c]
-        self.solvers = {label: self._solver_column(label, entry) for label, entry in rows(summary).items()}
+        self.solvers = {
+            label: self._solver_column(label, entry) for label, entry in entries_of(summary).items()
+        }
         self._columns = [*self.references, *self.solvers.values()]
         shown = [self._truth] if self._truth is not None else [maps["mean"] for maps in self.maps.values()]
         low = 0 if self._range or self._truth is None else float(self._truth.min())
         drawn = self.solvers.values() if self.maps else self._columns
         variances = [c["variance"].values for c in self._columns if "variance" in c]
         # Outside MRI's coil maps nothing is measured, and the prior's variance there would set the scale.
-        coils = store.record(case).get("coil_maps")
+        coils = store.case_file.geometry(case).coil_maps
         seen = slice(None) if coils is None else coils.any(0)
         self.norms = {
             "image": Normalize(low, self._range or top_of(shown)),
@@ -81,7 +83,7 @@ class Panel:
         return save_figure(self.figure(), self.store.path / "figures" / f"panel_case{self.case}.png")
 
     def save_map(self, label: str, name: str) -> Path:
-        """The solver's `mean` or `variance` alone, on the panel's scale."""
+        """Save the solver's `mean` or `variance` alone, on the panel's scale."""
         row = "image" if name == "mean" else name
         path = self.store.path / "figures" / f"{name}_{label}_case{self.case}.png"
         return save_map(self.maps[label][name].mean(0), COLOUR_MAPS[row], self.norms[row], path, self.title)
@@ -153,7 +155,7 @@ class Panel:
         return column
 
     def pixels(self, kind: str, values: Image) -> NDArray[np.uint8]:
-        """[C, H, W] as RGB [H, W, 3], on this panel's scale for `kind`."""
+        """Colour [C, H, W] as RGB [H, W, 3], on this panel's scale for `kind`."""
         if kind == "image" and len(values) == 3:
             shares = np.asarray(self.norms[kind](values.ravel())).reshape(values.shape).clip(0, 1)
             return np.asarray(np.moveaxis(255 * shares, 0, 2).round(), np.uint8)
@@ -172,7 +174,7 @@ class Panel:
 
 
 def top_of(images: Iterable[Image | None]) -> float:
-    """The top of a colour scale that the images share."""
+    """Return the top of a colour scale that the images share."""
     tops = [float(np.quantile(image, _TOP_QUANTILE)) for image in images if image is not None]
     tops = [top for top in tops if top] or [1.0]
     return min(max(tops), _TOP_OVER_MEDIAN * median_high(tops))

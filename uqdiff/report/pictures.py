@@ -11,7 +11,7 @@ from matplotlib.image import imsave
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqdiff.files import atomic
+from uqdiff.support.files import atomic
 
 _MIN_SIDE = 256
 

@@ -1,6 +1,5 @@
 """Stored runs as a report reads them, and the reasons why some cannot be compared."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,15 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff import configs
-from uqdiff.errors import UqdiffError
-from uqdiff.experiment import Experiment
-from uqdiff.files import claimed
-from uqdiff.modalities import MODALITIES
-from uqdiff.report.summary import maps_path, rows, summarise
-from uqdiff.store.run import MANIFEST, SUMMARY, Store
-from uqdiff.tasks import MEASUREMENTS
-
-log = logging.getLogger(__name__)
+from uqdiff.runs.create import SUPERSEDED
+from uqdiff.runs.identity import FINGERPRINTS
+from uqdiff.runs.manifest import MANIFEST, is_run
+from uqdiff.runs.store import Store
+from uqdiff.runs.summary import current_summary, entries_of
+from uqdiff.support.errors import UqdiffError
 
 MAX_RUNS = 100
 
@@ -33,7 +29,8 @@ class Result:
         return str(self.summary["task"])
 
     @property
-    def modality(self) -> str:
+    def domain(self) -> str:
+        """The name of the task's domain."""
         return str(self.store.identity["task"]["modality"])
 
     @property
@@ -42,14 +39,15 @@ class Result:
 
     @property
     def entries(self) -> dict[str, Any]:
-        return rows(self.summary)
+        return entries_of(self.summary)
 
 
 def open_results(paths: Sequence[Path]) -> list[Result]:
-    """Each path is a run, or a folder with runs below it."""
+    """Open the runs at `paths`, each of which is a run or a folder with runs below it."""
     folders: dict[Path, Path] = {}
     for path in paths:
-        found = [path] if (path / MANIFEST).exists() else sorted(p.parent for p in path.rglob(MANIFEST))
+        found = [path] if is_run(path) else sorted(file.parent for file in path.rglob(MANIFEST))
+        found = [run for run in found if run == path or run.parent.name != SUPERSEDED]
         if not found:
             raise UqdiffError(f"{path} {'holds no run' if path.exists() else 'does not exist'}.")
         folders |= {folder.resolve(): folder for folder in found}
@@ -63,40 +61,21 @@ def open_results(paths: Sequence[Path]) -> list[Result]:
         if tasks[name] > 1:
             name = folder if folder.startswith(name) else f"{name} [{folder}]"
         seen[name] += 1
-        results.append(Result(store, _summary(store), name + (f" {seen[name]}" if seen[name] > 1 else "")))
+        results.append(
+            Result(store, current_summary(store), name + (f" {seen[name]}" if seen[name] > 1 else ""))
+        )
     return results
 
 
-def _summary(store: Store) -> dict[str, Any]:
-    """The stored one. If the run was interrupted, or has lost its maps, its draws are scored first."""
-    held = {label: store.chunks(label).complete(store.draws) for label in store.manifest["solvers"]}
-    if not any(held[label] >= 2 for label in store.labels):
-        raise UqdiffError(f"No solver has finished in {store.path}. Run its command again to resume.")
-    if (store.path / SUMMARY).exists():
-        summary = store.summary()
-        scored = {label: entry["draws"] for label, entry in rows(summary).items()}
-        whole = all(maps_path(store, label).exists() for label in (None, *scored))
-        if whole and scored == {label: draws for label, draws in held.items() if draws >= 2}:
-            return summary
-    task = dict(store.identity["task"])
-    _, modality = task.pop("name"), task.pop("modality")
-    if modality not in MODALITIES or store.identity["own_operator"]:
-        raise UqdiffError(f"{store.path} is unfinished and needs your operator. Run its command again.")
-    log.info("Scoring the draws in %s.", store.path)
-    shape = tuple(store.identity["shape"])
-    with claimed(store.path):
-        return summarise(store, Experiment(MODALITIES[modality], MEASUREMENTS[modality](**task), shape))
-
-
 def cautions(results: Sequence[Result]) -> list[str]:
-    """A sentence for each unfinished run, and for each pair of one modality that is not like for like."""
+    """Return a sentence for each unfinished run, and for each pair of one domain that cannot be compared."""
     found = []
     for result in results:
         held = {label: result.entries.get(label, {}).get("draws", 0) for label in result.store.labels}
         if short := [f"{label} has {draws}" for label, draws in held.items() if draws < result.store.draws]:
             found.append(f"{result.name} is unfinished: of {result.store.draws} draws, {', '.join(short)}.")
     for a, b in combinations(results, 2):
-        if a.modality == b.modality and (reasons := list(_unlike(a, b))):
+        if a.domain == b.domain and (reasons := list(_unlike(a, b))):
             found.append(f"{a.name} and {b.name} are not comparable: {', '.join(reasons)}.")
     return found
 
@@ -106,12 +85,15 @@ def _unlike(a: Result, b: Result) -> Iterator[str]:
     first, second = a.store.identity, b.store.identity
     presets = [configs.load("tasks", r.task) if r.task in configs.names("tasks") else {} for r in (a, b)]
     if presets[0].get("dataset") == presets[1].get("dataset"):
-        if first["data_hash"] != second["data_hash"] or first["cases"] != second["cases"]:
+        if first["data_hash"] != second["data_hash"] or a.store.cases != b.store.cases:
             yield "other cases"
     elif a.summary["synthetic"] != b.summary["synthetic"]:
         yield "synthetic against real cases"
-    if first.get("prior_hash") != second.get("prior_hash"):
+    code = [identity.get(FINGERPRINTS, {}) for identity in (first, second)]
+    if first.get("prior_hash") != second.get("prior_hash") or code[0].get("prior") != code[1].get("prior"):
         yield "another prior"
+    if code[0].get("operator") != code[1].get("operator"):
+        yield "another operator"
     for key, value in first["task"].items():
         meant = [preset.get("task", {}).get(key) for preset in presets]
         other = second["task"].get(key)

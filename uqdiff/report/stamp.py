@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from uqdiff import __version__
-from uqdiff.files import digest, write_json
+from uqdiff.support.files import digest, require_free, write_json
 
 
 class Stamp:
@@ -20,6 +20,12 @@ class Stamp:
             self.holds = noted["inputs"] == self._inputs and all(map(self._untouched, self._files))
         except (OSError, ValueError, KeyError, TypeError):  # none yet, or damaged: the work is done again
             self._files, self.holds = {}, False
+
+    def reserve(self, outputs: Iterable[str]) -> None:
+        """Mark a folder as this command's. On first use, refuse it if files match the patterns `outputs`."""
+        if not self._path.exists():
+            require_free(self._folder, outputs)
+            write_json(self._path, {})
 
     def clear(self) -> None:
         """Remove the outdated results, but for any that someone has changed since."""

@@ -32,46 +32,48 @@ class Tracker:
     def __init__(self, mode: Mode | None, folder: Path, **run: Any) -> None:
         self._mode = effective(mode)
         self._folder, self._options = folder, run
-        self._run: Any = None
+        self.run: Any = None
         self.failed = False
 
     def start(self) -> None:
         if self._mode == "disabled":
             return
-        with self._guard():
+        with self.guard():
             import wandb
 
             if self._mode in (None, "online"):
                 try:
                     if wandb.login(prompt=False, verify=False):
-                        self._run = self._init("online")
+                        self.run = self._init("online")
                     elif self._mode == "online":
                         log.warning("You are not logged in to W&B (`wandb login`), so it logs offline.")
                 except wandb.Error as error:
                     log.warning("W&B cannot be reached (%s), so it logs offline.", error)
-            self._run = self._run or self._init("offline")
+            self.run = self.run or self._init("offline")
 
     def log(
         self,
         values: Mapping[str, Any],
         images: Mapping[str, Path] | None = None,
         tables: Mapping[str, Rows] | None = None,
+        commit: bool = True,
     ) -> None:
-        if self._run is None:
+        """Without `commit`, the entries join the next row."""
+        if self.run is None:
             return
-        with self._guard():
+        with self.guard():
             import wandb
 
             entry = {key: value for key, value in values.items() if value is not None}
             entry |= {key: wandb.Image(str(path)) for key, path in (images or {}).items()}
             for key, rows in (tables or {}).items():
                 entry[key] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
-            self._run.log(entry)
+            self.run.log(entry, commit=commit)
 
     def finish(self) -> None:
-        run, self._run = self._run, None
+        run, self.run = self.run, None
         if run is not None:
-            with self._guard():
+            with self.guard():
                 run.finish()
 
     def _init(self, mode: Mode) -> Any:
@@ -91,9 +93,10 @@ class Tracker:
         return run
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def guard(self) -> Iterator[None]:
+        """Turn any failure in the block into one warning."""
         try:
             yield
         except Exception as error:
             log.warning("W&B logging failed and is switched off (%s). Results on disk are whole.", error)
-            self._run, self.failed = None, True
+            self.run, self.failed = None, True

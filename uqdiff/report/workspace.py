@@ -1,10 +1,10 @@
-"""A saved W&B workspace for comparing evaluations. Each panel names keys that `publish` logs."""
+"""A saved W&B workspace for comparing evaluations. Each panel names keys that an evaluation logs."""
 
 import logging
 from typing import Any
 
-from uqdiff.errors import UqdiffError
 from uqdiff.report.tracking import project
+from uqdiff.support.errors import UqdiffError
 
 log = logging.getLogger(__name__)
 

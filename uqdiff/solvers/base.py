@@ -1,26 +1,22 @@
-"""What a solver is, and what it sees."""
+"""The interface of a solver."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from uqdiff.operators.base import LinearOperator, Operator
-from uqdiff.priors.base import Denoiser, Shape
-from uqdiff.priors.posterior import Posterior
+from uqdiff.observation import Problem
+from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import plain
+from uqdiff.support.settings import identifying
 
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Family(StrEnum):
-    """The paper's Table 1, and two kinds of row that it does not have."""
+    """The three families of the paper's Table 1, the exact sampler, and users' own solvers."""
 
     POSTERIOR = "posterior-targeting"
     HEURISTIC = "heuristic"
@@ -29,55 +25,8 @@ class Family(StrEnum):
     CUSTOM = "custom"
 
 
-@dataclass(frozen=True)
-class Problem:
-    """y = A(x) + sigma_y * noise, in the prior's units. `y` is [B, m], one row per draw."""
-
-    operator: Operator
-    y: Tensor
-    sigma_y: float
-    posterior: Posterior | None = None  # under a mixture prior; for the exact sampler alone
-    diagnostics: dict[str, Tensor] = field(default_factory=dict)  # a solver may add one value per row
-
-    @property
-    def shape(self) -> Shape:
-        return self.operator.shape
-
-    @property
-    def operator_norm(self) -> float:
-        """The largest singular value; for a non-linear operator, that of its derivative."""
-        return self.operator.norm
-
-    @cached_property
-    def s(self) -> Tensor:
-        """The singular values [k], in float64 on the device of `y`."""
-        return self.operator.spectral.s.to(self.y.device, non_blocking=True)
-
-    @cached_property
-    def n(self) -> Tensor:
-        """sigma_y / s, [k] in float64: the noise with which each singular coordinate is measured."""
-        return self.sigma_y / self.s
-
-    @cached_property
-    def ybar(self) -> Tensor:
-        """U^T y / s, [B, k]: the measured singular coordinates. In float32 a small s would swamp them."""
-        return (self.operator.spectral.ut(self.y.double()) / self.s).to(self.y)
-
-    def singular_normal(self, rng: Rng) -> Tensor:
-        """Standard normal values [B, k] that turn with the singular vectors, whichever were chosen."""
-        return self.operator.spectral.vt(rng.normal(self.shape))
-
-    def misfit_gradient(self, x: Tensor) -> Tensor:
-        """The gradient of |y - A(x)|², row by row."""
-        if isinstance(self.operator, LinearOperator):
-            return 2 * self.operator.adjoint(self.operator.forward(x) - self.y)
-        with torch.enable_grad():
-            x = x.detach().requires_grad_()
-            return torch.autograd.grad((self.y - self.operator.forward(x)).square().sum(), x)[0]
-
-
 class Solver(ABC):
-    """A frozen dataclass of hyperparameters. No row of a batch may influence another."""
+    """The base of the built-in solvers, each a frozen dataclass of settings. Rows never affect each other."""
 
     title: ClassVar[str]
     family: ClassVar[Family]
@@ -86,11 +35,11 @@ class Solver(ABC):
 
     @abstractmethod
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        """One draw per stream of `rng`, shaped (rows, *problem.shape)."""
+        """Return draws [B, C, H, W] in the prior's units, one for each row of `problem.y`."""
 
     @abstractmethod
     def calls(self, problem: Problem | None) -> int:
-        """The denoiser calls that one draw takes; without a problem, at most."""
+        """Return the denoiser calls that one draw takes, or without a problem the most that it can take."""
 
     @property
     def width(self) -> int:
@@ -103,12 +52,15 @@ class Solver(ABC):
         return 0
 
     def describe(self) -> dict[str, Any]:
-        """What a run records of this solver."""
+        """Return what a run records of this solver."""
         about = {"title": self.title, "family": str(self.family), "revision": self.revision}
-        return about | {"hyperparameters": plain(self)}
+        return about | {"hyperparameters": identifying(self)}
 
     def objection(self, problem: Problem) -> str | None:
-        """Why this solver cannot run on `problem`, if it cannot. Asked before any work."""
-        if self.needs_spectral and (reason := problem.operator.why_not_spectral):
-            return f"it needs the operator's singular values, but {reason}"
-        return None
+        """Return the reason why this solver cannot run on `problem`, or None. It is asked before any work."""
+        return spectral_objection(problem) if self.needs_spectral else None
+
+
+def spectral_objection(problem: Problem) -> str | None:
+    reason = problem.operator.why_not_spectral
+    return reason and f"it needs the operator's singular values, but {reason}"

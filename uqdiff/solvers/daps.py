@@ -5,13 +5,14 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Positive, settings
-from uqdiff.solvers.base import Family, Problem, Steps
+from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.likelihood import LikelihoodSolver
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import probability_flow
+from uqdiff.support.settings import Positive, settings
 
 ODE_END = 0.01
 
@@ -21,6 +22,18 @@ class DAPS(LikelihoodSolver):
     """At each level: solve the ODE to a clean image, draw near it under the likelihood, add fresh noise.
 
     N(centre, sigma² I) is wider than p(x0 | x_sigma), which inflates the variance in the null space.
+
+    Args:
+        steps: The number of noise levels.
+        ode_steps: The denoiser calls that solve the ODE at each level.
+        sigma_max: The first noise level, in the prior's units.
+        sigma_min: The last noise level, in the prior's units. It must exceed 0.01.
+        tau: The noise level that the likelihood step assumes, in the measurement's units. None is the true
+            one.
+        relative: Whether `tau` is a multiple of the true noise level.
+        gamma: The step size of the Langevin likelihood step. None draws exactly, which needs a linear
+            operator.
+        langevin_steps: The number of Langevin steps, if `gamma` is set.
     """
 
     title = "DAPS"

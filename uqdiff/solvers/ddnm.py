@@ -6,12 +6,13 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Fraction, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.ddrm import ddrm_step
 from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.support.settings import Fraction, settings
 
 
 @settings
@@ -19,6 +20,11 @@ class DDNM(Solver):
     """DDNM+, the form for noisy measurements, with time travel.
 
     Its step, which damps the correction direction by direction, is DDRM's with eta_b = 1.
+
+    Args:
+        steps: The number of noise levels.
+        eta: The share of fresh noise in each step, from 0 to 1.
+        travel: How many levels to go back before each step (the publication's L).
     """
 
     title = "DDNM+"
@@ -27,7 +33,7 @@ class DDNM(Solver):
 
     steps: Steps = 100
     eta: Fraction = 0.95
-    travel: Annotated[int, Field(ge=0, le=1000)] = 1  # L: how many levels to go back before each step
+    travel: Annotated[int, Field(ge=0, le=1000)] = 1
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         levels = edm_levels(self.steps)

@@ -5,13 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Fraction, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.observed import steer
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import eta_step
+from uqdiff.support.settings import Fraction, settings
 
 
 @settings
@@ -19,6 +20,12 @@ class DDRM(Solver):
     """Diffusion in the singular basis, where direction j is measured with noise n_j = sigma_y / s_j.
 
     Every step below n_j pulls towards the measurement again, so more steps give less variance.
+
+    Args:
+        steps: The number of noise levels.
+        eta: The share of fresh noise in each step, from 0 to 1.
+        eta_b: How fully a direction is set to its measurement while that is less noisy than the state, from 0
+            to 1.
     """
 
     title = "DDRM"

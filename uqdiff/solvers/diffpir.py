@@ -4,14 +4,14 @@ import math
 
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
-from uqdiff.operators.least_squares import ridge
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Fraction, Positive, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import eta_step
+from uqdiff.support.settings import Fraction, Positive, settings
 
 NOISELESS_SIGMA_Y = 1e-3
 
@@ -22,13 +22,18 @@ class DiffPIR(Solver):
 
     The publication floors sigma_y at 1e-3. Here that value stands in for a noise level of exactly 0 only:
     a floor would override the true level of an operator with small values.
+
+    Args:
+        steps: The number of noise levels.
+        lam: The weight of the prior against the data in the proximal step (the publication's lambda).
+        zeta: The share of fresh noise in each step's variance, from 0 to 1.
     """
 
     title = "DiffPIR"
     family = Family.HEURISTIC
 
     steps: Steps = 100
-    lam: Positive = 1.0  # lambda
+    lam: Positive = 1.0
     zeta: Fraction = 1.0
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
@@ -53,5 +58,5 @@ def _proximal(problem: Problem, denoised: Tensor, rho: float) -> Tensor:
         gain = (problem.s**2 / (problem.s**2 + rho)).to(denoised)
         return denoised + operator.spectral.v(gain * (problem.ybar - operator.spectral.vt(denoised)))
     if isinstance(operator, LinearOperator):
-        return denoised + ridge(operator, problem.y - operator.forward(denoised), rho)
+        return denoised + operator.ridge(problem.y - operator.forward(denoised), rho)
     return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step

@@ -5,20 +5,26 @@ import math
 import torch
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import NonNegative, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.schedules import transitions, vp_levels
 from uqdiff.solvers.steps import ancestral_step
+from uqdiff.support.settings import NonNegative, settings
 
 
 @settings
 class DPS(Solver):
-    """DDPM steps, each pushed down the gradient of the residual's norm.
+    """Diffusion posterior sampling: DDPM steps, each pushed down the gradient of the residual's norm.
 
-    The noise level appears nowhere, so `zeta` and `steps` set the spread. With `relative`, zeta is in units
-    of sqrt(pixels) / |A|, which removes the operator's scale and the image size from the step per pixel.
+    The noise level appears nowhere, so `zeta` and `steps` set the spread.
+
+    Args:
+        steps: The number of noise levels. Each takes a forward and a backward pass.
+        zeta: The size of the step towards the measurement.
+        relative: Whether `zeta` is in units of sqrt(pixels) / |A|, which frees it from the operator's scale
+            and the image size.
     """
 
     title = "DPS"

@@ -2,25 +2,28 @@
 
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import settings
-from uqdiff.solvers.base import Family, Problem, Solver
+from uqdiff.solvers.base import Family, Solver
+from uqdiff.support.settings import settings
 
 
 @settings
 class Exact(Solver):
+    """Fresh draws from the true posterior at every call. It needs a prior that has one, such as a mixture."""
+
     title = "exact"
     family = Family.EXACT
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        assert problem.posterior is not None
-        return problem.posterior.sample(problem.y, rng)
+        assert problem.reference is not None
+        return problem.reference.sample(problem.y, rng)
 
     def calls(self, problem: Problem | None) -> int:
         return 0
 
     def objection(self, problem: Problem) -> str | None:
-        if problem.posterior is None:
+        if problem.reference is None:
             return "the posterior is known only for a mixture prior (train.py --model mixture)"
-        return problem.posterior.why_unknown
+        return problem.reference.why_unknown

@@ -5,13 +5,14 @@ import math
 
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Fraction, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.particles import Particles, Swarm
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import eta_step
+from uqdiff.support.settings import Fraction, settings
 
 NOISELESS_SIGMA_Y = 1e-4  # stands in for a noise level of exactly 0
 
@@ -22,6 +23,11 @@ class FPS(Solver):
 
     The filter takes every level's copy for a new measurement, so more particles give less variance.
     Resampling is systematic and comes before the move; the publication's is multinomial and comes after.
+
+    Args:
+        steps: The number of noise levels.
+        eta: The share of fresh noise in each step, from 0 to 1. The publication's c is its square.
+        particles: The particles behind each draw. 1 is plain FPS.
     """
 
     title = "FPS-SMC"
@@ -29,8 +35,8 @@ class FPS(Solver):
     needs_spectral = True
 
     steps: Steps = 100
-    eta: Fraction = 0.9  # the publication's c is eta²
-    particles: Particles = 20  # 1 is plain FPS
+    eta: Fraction = 0.9
+    particles: Particles = 20
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         levels, swarm = edm_levels(self.steps), Swarm(problem, self.particles, rng)

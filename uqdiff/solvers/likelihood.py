@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
-from uqdiff.operators.least_squares import ridge
 from uqdiff.rng import Rng
-from uqdiff.settings import Positive, settings
-from uqdiff.solvers.base import Problem, Solver, Steps
+from uqdiff.solvers.base import Solver, Steps
 from uqdiff.solvers.observed import steer
+from uqdiff.support.settings import Positive, settings
 
 
 @settings
@@ -40,7 +40,7 @@ class LikelihoodSolver(Solver):
         assert isinstance(operator, LinearOperator)
         w = centre + radius * rng.normal(problem.shape)  # perturb both terms, then minimise: an exact draw
         y = problem.y + tau * rng.normal(problem.y.shape[1:])
-        return w + ridge(operator, y - operator.forward(w), (tau / radius) ** 2)
+        return w + operator.ridge(y - operator.forward(w), (tau / radius) ** 2)
 
     def step_objection(self, problem: Problem, radii: list[float], decays: list[float]) -> str | None:
         linear, tau = isinstance(problem.operator, LinearOperator), self._tau(problem)

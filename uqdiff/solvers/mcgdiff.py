@@ -6,22 +6,28 @@ import math
 import torch
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Positive, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.particles import Particles, Swarm
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import ancestral_step
+from uqdiff.support.settings import Positive, settings
 
 
 @settings
 class MCGDiff(Solver):
-    """The form for noisy measurements.
+    """Monte Carlo guided diffusion, in its form for noisy measurements.
 
     ybar_j is distributed like coordinate j of the forward process at level n_j, so particles are steered to
     arrive there at that level, and released. A released direction keeps its last potential, so there is no
     final weight. Resampling is systematic; the publication's is multinomial.
+
+    Args:
+        steps: The number of noise levels.
+        particles: The particles behind each draw.
+        kappa: The variance that a direction's potential keeps when it is released.
     """
 
     title = "MCG-Diff"

@@ -8,15 +8,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Positive, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
-from uqdiff.solvers.moments import Conditioning
+from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.conditioning import Conditioning
 from uqdiff.solvers.particles import Particles, Swarm
 from uqdiff.solvers.schedules import edm_levels, extrapolations
 from uqdiff.solvers.steps import ancestral_step
+from uqdiff.support.settings import Positive, settings
 
 
 @settings
@@ -26,6 +27,16 @@ class MMPS(Solver):
     Dy takes p(x0 | x) for a Gaussian with the true mean and covariance. That is exact for a Gaussian prior
     and biases the weights of several modes. More than one particle corrects this by twisted SMC (Wu et al.,
     "Practical and Asymptotically Exact Conditional Sampling in Diffusion Models", NeurIPS 2023).
+
+    Args:
+        steps: The number of noise levels.
+        cg_steps: The iterations of the linear solver at each level. Each takes a backward pass.
+        sigma_max: The first noise level, in the prior's units.
+        sigma_min: The last noise level, in the prior's units.
+        extrapolate: Whether the steps are of second order.
+        precondition: Whether to precondition in the singular basis, where the operator has one.
+        typical_variance: The prior's variance along an observed direction, which the preconditioner assumes.
+        particles: The particles behind each draw.
     """
 
     title = "MMPS"
@@ -36,8 +47,8 @@ class MMPS(Solver):
     sigma_max: Positive = 100.0
     sigma_min: Positive = 0.01
     extrapolate: bool = True
-    precondition: bool = False  # where the operator has a spectral form
-    typical_variance: Positive = 0.125  # of the prior along an observed direction, for the preconditioner
+    precondition: bool = False
+    typical_variance: Positive = 0.125
     particles: Particles = 1
 
     def __post_init__(self) -> None:
@@ -69,9 +80,7 @@ class MMPS(Solver):
             mean, variance = ancestral_step(x, guided, sigma, sigma_next)
             x = mean + math.sqrt(variance) * z
             shift = math.sqrt(variance) / sigma_next**2 * (guided - unguided)
-            log_weights = log_weights - (shift * (z + shift / 2)).flatten(1).sum(
-                1
-            )  # unguided over guided kernel
+            log_weights = log_weights + _log_kernel_ratio(z, shift)
             d_before, dy_before, twist_before = d, dy, twist
         return swarm.first(dy) if self.particles > 1 else dy
 
@@ -90,3 +99,11 @@ class MMPS(Solver):
         if not isinstance(problem.operator, LinearOperator):
             return "it needs a linear operator"
         return None if problem.sigma_y > 0 else "it needs a positive noise level; set task.noise"
+
+
+def _log_kernel_ratio(z: Tensor, shift: Tensor) -> Tensor:
+    """Return log N(z + shift; 0, I) - log N(z; 0, I) [B]: a step's density unguided over guided.
+
+    `z` is the noise of the guided step, and `shift` is how far the guidance moved its mean, in deviations.
+    """
+    return -(shift * (z + shift / 2)).flatten(1).sum(1)

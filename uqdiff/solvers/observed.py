@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from uqdiff.solvers.base import Problem
+from uqdiff.observation import Problem
 
 
 def steer(

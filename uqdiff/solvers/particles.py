@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Problem
 
 Particles = Annotated[int, Field(ge=1, le=4096)]
 

@@ -1,25 +1,39 @@
 """A user's solver: any object with `sample(denoiser, problem, rng)`."""
 
-import inspect
 import json
-from contextlib import suppress
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from uqdiff.errors import UqdiffError
-from uqdiff.files import digest
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Problem, Solver
+from uqdiff.solvers import built_in_name
+from uqdiff.solvers.base import Family, Solver, spectral_objection
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import finite
+from uqdiff.support.fingerprint import fingerprint
+
+_LISTED_VALUES = 16  # a larger array is recorded by its shape; the fingerprint covers its values
+
+
+def as_solver(target: Any, label: str) -> Solver:
+    """Return a built-in solver as it is, and wrap any other. A class is made with its defaults."""
+    if built_in_name(target) or isinstance(target, Plugin):
+        solver: Solver = target() if isinstance(target, type) else target
+        return solver
+    return Plugin(target, {}, label)
 
 
 class Plugin(Solver):
-    """Its public attributes are its hyperparameters, and a hash of its class's source is its revision."""
+    """Wraps the object `target`, or the one that the class `target` makes from the arguments `values`."""
 
     family = Family.CUSTOM
 
-    def __init__(self, target: Any, values: dict[str, Any], label: str) -> None:
+    def __init__(self, target: Any, values: Mapping[str, Any], label: str) -> None:
         if not callable(getattr(target, "sample", None)):
             raise UqdiffError(f"The solver {label} has no method sample(denoiser, problem, rng).")
         if values and not isinstance(target, type):
@@ -27,21 +41,26 @@ class Plugin(Solver):
                 f"The solver {label} is an object already. Give its class to set {', '.join(values)}."
             )
         try:
-            self._solver, self._label = target(**values) if isinstance(target, type) else target, label
+            self._solver = target(**values) if isinstance(target, type) else target
         except (TypeError, ValueError) as error:
             raise UqdiffError(f"Cannot make the solver {label}: {error}.") from error
+        self._values, self._label = dict(values), label
 
     def describe(self) -> dict[str, Any]:
-        cls = type(self._solver)
-        source = cls.__qualname__
-        with suppress(OSError, TypeError):  # typed at a prompt
-            source = inspect.getsource(cls)
+        return self._description
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        """Its revision is a fingerprint of its code and state. The hyperparameters are for people to read."""
+        revision = fingerprint((self._solver, sorted(self._values.items())), f"the solver {self._label}")
         public = {k: v for k, v in getattr(self._solver, "__dict__", {}).items() if not k.startswith("_")}
-        values = json.loads(
-            json.dumps(public, default=lambda value: type(value).__name__), parse_constant=str
-        )
-        about = {"title": self._label, "family": str(self.family), "revision": digest(source)}
-        return about | {"hyperparameters": values}
+        shown = finite(json.loads(json.dumps(self._values | public, default=_readable, skipkeys=True)))
+        return {
+            "title": self._label,
+            "family": str(self.family),
+            "revision": revision,
+            "hyperparameters": shown,
+        }
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         x, wanted = self._solver.sample(denoiser, problem, rng), (len(problem.y), *problem.shape)
@@ -52,10 +71,25 @@ class Plugin(Solver):
             )
         return x.detach()
 
+    # A subclass of a built-in solver keeps its stated costs and its checks.
     def calls(self, problem: Problem | None) -> int:
-        return 0  # unknown; the calls that it makes are counted
+        return self._solver.calls(problem) if isinstance(self._solver, Solver) else 0
+
+    @property
+    def width(self) -> int:
+        return self._solver.width if isinstance(self._solver, Solver) else 1
+
+    @property
+    def backward_passes(self) -> int:
+        return self._solver.backward_passes if isinstance(self._solver, Solver) else 0
 
     def objection(self, problem: Problem) -> str | None:
-        if getattr(self._solver, "needs_spectral", False) and (reason := problem.operator.why_not_spectral):
-            return f"it needs the operator's singular values, but {reason}"
-        return None
+        if isinstance(self._solver, Solver):
+            return self._solver.objection(problem)
+        return spectral_objection(problem) if getattr(self._solver, "needs_spectral", False) else None
+
+
+def _readable(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic | Tensor):
+        return type(value).__name__
+    return value.tolist() if np.prod(value.shape) <= _LISTED_VALUES else f"array {list(value.shape)}"

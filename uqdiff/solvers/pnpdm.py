@@ -6,13 +6,14 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import Positive, settings
-from uqdiff.solvers.base import Family, Problem, Steps
+from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.likelihood import LikelihoodSolver
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import reverse_sde
+from uqdiff.support.settings import Positive, settings
 
 
 @settings
@@ -22,6 +23,19 @@ class PnPDM(LikelihoodSolver):
     Held at one rho, the chain targets the posterior for noise covariance tau² I + rho² A A^T: a smaller
     `rho_min` has less bias and mixes more slowly. The prior step starts at rho itself, where the
     publication takes a nearby level of its grid.
+
+    Args:
+        iterations: The number of Gibbs iterations.
+        rho_max: The first coupling rho, in the prior's units.
+        rho_min: The least coupling.
+        rho_decay: The factor on rho after each iteration.
+        sde_steps: The levels of the grid from 100 to 0.01. A prior step uses those below rho.
+        tau: The noise level that the likelihood step assumes, in the measurement's units. None is the true
+            one.
+        relative: Whether `tau` is a multiple of the true noise level.
+        gamma: The step size of the Langevin likelihood step. None draws exactly, which needs a linear
+            operator.
+        langevin_steps: The number of Langevin steps, if `gamma` is set.
     """
 
     title = "PnP-DM"
@@ -31,7 +45,7 @@ class PnPDM(LikelihoodSolver):
     rho_max: Positive = 10.0
     rho_min: Positive = 0.1
     rho_decay: Annotated[float, Field(gt=0, le=1)] = 0.9
-    sde_steps: Steps = 100  # of the whole grid from 100 to 0.01; a prior step uses those below rho
+    sde_steps: Steps = 100
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         x = rng.normal(problem.shape)

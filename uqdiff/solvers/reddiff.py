@@ -6,11 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.settings import NonNegative, Positive, settings
-from uqdiff.solvers.base import Family, Problem, Solver, Steps
+from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.schedules import vp_levels
+from uqdiff.support.settings import NonNegative, Positive, settings
 
 _EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}
 
@@ -19,7 +20,14 @@ _EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}
 class REDDiff(Solver):
     """Adam on the data term plus a score-matching regulariser. Its spread is the optimiser's jitter.
 
-    With `relative`, `weight` is in units of 1 / |A|². The start is zero where there is no pseudo-inverse.
+    Args:
+        steps: The number of Adam steps, each at a lower noise level.
+        lr: Adam's learning rate, in the prior's units.
+        lam: The weight of the regulariser (the publication's lambda).
+        weight: The weight of the data term.
+        weighting: The factor on `lam` at each level: sigma, its square root, or 1.
+        start: The first estimate. It is zero wherever the operator has no pseudo-inverse.
+        relative: Whether `weight` is in units of 1 / |A|².
     """
 
     title = "RED-diff"
@@ -27,9 +35,9 @@ class REDDiff(Solver):
 
     steps: Steps = 1000
     lr: Positive = 0.1
-    lam: NonNegative = 0.25  # lambda
-    weight: NonNegative = 1.0  # of the data term
-    weighting: Literal["linear", "sqrt", "constant"] = "linear"  # lambda's factor f(sigma)
+    lam: NonNegative = 0.25
+    weight: NonNegative = 1.0
+    weighting: Literal["linear", "sqrt", "constant"] = "linear"
     start: Literal["pseudo_inverse", "zero"] = "pseudo_inverse"
     relative: bool = False
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Denoiser, Shape
+from uqdiff.domains import Shape
+from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.schedules import extrapolations, transitions
 

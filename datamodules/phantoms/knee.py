@@ -1,0 +1,75 @@
+"""Procedural complex knee-like images, with coil maps and noisy k-space."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+from skimage.transform import resize_local_mean
+
+from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
+from uqdiff.datamodules.phantoms.base import PATIENTS, SLICE_NAMES, SLICES, texture
+from uqdiff.datamodules.scans import PreparedScan
+from uqdiff.operators.kspace import Complex, fft, unit_maps
+
+REVISION = 1  # raise it when the pictures change
+COILS, NOISE = 8, 0.02
+FAT, MUSCLE, CORTEX, MARROW, CARTILAGE, MENISCUS = 0.95, 0.4, 0.08, 0.8, 0.6, 0.12
+
+
+class KneePhantoms(MultiCoilDataModule):
+    """Procedural complex knee MRI, with 8 coils and noisy k-space."""
+
+    title = "knee phantoms"
+    synthetic = True
+
+    def find_volumes(self) -> list[Volume]:
+        return [
+            Volume(f"knee-phantom-{n:03d}", "", ("knee", REVISION, n), range(SLICES), partial(self._draw, n))
+            for n in range(PATIENTS)
+        ]
+
+    def _draw(self, number: int, index: int) -> PreparedScan:
+        rng = np.random.default_rng([2, number, index])
+        image = knee(rng, self.size)
+        maps = coil_maps(rng, self.size, COILS) * (image != 0)  # like ESPIRiT's, they end with the body
+        noise = NOISE / np.sqrt(2) * (rng.standard_normal((*maps.shape, 2)) @ np.array([1, 1j]))
+        return prepared_slice(SLICE_NAMES[index], image, fft(maps * image) + noise, maps)
+
+
+def knee(rng: np.random.Generator, size: int) -> Complex:
+    """A coronal slice: femur above, tibia below, and a smooth phase."""
+    fine = max(128, size)
+    axis = (np.arange(fine) + 0.5) / fine * 2 - 1
+    v = axis[:, None] - rng.normal(0, 0.06)
+    u = (axis - rng.normal(0, 0.03) - rng.normal(0, 0.04) * v) / rng.uniform(
+        0.58, 0.72
+    )  # the leg spans -1..1
+
+    def ellipse(cu: float, cv: float, ru: float, rv: float) -> NDArray[np.bool_]:
+        inside: NDArray[np.bool_] = ((u - cu) / ru) ** 2 + ((v - cv) / rv) ** 2 < 1
+        return inside
+
+    girth = 1 + rng.uniform(-0.12, 0) * v + 0.04 * v**2
+    image = np.where(np.abs(u) < girth, FAT, 0.0)
+    image[np.abs(u + 0.02 * texture(rng, fine, 0.05)) < girth * rng.uniform(0.76, 0.9)] = MUSCLE
+    shaft, notch, gap = rng.uniform(0.26, 0.33), rng.uniform(0.3, 0.36), rng.uniform(0.06, 0.1)
+    image[ellipse(-0.55, gap / 2, 0.17, 0.06) | ellipse(0.55, gap / 2, 0.17, 0.06)] = MENISCUS
+    for grown, value in ((0.035, CARTILAGE), (0, CORTEX), (-0.025, MARROW)):
+        femur = (np.abs(u) < shaft + grown + 0.36 * np.exp(-(((v + 0.2) / 0.3) ** 2))) & (v < -0.22)
+        for side in (-1, 1):
+            femur |= ellipse(side * notch, -0.22, 0.3 + grown, 0.2 + grown)
+        tibia = (np.abs(u) < shaft + grown + 0.4 * np.exp(-(((v - 0.15) / 0.3) ** 2))) & (v > gap - grown)
+        image[(femur | tibia) & ((np.abs(v) < 0.2) | (grown <= 0))] = value
+    image *= 1 + 0.08 * texture(rng, fine, 0.01)
+    magnitude = resize_local_mean(gaussian_filter(image, fine / 200), (size, size))
+    coarse = (np.arange(size) + 0.5) / size * 2 - 1
+    a, b, c, d = rng.normal(0, 0.4, 4)
+    return np.asarray(magnitude * np.exp(1j * (a + b * coarse + c * coarse[:, None] + d * coarse**2)))
+
+
+def coil_maps(rng: np.random.Generator, size: int, coils: int) -> Complex:
+    """Coils on a ring round the image, each fading with distance and turning in phase."""
+    axis = (np.arange(size) + 0.5) / size * 2 - 1
+    centres = 1.5 * np.exp(2j * np.pi * (np.arange(coils) + rng.uniform()) / coils)
+    return unit_maps(1 / (axis + 1j * axis[:, None] - centres[:, None, None]) ** 2)

@@ -1,0 +1,260 @@
+"""The functions at the top of the package. Each checks its options before it imports PyTorch."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uqdiff.commands.options import Assignments, CommonOptions, StrPath
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import build
+
+if TYPE_CHECKING:
+    from uqdiff.domains import Domain
+    from uqdiff.priors.prior import Prior
+    from uqdiff.runs.run import Run
+
+
+def train(
+    *,
+    task: str | None = None,
+    model: str | None = None,
+    data: StrPath | None = None,
+    profile: str | None = None,
+    size: int | None = None,
+    steps: int | None = None,
+    devices: int | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    set: Assignments | None = None,
+    wandb: str | None = None,
+) -> Path:
+    """Train a prior as `train.py` does, and return its folder. None leaves an option at its default.
+
+    Args:
+        task: "toy" (the default), "ct", "mri" or "scatter".
+        model: "unet" (the default) or "mixture". The toy has an "mlp".
+        data: The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms.
+        profile: "small" (the default) or "paper", which gives the size, the network and the schedule.
+        size: The side of the images in pixels, in place of the profile's.
+        steps: The number of training steps, in place of the profile's. A larger one trains on.
+        devices: The number of GPUs, or of CPU processes where there is none.
+        seed: The seed, 0 by default.
+        out: The folder to write, by default priors/<task>.
+        config: A YAML file of options and settings, which the other arguments override.
+        set: Settings, as a mapping such as {"train.lr": 1e-3} or as a list of "KEY=VALUE" strings.
+        wandb: "online", "offline" or "disabled". By default W&B is online if you are logged in.
+    """
+    flags = {name: value for name, value in locals().items() if name not in ("config", "set")}
+    from uqdiff.commands.train_options import plan_training
+
+    plan = plan_training(flags, config, set)
+    from uqdiff.commands.train import run_training
+
+    return run_training(plan)
+
+
+def evaluate(
+    *,
+    task: str | None = None,
+    solver: Any = None,
+    preset: str | None = None,
+    data: StrPath | None = None,
+    prior: Any = None,
+    operator: Any = None,
+    measurement: StrPath | None = None,
+    cases: int | None = None,
+    draws: int | None = None,
+    batch: int | None = None,
+    precision: str | None = None,
+    devices: int | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    set: Assignments | None = None,
+    wandb: str | None = None,
+) -> "Run":
+    """Draw, score and report as `evaluate.py` does, and return the run.
+
+    None leaves an option to `config`, then to the run that `out` already holds, then to its default.
+
+    Args:
+        task: A task's name, such as "ct_ood". The default is "toy_identity".
+        solver: A name, `file.py:Class`, a class or an object; a list of these; or a mapping from labels to
+            them. A name gets the task's preset, and an object keeps its own settings. The default is "all".
+        preset: The settings of named solvers: "tuned" (the default) or "published".
+        data: The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms.
+        prior: Whatever `load_prior` takes or returns. By default it is priors/<domain> if that exists, else
+            the built-in mixture.
+        operator: A forward model in place of the task's: one of `uqdiff.operators`, a matrix [m, C * H * W]
+            or its file, or a function of images [B, C, H, W] in the data's units.
+        measurement: An `.npy` or `.npz` file of your own measurements, which have no truth.
+        cases: The number of cases, N. A larger one adds to a stored run.
+        draws: The number of draws of each case, K, by default 100. A larger one adds to a stored run.
+        batch: How many draws are made at once. By default the free memory decides.
+        precision: "fp32" (the default), or "bf16" for the network alone.
+        devices: The number of GPUs, or of CPU processes where there is none.
+        seed: The seed of the measurement noise and of the draws, 0 by default.
+        out: The run's folder, by default runs/<task>-<hash of its settings>.
+        config: A YAML file of options and settings, which the other arguments override.
+        set: Settings, as a mapping such as {"task.views": 30} or as a list of "KEY=VALUE" strings.
+        wandb: "online", "offline" or "disabled". By default W&B is online if you are logged in.
+    """
+    flags = {name: value for name, value in locals().items() if name not in ("config", "set")}
+    from uqdiff.commands.evaluate_options import plan_evaluation
+
+    plan = plan_evaluation(flags, config, set)
+    from uqdiff.commands.evaluate import run_evaluation
+
+    return run_evaluation(plan)
+
+
+def rerun(
+    run: "StrPath | Run",
+    *,
+    out: StrPath | None = None,
+    solver: Any = None,
+    data: StrPath | None = None,
+    prior: Any = None,
+    operator: Any = None,
+    measurement: StrPath | None = None,
+    batch: int | None = None,
+    devices: int | None = None,
+    wandb: str | None = None,
+) -> "Run":
+    """Repeat a run from its manifest in another folder, say how far the draws differ, and return the new run.
+
+    This imports any code that the manifest names, so repeat only runs that you trust.
+
+    Args:
+        run: The run, or its folder.
+        out: The folder to write. By default it is the run's own, with `-rerun` added to its name.
+        solver: The solvers to repeat, if not all, or those that were given as Python objects.
+        data: The data set's folder, if it has moved.
+        prior: The prior, if it has moved or was given as a Python object.
+        operator: The operator, if it has moved or was given as a Python object.
+        measurement: The measurements' file, if it has moved.
+        batch: How many draws are made at once.
+        devices: The number of GPUs, or of CPU processes where there is none.
+        wandb: "online", "offline" or "disabled".
+    """
+    flags = {name: value for name, value in locals().items() if name != "run"}
+    from uqdiff.commands.rerun import run_again
+
+    return run_again(build(CommonOptions, {"data": getattr(run, "path", run)}, "").data or Path(), flags)
+
+
+def score(
+    file: StrPath | None = None,
+    *,
+    samples: Any = None,
+    truth: Any = None,
+    data_range: float | None = None,
+    measurements: Any = None,
+    operator: Any = None,
+    noise: Any = None,
+    label: str | None = None,
+    out: StrPath | None = None,
+    wandb: str | None = None,
+) -> "Run":
+    """Score draws that other code made, as `uqdiff score` does, and return them as a run.
+
+    Args:
+        file: An `.npz` file that holds the next six arguments under their names. Give it or them.
+        samples: The draws [N, K, ...] of N cases, channels first, as an array or a tensor.
+        truth: The true images [N, ...], in the same units.
+        data_range: The largest value of an image whose least is 0. It adds PSNR and SSIM.
+        measurements: Each case's measurement [N, m]. With `operator` and `noise`, it adds the misfit test and
+            the variances in the observed and in the null space.
+        operator: A matrix [m, n] on flattened images, or one of `uqdiff.operators`.
+        noise: The standard deviation of each measured value, or a `uqdiff.noise.Gaussian`.
+        label: The name of the draws in the summary. By default it is the file's stem, or "draws".
+        out: The run's folder, by default runs/score-<hash>. Draws of the same truths can share one.
+        wandb: "online", "offline" or "disabled".
+    """
+    given = {"samples": samples, "truth": truth, "data_range": data_range}
+    given |= {"measurements": measurements, "operator": operator, "noise": noise}
+    arrays = {name: value for name, value in given.items() if value is not None}
+    if (file is None) != bool(arrays) or not isinstance(file, str | os.PathLike | None):
+        raise UqdiffError("Give score either an .npz file, or arrays as samples= and truth=.")
+    options = build(CommonOptions, {"data": file, "out": out, "wandb": wandb}, "")
+    from uqdiff.commands.score import run_scoring
+
+    return run_scoring(options.data, arrays, label, options.out, options.wandb)
+
+
+def tune(
+    *,
+    task: str | None = None,
+    solver: Any = None,
+    metric: str | None = None,
+    trials: int | None = None,
+    data: StrPath | None = None,
+    prior: Any = None,
+    operator: Any = None,
+    cases: int | None = None,
+    draws: int | None = None,
+    batch: int | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    set: Assignments | None = None,
+) -> Path:
+    """Choose solver settings on validation cases as `uqdiff tune` does, and return the config file.
+
+    Args:
+        task: As in `evaluate`.
+        solver: As in `evaluate`.
+        metric: What to optimise: "psnr" (the default), "crps", "ssim", "rmse", "psnr_of_mean" or
+            "rmse_of_mean".
+        trials: The number of settings that are tried for each solver, 20 by default.
+        data: As in `evaluate`. It must hold the prior's validation patients.
+        prior: As in `evaluate`.
+        operator: As in `evaluate`.
+        cases: The number of validation cases.
+        draws: The number of draws of each case in a trial, 2 by default.
+        batch: As in `evaluate`.
+        precision: As in `evaluate`.
+        seed: The seed of the search and of the draws.
+        out: A `.yaml` file to write, or a folder for `config.yaml`. By default it is tuned/<task>.
+        config: As in `evaluate`.
+        set: As in `evaluate`, and ranges to search, such as {"search.zeta": [0.01, 1.0]}.
+    """
+    flags = {name: value for name, value in locals().items() if name not in ("config", "set")}
+    from uqdiff.commands.tune_options import plan_tuning
+
+    plan = plan_tuning(flags, config, set)
+    from uqdiff.commands.tune import run_tuning
+
+    return run_tuning(plan)
+
+
+def load_prior(
+    source: Any, domain: "str | Domain | None" = None, shape: Sequence[int] | None = None
+) -> "Prior":
+    """Load a prior, to call as `prior(x, sigma)` or to give to `sample` and `evaluate`.
+
+    Args:
+        source: A folder that `train` wrote; a diffusers folder or hub ID; a `denoiser(x, sigma)`, itself or
+            as `file.py:name`; or "mixture" for the built-in prior of `domain`.
+        domain: The kind of image: "ct", "mri", "scatter", "toy", or one of `uqdiff.domains`. A trained prior
+            knows its own. Without it, a diffusers model is for pictures in [0, 1], and a denoiser is taken to
+            work in the data's units.
+        shape: The [C, H, W] of a denoiser that has no `shape` attribute.
+    """
+    from uqdiff.commands.priors import load_for_user
+
+    return load_for_user(source, domain, shape)
+
+
+def load_run(path: StrPath) -> "Run":
+    """Open a stored run. This never imports a user's code.
+
+    Args:
+        path: The folder that `evaluate` or `score` wrote.
+    """
+    from uqdiff.runs.run import Run
+
+    return Run(Path(path))

@@ -1,0 +1,24 @@
+"""The end of `evaluate` and of `score`: score the draws, print the table, plot and log."""
+
+import logging
+
+from uqdiff.report.publish import publish
+from uqdiff.report.stamp import Stamp
+from uqdiff.report.terminal import format_table
+from uqdiff.report.tracking import Mode, effective
+from uqdiff.runs.store import SUMMARY, Store
+from uqdiff.runs.summary import entries_of, summarise
+from uqdiff.tasks.scanner import Scanner
+
+log = logging.getLogger(__name__)
+
+
+def finish(store: Store, scanner: Scanner, labels: list[str], mode: Mode | None) -> None:
+    """Nothing is made again if it has been made from exactly these draws."""
+    stamp = Stamp(store.path, "evaluate", store.state(), labels, effective(mode))
+    summary = store.summary() if stamp.holds else summarise(store, scanner)
+    log.info("\n%s\n", format_table(summary))
+    if not stamp.holds and (figures := publish(store, summary, labels, mode)) is not None:
+        maps = [store.maps_path(label) for label in (None, *entries_of(summary))]
+        stamp.write([store.path / SUMMARY, *maps, *figures])
+    log.info("Results are in %s: summary.json, figures/ and maps/.", store.path)

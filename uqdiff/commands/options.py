@@ -1,0 +1,123 @@
+"""Merge a command's config file, its `--set` pairs and its flags, in rising order of precedence."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator
+
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import unknown
+from uqdiff.support.settings import Count, Seed, settings
+
+MAX_CONFIG_BYTES = 1_000_000
+MAX_DEPTH = 3  # solvers.<label>.<hyperparameter>
+
+# These keys name an option when they hold a plain value, and a group of settings when they hold a mapping.
+SHARED_KEYS = ("task", "solver", "model", "data", "prior")
+
+StrPath = str | PathLike[str]
+Assignments = Mapping[str, Any] | Iterable[str]
+
+
+def _not_empty(value: object) -> object:
+    if value == "":  # an unset shell variable; Path("") would mean the current folder
+        raise ValueError("the path is empty")
+    return value
+
+
+UserPath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
+
+
+@settings
+class CommonOptions:
+    data: UserPath | None = None
+    devices: Count = 1
+    seed: Seed = 0
+    out: UserPath | None = None
+    wandb: Literal["online", "offline", "disabled"] | None = None
+
+
+def read_config(path: StrPath | None) -> dict[str, Any]:
+    """Return the values of a YAML file, under dotted keys."""
+    if path is None:
+        return {}
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise UqdiffError(f"The config file {path} does not exist.")
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise UqdiffError(f"The config file {path} is larger than the limit of {MAX_CONFIG_BYTES} bytes.")
+    tree = _parse(path.read_bytes(), f"The config file {path}")
+    if not isinstance(tree, dict | None):
+        raise UqdiffError(f"The config file {path} must hold `key: value` lines.")
+    return _flatten(tree or {})
+
+
+def read_assignments(assignments: Assignments | None) -> dict[str, Any]:
+    """Return the values of `KEY=VALUE` strings, or of a mapping, under dotted keys."""
+    if assignments is None or isinstance(assignments, Mapping):
+        return _flatten(assignments or {})
+    values = {}
+    for pair in [assignments] if isinstance(assignments, str) else assignments:
+        key, equals, text = pair.partition("=")
+        if not (equals and key.strip() and text.strip()):
+            raise UqdiffError(f"--set takes KEY=VALUE, as in task.views=30, not {pair!r}.")
+        values[key.strip()] = _parse(text, f"The value in --set {pair}")
+    return _flatten(values)
+
+
+def split(
+    values: Mapping[str, Any], flags: Mapping[str, Any], groups: Collection[str]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Sort dotted keys into the command's options and one mapping per group of settings."""
+    options: dict[str, Any] = {}
+    grouped: dict[str, dict[str, Any]] = {group: {} for group in groups}
+    for key, value in values.items():
+        group, dot, rest = key.partition(".")
+        if not dot or (rest == "name" and group in SHARED_KEYS):
+            options[group] = value
+        elif group in groups:
+            grouped[group][rest] = value
+        else:
+            raise unknown("setting", key, [f"{name}.{rest}" for name in groups])
+    return options | {key: value for key, value in flags.items() if value is not None}, grouped
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which plain YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 would read 1e-5 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789"
+)
+
+
+def _parse(text: str | bytes, what: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise UqdiffError(f"{what} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    if prefix.count(".") >= MAX_DEPTH:
+        raise UqdiffError(f"The setting {prefix[:-1]} is nested more than {MAX_DEPTH} levels deep.")
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(_flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = None if isinstance(value, Mapping) else value
+    return flat

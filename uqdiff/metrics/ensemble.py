@@ -1,0 +1,139 @@
+"""The draws of one solver on one case, with the statistics that several metrics share."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqdiff.metrics.moments import Moments
+from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
+from uqdiff.metrics.ranks import truth_ranks
+from uqdiff.metrics.target import Target
+
+BANDS = 8
+_KEPT_VALUES = 2**18  # draws with no more values than this are read once and kept
+
+
+class Ensemble:
+    """Each statistic is computed on first use, from draws that arrive in pieces, so memory stays small.
+
+    Every call of `pieces` goes through the draws again. Those that are not finite are left out. `ties` breaks
+    ties in the rank tests.
+    """
+
+    def __init__(
+        self, pieces: Callable[[], Iterable[Tensor]], target: Target, ties: np.random.Generator | None = None
+    ) -> None:
+        self._pieces, self.target, self._ties = pieces, target, ties or np.random.default_rng(0)
+        kept, flags, values = [], [], 0
+        for piece in pieces():
+            flags.append(piece.isfinite().flatten(1).all(1))
+            values += piece.numel()
+            kept += [piece] if values <= _KEPT_VALUES else []
+        if values <= _KEPT_VALUES:
+            self._pieces = lambda: kept
+        self._finite = flags
+        self.failed: list[int] = (~torch.cat(flags)).nonzero().flatten().tolist()
+        self.count = sum(map(len, flags)) - len(self.failed)
+
+    def draws(self) -> Iterator[Tensor]:
+        """Yield the finite draws in pieces [k, C, H, W], in float64."""
+        pairs = zip(self._pieces(), self._finite, strict=True)
+        return (piece[finite].double() for piece, finite in pairs if finite.any())
+
+    def moments(self, transform: Callable[[Tensor], Tensor]) -> Moments:
+        """Return the mean and the variance of `transform(draws)`."""
+        moments = Moments()
+        for draws in self.draws():
+            moments.update(transform(draws))
+        return moments
+
+    @cached_property
+    def values(self) -> Moments:
+        """The moments of the draws as they are. For MRI these are complex values."""
+        return self.moments(lambda draws: draws)
+
+    @cached_property
+    def views(self) -> Moments:
+        """The moments of what is scored pixel by pixel. For MRI that is the magnitude."""
+        return self.moments(self.target.domain.view)
+
+    @cached_property
+    def accuracy(self) -> dict[str, Tensor]:
+        """Each draw's accuracy [K], under the names of `Target.accuracy`."""
+        scores = defaultdict(list)
+        for draws in self.draws():
+            for name, values in self.target.accuracy(self.target.domain.view(draws)).items():
+                scores[name].append(values)
+        return {name: torch.cat(values) for name, values in scores.items()}
+
+    @cached_property
+    def accuracy_of_mean(self) -> dict[str, Tensor]:
+        return self.target.accuracy(self.views.mean[None])
+
+    @cached_property
+    def by_pixel(self) -> dict[str, Tensor]:
+        """Maps against the truth. `spread` is the squared error of the mean that the draws predict."""
+        if self.target.truth is None:
+            return {}
+        variance, error = self.views.variance, (self.views.mean - self.target.true_view) ** 2
+        return {
+            "variance": variance,
+            "deviation": variance.sqrt(),
+            "coverage": (error <= Z_95**2 * variance).double(),
+            "spread": variance * (self.count + 1) / self.count,
+            "squared_error": error,
+        }
+
+    @cached_property
+    def order(self) -> OrderStatistics:
+        view = self.target.domain.view
+        return order_statistics(lambda: map(view, self.draws()), self.count, self.target.true_view)
+
+    @cached_property
+    def subspaces(self) -> dict[str, float | list[float]]:
+        spectral, directions = self.target.spectral, self.target.directions
+        if spectral is None:
+            return {}
+        along = None if directions is None else self.moments(lambda x: x.flatten(1) @ directions.T).variance
+        return subspace_variances(self.values.variance, self.moments(spectral.vt).variance, along)
+
+    @cached_property
+    def ranks(self) -> dict[str, float]:
+        return (
+            {}
+            if self.target.truth is None
+            else truth_ranks(self.draws(), self.values, self.target, self._ties)
+        )
+
+    def maps(self) -> dict[str, Tensor]:
+        """Return the mean and the variance of the views and, if there is a truth, the most accurate one."""
+        maps = {"mean": self.views.mean, "variance": self.views.variance}
+        if self.accuracy:
+            index = int(self.accuracy.get("psnr", -self.accuracy["rmse"]).argmax())
+            each_draw = (draw for draws in self.draws() for draw in draws)
+            maps["best"] = self.target.domain.view(next(islice(each_draw, index, None)))
+        return maps
+
+
+def by_band(values: Tensor) -> list[float]:
+    """Average `values` [k] over equal shares of the singular directions, strongest first."""
+    return [float(band.mean()) for band in values.tensor_split(BANDS)]
+
+
+def subspace_variances(
+    pixels: Tensor, observed: Tensor, along: Tensor | None
+) -> dict[str, float | list[float]]:
+    """Divide the variance between the observed directions and the null space.
+
+    The total is the same in every basis, so the null space has what `observed` [k] leaves of `pixels`.
+    """
+    null = pixels.numel() - observed.numel()
+    var_null = max(float(pixels.sum() - observed.sum()) / null, 0) if null else math.nan
+    curve = [*by_band(observed), var_null] if along is None else along.tolist()
+    return {"var_observed": float(observed.mean()), "var_null": var_null, "variance_by_direction": curve}

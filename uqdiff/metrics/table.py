@@ -1,0 +1,145 @@
+"""Every metric, in one table that feeds the summary, the terminal, the report, W&B and `tune`."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from uqdiff.metrics import functions as f
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.ranks import TESTS
+
+Scores = dict[str, float | list[float]]  # of one case, by metric
+
+
+class Shown(Flag):
+    """Where a metric gets a column."""
+
+    NOWHERE = 0
+    IMAGES = auto()  # the terminal's table, for images
+    VECTORS = auto()  # the terminal's table, for values that have no PSNR
+    ACCURACY = auto()  # the report's table of accuracy
+    CALIBRATION = auto()  # the report's table of calibration
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One key of a solver's entry in `summary.json`. docs/calibration.md says what each means.
+
+    `pooling` says how the cases' values become the run's. A "number" is their mean, or the `ratio` of two
+    other metrics' means, and gets a 95% interval within `bounds`. A "curve" is a mean of lists. A "case"
+    metric is kept only under `per_case`. A "run" metric has no `function`, and is filled in by the scorer.
+    """
+
+    name: str
+    function: f.Function | None = None
+    heading: str = ""
+    format: str = ".3g"
+    shown: Shown = Shown.NOWHERE
+    pooling: Literal["number", "curve", "case", "run"] = "number"
+    ratio: tuple[str, str] | None = None
+    bounds: tuple[float, float] = (0, math.inf)
+    deviation: str | None = None  # the metric that tables print after it, behind a ±
+    best: Literal["max", "min"] | None = None  # if `tune` can aim at it
+
+    def pooled(self, cases: Sequence[Mapping[str, Any]]) -> Any:
+        """Return the run's value, which is NaN where no case has one."""
+        if self.ratio:
+            top, bottom = (mean_over(cases, part) for part in self.ratio)
+            return top / bottom if bottom else math.nan
+        return mean_over(cases, self.name)
+
+
+def mean_over(cases: Sequence[Mapping[str, Any]], name: str) -> Any:
+    """Average a number or a list over the cases that have it."""
+    with warnings.catch_warnings(action="ignore"):  # about the mean of nothing
+        return np.nanmean([case[name] for case in cases if name in case], axis=0).tolist()
+
+
+_IMG, _VEC, _ACC, _CAL = Shown.IMAGES, Shown.VECTORS, Shown.ACCURACY, Shown.CALIBRATION
+_ANY, _SHARE = (-math.inf, math.inf), (0, 1)
+
+# fmt: off
+_ROWS = [
+    Metric("psnr_mean", f.of_draws("psnr"), "PSNR (dB)", ".2f", _IMG | _ACC, bounds=_ANY,
+           deviation="psnr_std", best="max"),
+    Metric("psnr_std", f.of_draws("psnr", torch.std), "+-", ".2f", _IMG),
+    Metric("psnr_max", f.of_draws("psnr", torch.max), "max PSNR", ".2f", _ACC, bounds=_ANY),
+    Metric("ssim_mean", f.of_draws("ssim"), "SSIM", ".3f", _IMG | _ACC, bounds=(-1, 1), deviation="ssim_std",
+           best="max"),
+    Metric("ssim_std", f.of_draws("ssim", torch.std)),
+    Metric("ssim_max", f.of_draws("ssim", torch.max), "max SSIM", ".3f", _ACC, bounds=(-1, 1)),
+    Metric("pixel_variance", f.pixel_variance, "pixel variance", ".2e", _IMG | _ACC),
+    Metric("psnr_of_mean", f.of_mean("psnr"), "PSNR of mean", ".2f", _IMG | _ACC, bounds=_ANY, best="max"),
+    Metric("rmse", f.of_draws("rmse"), "RMSE", ".3g", _VEC | _ACC, best="min"),
+    Metric("rmse_of_mean", f.of_mean("rmse"), "RMSE of mean", ".3g", _VEC | _ACC, best="min"),
+    Metric("box_psnr", f.of_draws("box_psnr"), "box PSNR", ".2f", _IMG | _ACC, bounds=_ANY),
+    Metric("box_variance", f.over_pixels("variance", "box"), "box variance", ".2e", _IMG | _ACC),
+    Metric("var_observed", f.by_subspace("var_observed"), "observed variance", ".3g", _VEC | _ACC),
+    Metric("var_null", f.by_subspace("var_null"), "null variance", ".3g", _VEC | _ACC),
+    Metric("null_over_observed", None, "null / observed", ".3g", _VEC, ratio=("var_null", "var_observed")),
+    Metric("verdict", None, "verdict", "", _CAL, "run"),
+    Metric("variance_ratio", None, "variance ratio", ".3g", _IMG | _VEC | _CAL,
+           ratio=("variance", "exact_variance")),
+    Metric("variance_map_error", f.variance_map_error, "map error", ".2f", _CAL),
+    Metric("mean_error", f.mean_error),
+    Metric("spread_over_error", None, "spread / error", ".3g", _IMG | _VEC | _CAL,
+           ratio=("spread", "squared_error")),
+    Metric("coverage", f.over_pixels("coverage"), "coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE),
+    Metric("interval_width", f.interval_width, "interval width", ".3g", _VEC | _CAL),
+    Metric("crps", f.by_order("crps"), "CRPS", ".3g", _CAL, best="min"),
+    Metric("ause", f.ause, "AUSE", ".2f", _CAL),
+    Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _IMG | _CAL),
+    Metric("box_coverage", f.over_pixels("coverage", "box"), bounds=_SHARE),
+    Metric("box_spread_over_error", ratio=("box_spread", "box_squared_error")),
+    Metric("outside_variance", f.over_pixels("variance", "outside")),
+    Metric("outside_coverage", f.over_pixels("coverage", "outside"), bounds=_SHARE),
+    Metric("outside_spread_over_error", ratio=("outside_spread", "outside_squared_error")),
+    Metric("variance_by_direction", f.by_subspace("variance_by_direction"), pooling="curve"),
+    Metric("coverage_curve", f.by_order("coverage"), pooling="curve"),
+    Metric("coverage_curve_expected", f.by_order("expected_coverage"), pooling="curve"),
+    Metric("variance", f.variance, pooling="case"),
+    Metric("variance_error", f.variance_error, pooling="case"),
+    Metric("exact_variance", f.exact_variance, pooling="case"),
+    Metric("spread", f.over_pixels("spread"), pooling="case"),
+    Metric("squared_error", f.over_pixels("squared_error"), pooling="case"),
+    Metric("box_spread", f.over_pixels("spread", "box"), pooling="case"),
+    Metric("box_squared_error", f.over_pixels("squared_error", "box"), pooling="case"),
+    Metric("outside_spread", f.over_pixels("spread", "outside"), pooling="case"),
+    Metric("outside_squared_error", f.over_pixels("squared_error", "outside"), pooling="case"),
+    *(Metric(f"rank_{test}", f.rank(test), pooling="case") for test in TESTS),
+    Metric("calibration_p", None, "p", ".2g", _CAL, "run"),
+    Metric("denoiser_calls", None, "calls", "d", _IMG | _VEC | _CAL, "run"),
+    Metric("backward_passes", None, "backward passes", "d", _CAL, "run"),
+    Metric("failed_draws", None, "failed", "d", _IMG | _VEC | _CAL, "run"),
+    Metric("seconds", None, "seconds", ".1f", _IMG | _VEC, "run"),
+    Metric("draws", None, "K", "d", pooling="run"),
+    *(Metric(name, pooling="run")
+      for name in ("scored_cases", "conformal_scale", "conformal_coverage", "ess_mean", "ess_min")),
+]
+# fmt: on
+METRICS = {metric.name: metric for metric in _ROWS}
+
+
+def shown_in(place: Shown) -> list[str]:
+    """List the metrics that have a column in `place`."""
+    return [name for name, metric in METRICS.items() if place in metric.shown]
+
+
+def pooled_by(*kinds: str) -> list[Metric]:
+    return [metric for metric in METRICS.values() if metric.pooling in kinds]
+
+
+def scores_of(ensemble: Ensemble, names: Iterable[str] | None = None) -> Scores:
+    """Compute the named metrics of one case, or all of them. Those that do not apply are left out."""
+    scores: Scores = {}
+    for name in METRICS if names is None else names:
+        function = METRICS[name].function
+        if function and (value := function(ensemble)) is not None:
+            scores[name] = value if isinstance(value, list) else float(value)
+    return scores

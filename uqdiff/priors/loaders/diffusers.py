@@ -1,0 +1,113 @@
+"""Load a diffusers model, from a folder or from the Hugging Face hub."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqdiff.domains import Domain
+from uqdiff.priors.base import Model
+from uqdiff.priors.prior import Origin, Prior
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+
+_UNET_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
+_SCHEDULE = "scheduler_config.json"
+
+
+class DiffusersModel(Model):
+    """A pixel-space UNet2DModel with its scheduler's settings, as a denoiser in EDM units.
+
+    A DDPM model sees x / sqrt(1 + sigma²) at the fractional timestep whose noise level is sigma.
+    """
+
+    def __init__(self, unet: Any, schedule: dict[str, Any]) -> None:
+        from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
+
+        size = unet.config.sample_size
+        super().__init__(
+            (unet.config.in_channels, *([size] * 2 if isinstance(size, int) else size)), schedule
+        )
+        self.unet, self._prediction = unet, schedule.get("prediction_type", "epsilon")
+        self._is_edm = str(schedule.get("_class_name")).startswith("EDM")
+        if not (self._is_edm or "beta_schedule" in schedule) or self._prediction not in _PREDICTIONS:
+            kind = f"{schedule.get('_class_name')} that predicts {self._prediction}"
+            raise ValueError(f"its scheduler is a {kind}; only DDPM and EDM schedules can be converted")
+        if not self._is_edm:
+            scheduler: Any = DDPMScheduler.from_config(schedule)
+            alphas = scheduler.alphas_cumprod.double().clamp(min=1e-12).numpy()
+            self._log_sigmas = np.log(1 / alphas - 1) / 2
+
+    @property
+    def features(self) -> int:
+        return 2 * int(self.unet.config.block_out_channels[0])  # most have twice our blocks per resolution
+
+    def forward(self, x: Tensor, sigma: float) -> Tensor:
+        if self._is_edm:
+            sigma_data = self.config.get("sigma_data", 0.5)
+            c_in, time = (sigma**2 + sigma_data**2) ** -0.5, math.log(sigma) / 4
+            c_skip, c_out = (sigma_data * c_in) ** 2, sigma * sigma_data * c_in
+            c_out = -c_out if self._prediction == "v_prediction" else c_out
+        else:
+            c_in = (sigma**2 + 1) ** -0.5
+            time = float(np.interp(math.log(sigma), self._log_sigmas, np.arange(len(self._log_sigmas))))
+            c_skip, c_out = _PREDICTIONS[self._prediction](sigma, c_in)
+        output: Tensor = self.unet(c_in * x, x.new_full((len(x),), time)).sample
+        return (
+            float(c_skip) * x + float(c_out) * output[:, : x.shape[1]]
+        )  # any further channels are a learned variance
+
+
+_PREDICTIONS: dict[str, Callable[[float, float], tuple[float, float]]] = {
+    "epsilon": lambda sigma, c_in: (1, -sigma),
+    "v_prediction": lambda sigma, c_in: (c_in**2, -sigma * c_in),
+    "sample": lambda sigma, c_in: (0, 1),
+}
+
+
+def recognises(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("model_index.json", "config.json", "unet/config.json"))
+
+
+def download(hub_id: str) -> Path:
+    """Fetch a model's settings and safetensors weights; never its pickles or its code."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["model_index.json", *_UNET_FILES, *(f"unet/{name}" for name in _UNET_FILES), f"*{_SCHEDULE}"]
+    try:
+        return Path(str(snapshot_download(hub_id, allow_patterns=wanted)))
+    except Exception as error:  # the hub's client raises many kinds
+        reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+        raise UqdiffError(
+            f"--prior {hub_id} is not a folder, and the Hugging Face hub gave none ({reason})."
+        ) from None
+
+
+def load(folder: Path, name: str, domain: Domain) -> Prior:
+    from diffusers.models.unets.unet_2d import UNet2DModel
+
+    weights, schedule = (
+        folder / part if (folder / part).is_dir() else folder for part in ("unet", "scheduler")
+    )
+    try:
+        if not (weights / _UNET_FILES[1]).is_file():
+            raise ValueError(f"it has no {_UNET_FILES[1]}; .bin weights are pickles, which are not opened")
+        config = json.loads((weights / _UNET_FILES[0]).read_bytes())
+        index = json.loads(p.read_bytes()) if (p := folder / "model_index.json").exists() else {}
+        conditional = config.get("num_class_embeds") or config.get("class_embed_type")
+        if config.get("_class_name") != "UNet2DModel" or conditional or {"vae", "vqvae"} & index.keys():
+            raise ValueError("it is not an unconditional UNet2DModel that works on pixels")
+        unet = UNet2DModel.from_pretrained(
+            weights, local_files_only=True, use_safetensors=True, low_cpu_mem_usage=False
+        )
+        model = DiffusersModel(unet, json.loads((schedule / _SCHEDULE).read_bytes()))
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise UqdiffError(f"Cannot use the diffusers model {name}: {str(error).splitlines()[0]}.") from None
+    model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    hashes = (digest(tensor.contiguous().numpy().tobytes()) for tensor in model.state_dict().values())
+    return Prior(model, domain, origin=Origin(name, None, digest(model.config, *hashes), digest(config)))

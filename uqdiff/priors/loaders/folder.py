@@ -1,0 +1,82 @@
+"""Save and load the priors that uqdiff trains: `prior.json` and `weights.safetensors`."""
+
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+
+from uqdiff import __version__
+from uqdiff.domains import Domain, domain_class
+from uqdiff.priors.base import Model
+from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.prior import Origin, Prior
+from uqdiff.priors.toy import MLPConfig, NoiseMLP
+from uqdiff.priors.unet import EDMUNet, UNetConfig
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import atomic, digest, read_versioned, write_json
+from uqdiff.support.settings import build, plain
+
+FORMAT = 1
+INFO, WEIGHTS, CHECKPOINT = "prior.json", "weights.safetensors", "checkpoint.ckpt"
+MODELS: dict[str, tuple[type[Model], type[Any]]] = {
+    "unet": (EDMUNet, UNetConfig),
+    "mixture": (Mixture, MixtureConfig),
+    "mlp": (NoiseMLP, MLPConfig),
+}
+
+
+def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None = None) -> None:
+    """Write a prior where `uqdiff.load_prior` and `--prior` can read it.
+
+    Args:
+        prior: A prior whose model is an `EDMUNet`, a `NoiseMLP` or a `Mixture`.
+        folder: Where to write `prior.json` and `weights.safetensors`. An earlier prior there is replaced.
+        training: A record of how it was made, in values that JSON can hold.
+    """
+    folder = Path(folder).expanduser()
+    if prior.model.kind not in MODELS:
+        raise UqdiffError("Only an EDMUNet, a NoiseMLP or a Mixture can be saved as a prior.")
+    state = {name: tensor.cpu().contiguous() for name, tensor in prior.model.state_dict().items()}
+    weights = safetensors.torch.save(state)
+    with atomic(folder / WEIGHTS) as temporary:
+        temporary.write_bytes(weights)
+    info = {
+        "format": FORMAT,
+        "uqdiff": __version__,
+        "modality": prior.domain.name,
+        "model": prior.model.kind,
+        "shape": prior.model.shape,
+        "config": plain(prior.model.config),
+        "weights": digest(weights),
+        "data": plain(prior.domain),
+        "synthetic": prior.synthetic,
+        "training": training or {},
+        "patients": prior.patients,
+    }
+    write_json(folder / INFO, info)
+
+
+def recognises(folder: Path) -> bool:
+    return (folder / INFO).is_file() or (folder / CHECKPOINT).is_file()
+
+
+def load(folder: Path, name: str = "", domain: Domain | None = None) -> Prior:
+    """Load the prior in `folder`. Its files state its domain, and its folder is its name."""
+    if not (folder / INFO).is_file():
+        raise UqdiffError(f"Training in {folder} has not finished. Run its command again to resume it.")
+    info = read_versioned(folder / INFO, FORMAT)
+    try:
+        weights = (folder / WEIGHTS).read_bytes()
+        if digest(weights) != info["weights"]:
+            raise ValueError(f"{WEIGHTS} is not the file that {INFO} describes")
+        cls, config = MODELS[info["model"]]
+        model = cls(tuple(info["shape"]), build(config, info["config"], "config."))
+        model.load_state_dict(safetensors.torch.load(weights))
+        model.eval().requires_grad_(False)
+        origin = Origin(str(folder), None, digest(info["weights"], info["config"], info["data"]))
+        domain = build(domain_class(info["modality"]), info["data"], "data.")
+        return Prior(model, domain, info["patients"], info["synthetic"], origin)
+    except (FileNotFoundError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        reason = f"no entry {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+        raise UqdiffError(f"The prior in {folder} is damaged: {reason}. Copy or train it again.") from None

@@ -1,0 +1,19 @@
+"""True posteriors, against which solvers are judged. There is one file for each kind of prior."""
+
+from uqdiff.operators.base import Operator
+from uqdiff.priors.mixture import Mixture
+from uqdiff.priors.prior import Prior
+from uqdiff.priors.toy import NoiseMLP, ToyPrior
+from uqdiff.references.base import Reference
+from uqdiff.references.mixture import MixturePosterior
+
+
+def reference_for(prior: Prior, operator: Operator, sigma_y: float) -> Reference | None:
+    """Return the posterior of `prior` under an operator on the prior's units, or None if it has none."""
+    model = prior.model
+    if isinstance(model, NoiseMLP) and prior.domain.has_true_prior:
+        model = ToyPrior()  # the toy's network is judged against the prior that it was trained to imitate
+    # A subclass may denoise in its own way, and then its posterior is not the mixture's.
+    if isinstance(model, Mixture) and type(model) in (Mixture, ToyPrior):
+        return MixturePosterior(model, operator, sigma_y)
+    return None

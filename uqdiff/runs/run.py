@@ -1,0 +1,73 @@
+"""A stored run, as users read it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqdiff.observation import Box
+from uqdiff.runs.store import Store
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import choose
+
+
+class Run:
+    """A stored evaluation. Arrays are in the data's units, and `case` counts from 0.
+
+    Args:
+        path: The folder that `evaluate` or `score` wrote.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self._store = Store(Path(path).expanduser())
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        return self._store.path
+
+    @property
+    def cases(self) -> int:
+        """N, the number of cases."""
+        return self._store.cases
+
+    @property
+    def solvers(self) -> list[str]:
+        """The labels that `samples` takes."""
+        return list(self._store.labels)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of summary.json."""
+        return self._store.summary()
+
+    def samples(self, solver: str, case: int) -> NDArray[np.float32]:
+        """Return the draws [K, C, H, W] of the solver with this label, unclipped. A failed draw is NaN."""
+        store, case = self._store, self._checked(case)
+        label = choose("solver", solver, store.manifest["solvers"])
+        chunks = store.chunks(label)
+        # A solver that was left out when the run gained cases still has the earlier ones.
+        draws = chunks.complete(store.draws) or store.chunks(label, case + 1).complete(store.draws)
+        if not draws:
+            raise UqdiffError(f"{solver} has not finished in {self.path}. Run its command again to resume.")
+        return np.concatenate(list(chunks.samples(case, draws)))
+
+    def truth(self, case: int) -> NDArray[np.float32]:
+        """Return the true image [C, H, W]."""
+        truth = self._store.case_file.truth(self._checked(case))
+        if truth is None:
+            raise UqdiffError(f"The run in {self.path} is of a measurement that has no truth.")
+        return truth
+
+    def boxes(self, case: int) -> list[Box]:
+        """Return the tumour boxes as (xmin, ymin, xmax, ymax). Each covers image[:, ymin:ymax, xmin:xmax]."""
+        return self._store.boxes(self._checked(case))
+
+    def _checked(self, case: int) -> int:
+        if not 0 <= case < self.cases:
+            raise IndexError(f"There is no case {case}; this run has cases 0 to {self.cases - 1}.")
+        return case

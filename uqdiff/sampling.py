@@ -1,0 +1,268 @@
+"""Run a solver on observations: pose the problem in the prior's units, and draw in batches."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import groupby
+from typing import Annotated, Any, Literal, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uqdiff.domains import Plain
+from uqdiff.observation import Observation, Problem
+from uqdiff.operators.base import LinearOperator, Operator, Scaled
+from uqdiff.operators.function import Function
+from uqdiff.priors.base import Model
+from uqdiff.priors.function import as_model
+from uqdiff.priors.memory import images_per_pass, is_out_of_memory
+from uqdiff.priors.mixture import Mixture
+from uqdiff.priors.prior import Prior
+from uqdiff.references import reference_for
+from uqdiff.references.base import Marginals
+from uqdiff.rng import Rng
+from uqdiff.solvers.base import Family, Solver
+from uqdiff.solvers.plugin import as_solver
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import MAX_DRAWS, Count, Seed, build, settings
+
+log = logging.getLogger(__name__)
+
+# Priors work on values near 1. A draw beyond this has diverged, even if it has not overflowed yet.
+DIVERGED = 1e3
+Drawn = dict[str, Tensor]  # "samples", the costs and the diagnostics, each with one entry per row
+
+
+class Row(NamedTuple):
+    """One draw to make. Its random numbers depend on the seed, `case` and `draw` alone."""
+
+    observation: Observation
+    case: int
+    draw: int
+
+
+@settings
+class DrawOptions:
+    draws: Annotated[int, Field(ge=1, le=MAX_DRAWS)] = 100
+    seed: Seed = 0
+    batch: Count | None = None
+    precision: Literal["fp32", "bf16"] = "fp32"
+
+
+def sample(
+    solver: Any,
+    prior: Prior | Callable[[Tensor, Tensor], Tensor],
+    observation: Observation,
+    *,
+    draws: int = 100,
+    seed: int = 0,
+    case: int = 0,
+    batch: int | None = None,
+    precision: str = "fp32",
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """Run a solver `draws` times on one observation. Nothing is stored.
+
+    Args:
+        solver: One of `uqdiff.solvers`, or any object with `sample(denoiser, problem, rng)`.
+        prior: What `uqdiff.load_prior` returns. A bare `denoiser(x, sigma)` is taken to work in the data's
+            units, and gets sigma as a tensor [B].
+        observation: The measurement, with its operator and its noise.
+        draws: The number of independent draws, K.
+        seed: The seed. Draw k is the same whatever `draws`, `batch` and `device` are, up to rounding.
+        case: The number under which a run would hold this observation. Each gives other random numbers.
+        batch: How many draws are made at once. By default the free memory decides.
+        precision: "fp32", or "bf16" for the network alone.
+        device: Where to compute. By default it is a GPU if there is one.
+
+    Returns:
+        The draws [K, C, H, W] on the CPU, in the data's units and unclipped. One that diverged is NaN.
+    """
+    options = build(DrawOptions, {"draws": draws, "seed": seed, "batch": batch, "precision": precision}, "")
+    if not isinstance(observation, Observation):
+        raise UqdiffError("The third argument must be a uqdiff.Observation(operator, noise, y).")
+    if not isinstance(prior, Prior):
+        prior = Prior(as_model(prior, observation.operator.shape), Plain())
+    label = type(solver).__name__
+    sampler, solver = Sampler(prior, options), as_solver(solver, label)
+    sampler.require_runnable(label, solver, observation)
+    home = next(iter(prior.model.state_dict().values()), torch.empty(0)).device
+    try:
+        sampler.device = torch.device(device or default_device())
+        prior.model.to(sampler.device)
+        samples = sampler.draw(solver, [Row(observation, case, k) for k in range(options.draws)])["samples"]
+    finally:
+        prior.model.to(home)
+    if failed := int(samples.isnan().flatten(1).any(1).sum()):
+        log.warning("%s: %d of %d draws diverged, and are NaN.", label, failed, draws)
+    return samples
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class CountingDenoiser:
+    """The denoiser that a solver gets. It counts the images that pass through it, forward and backward."""
+
+    def __init__(self, model: Model, precision: str) -> None:
+        self.model, self._low_precision = model, precision == "bf16"
+        self.calls = self.backward_passes = 0
+        self.limit = 2**31  # the most images in one pass; the particles of one draw may be more
+        self.on_call: Callable[[int], object] | None = None
+
+    def __call__(self, x: Tensor, sigma: float) -> Tensor:
+        self.calls += len(x)
+        if self.on_call:
+            self.on_call(len(x))
+        # Autocast lowers only the network's products. Its preconditioning stays in float32.
+        with torch.autocast(x.device.type, torch.bfloat16) if self._low_precision else nullcontext():
+            if len(x) <= self.limit:
+                denoised: Tensor = self.model(x, float(sigma))
+            else:
+                denoised = torch.cat([self.model(part, float(sigma)) for part in x.split(self.limit)])
+        if denoised.requires_grad:
+            denoised.register_hook(self._count_backward)
+        return denoised
+
+    def _count_backward(self, gradient: Tensor) -> None:
+        self.backward_passes += len(gradient)
+
+
+class Sampler:
+    """Makes draws with one prior, as many at once as `options.batch` or the memory allows.
+
+    Factorisations are large, so it keeps only those of the latest operator and noise level.
+    """
+
+    def __init__(self, prior: Prior, options: DrawOptions) -> None:
+        if options.precision != "fp32" and isinstance(prior.model, Mixture):
+            raise UqdiffError(
+                f"--precision {options.precision} is for networks, and this prior is a mixture."
+            )
+        self.prior, self.options = prior, options
+        self.denoiser = CountingDenoiser(prior.model, options.precision)
+        self.device, self.processes = torch.device("cpu"), 1  # the processes share this machine's memory
+        self._blank: dict[tuple[Operator, float], Problem] = {}
+        self._images: dict[tuple[int, bool], int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_blank": {}, "_images": {}}
+
+    def problem(
+        self, observations: Sequence[Observation], dtype: torch.dtype = torch.float32, device: Any = "cpu"
+    ) -> Problem:
+        """Pose observations that share their operator and noise level, one in each row."""
+        if (key := _physics(observations[0])) not in self._blank:
+            self._blank = {key: self._blank_problem(*key)}
+        blank = self._blank[key]
+        y = torch.stack([observation.whitened.y for observation in observations])
+        return replace(blank, y=(y + blank.y).to(device, dtype), diagnostics={})
+
+    def _blank_problem(self, operator: Operator, sigma_y: float) -> Problem:
+        """Pose the measurement 0. Images are offset + scale * x, so a linear A becomes scale * A."""
+        domain, shape = self.prior.domain, self.prior.shape
+        if tuple(operator.shape) != shape:
+            raise UqdiffError(
+                f"The operator takes images {list(operator.shape)}, and the prior {list(shape)}."
+            )
+        if isinstance(operator, LinearOperator):
+            on_prior: Operator = Scaled(operator, domain.scale)
+            y = -operator.forward(torch.full((1, *shape), domain.offset).double()).detach()
+        else:
+            on_prior, y = Function(lambda x: operator.forward(domain.to_data(x)), shape), torch.zeros(1, 1)
+        return Problem(on_prior, y, sigma_y, reference_for(self.prior, on_prior, sigma_y))
+
+    def true_posterior(self, observation: Observation, directions: Tensor | None = None) -> Marginals | None:
+        """Return the marginals of the prior's own posterior in the data's units, if they are known."""
+        problem, domain = self.problem([observation], torch.float64), self.prior.domain
+        if problem.reference is None or problem.reference.why_unknown:
+            return None
+        found, factor = problem.reference.marginals(problem.y[0], directions), domain.scale**2
+        along = None if found.directions is None else factor * found.directions
+        variances = factor * found.variance, factor * found.observed, along
+        return Marginals(domain.to_data(found.mean), *variances, found.effective_draws)
+
+    def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:
+        if objection := solver.objection(self.problem([observation])):
+            raise UqdiffError(f"{label} cannot run here: {objection}.")
+
+    def batch_size(self, solver: Solver) -> int:
+        """Return how many draws of `solver` are made at once."""
+        kind = _memory_use(solver)
+        if kind not in self._images:
+            given = self.options.batch and self.options.batch * solver.width
+            self._images[kind] = given or images_per_pass(
+                self.prior.model, kind[1], self.device, self.processes
+            )
+        return max(self._images[kind] // solver.width, 1)
+
+    def draw(self, solver: Solver, rows: Iterable[Row]) -> Drawn:
+        """Make the draws. After running out of memory it goes on with half as many images at once."""
+        parts: dict[str, list[Tensor]] = defaultdict(list)
+        for _, group in groupby(rows, key=lambda row: _physics(row.observation)):
+            waiting = list(group)
+            while waiting:
+                batch = waiting[: self.batch_size(solver)]
+                try:
+                    drawn = self._draw_batch(solver, batch)
+                except Exception as error:
+                    if not is_out_of_memory(error.__cause__ or error):
+                        raise
+                    self._halve(solver, len(batch))
+                    continue
+                del waiting[: len(batch)]
+                for name, values in drawn.items():
+                    parts[name].append(values)
+        return {name: torch.cat(values) for name, values in parts.items()}
+
+    def _halve(self, solver: Solver, rows: int) -> None:
+        kind = _memory_use(solver)
+        images = self._images[kind] = min(self._images[kind], rows * solver.width) // 2
+        if not images:
+            raise UqdiffError(
+                "One draw does not fit in memory. Use fewer particles, --precision bf16 or a smaller prior."
+            )
+        log.warning("Out of memory. Going on with %d images at once; that changes no draw.", images)
+
+    def _draw_batch(self, solver: Solver, rows: Sequence[Row]) -> Drawn:
+        denoiser = self.denoiser
+        denoiser.limit = self._images[_memory_use(solver)]
+        # A caller's inference mode would forbid gradients, and a caller's autocast would reach the operator.
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            problem = self.problem([row.observation for row in rows], device=self.device)
+            if not problem.operator.why_not_spectral:  # factorise first, so that no solver's time includes it
+                _ = problem.operator.spectral
+                if solver.family is Family.EXACT and problem.reference:
+                    problem.reference.prepare()
+            started, calls, backward_passes = time.perf_counter(), denoiser.calls, denoiser.backward_passes
+            rng = Rng(self.options.seed, [(row.case, row.draw) for row in rows], device=self.device)
+            x = solver.sample(denoiser, problem, rng)
+            sound = (x.abs() <= DIVERGED).flatten(1).all(1).view(-1, 1, 1, 1)
+            samples = self.prior.domain.to_data(torch.where(sound, x, torch.nan)).cpu()
+        totals = {
+            "seconds": time.perf_counter() - started,
+            "denoiser_calls": denoiser.calls - calls,
+            "backward_passes": denoiser.backward_passes - backward_passes,
+        }
+        costs = {
+            name: torch.full([len(rows)], n / len(rows), dtype=torch.float64) for name, n in totals.items()
+        }
+        return (
+            {name: values.cpu() for name, values in problem.diagnostics.items()}
+            | costs
+            | {"samples": samples}
+        )
+
+
+def _physics(observation: Observation) -> tuple[Operator, float]:
+    """Observations that agree in this can share a batch and a factorisation."""
+    return observation.whitened.operator, observation.sigma_y
+
+
+def _memory_use(solver: Solver) -> tuple[int, bool]:
+    return solver.width, solver.backward_passes > 0

@@ -1,1 +1,0 @@
-"""The run folder. docs/runs.md describes its format."""

@@ -1,0 +1,1 @@
+"""Plumbing that every package uses: errors, files, typed settings, and loading a user's code."""

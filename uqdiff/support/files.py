@@ -1,0 +1,127 @@
+"""Safe writing, locks, hashes and the cache folder."""
+
+import errno
+import hashlib
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from uqdiff.support.errors import UqdiffError
+
+LOCK = ".lock"
+_TEMPORARY = "." + "[0-9a-f]" * 32 + ".tmp"
+_OWN_PLACES = ("", "draws/*/", "maps/", "tables/", "figures/**/")  # other folders may be other commands' runs
+_FULL_BYTES, _NO_ROOM = 2**20, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, and rename it to `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    except Exception as error:  # each library reports a failed write in its own way
+        codes = {getattr(link, "errno", None) for link in (error, error.__context__)}
+        if codes.isdisjoint(_NO_ROOM) and shutil.disk_usage(path.parent).free > _FULL_BYTES:
+            raise
+        raise UqdiffError(
+            f"There is no room to write {path}. Nothing stored is lost: free some and run the command again."
+        ) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[Any]:
+    """Open an HDF5 file that appears whole or not at all. With no cache, a failed write raises at once."""
+    with atomic(path) as temporary, h5py.File(temporary, "w", rdcc_nbytes=0) as file:
+        yield file
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold an output folder for one command. The system drops the lock if the process dies."""
+    if folder.exists() and not folder.is_dir():
+        raise UqdiffError(f"{folder} is a file. Give --out a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UqdiffError(f"Another command is writing to {folder}. Wait for it, or change --out.") from None
+    try:
+        for leftover in (path for place in _OWN_PLACES for path in folder.glob(place + _TEMPORARY)):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def require_free(folder: Path, outputs: Iterable[str]) -> None:
+    """Refuse a folder in which a file matches one of the glob patterns `outputs`.
+
+    A command calls this before it first writes to a folder, when any such file must be someone else's.
+    """
+    if taken := [path.relative_to(folder).as_posix() for pattern in outputs for path in folder.glob(pattern)]:
+        raise UqdiffError(
+            f"{folder} already holds {', '.join(taken[:3])}, which this command did not write and could "
+            "overwrite. Give --out a new folder."
+        )
+
+
+def write_text(path: Path, text: str) -> Path:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+    return path
+
+
+def write_json(path: Path, value: object) -> Path:
+    return write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON object whose `format` is at most `newest`."""
+    try:
+        value: dict[str, Any] = json.loads(path.read_bytes())
+        too_new = value["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise UqdiffError(f"{path} is damaged or was not written by uqdiff ({error!r}).") from None
+    if too_new:
+        raise UqdiffError(f"{path} has format {value['format']}, newer than this release's. Upgrade uqdiff.")
+    return value
+
+
+def digest(*parts: object) -> str:
+    """Return a short hash of JSON values and bytes."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:16]
+
+
+def cache_path(*parts: str) -> Path:
+    """Return a path in the cache, which holds only what can be made again. Its parent folder exists."""
+    path = Path(os.environ.get("UQDIFF_CACHE") or user_cache_path("uqdiff")).joinpath(*parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def finite(value: Any) -> Any:
+    """Put None in place of the numbers that strict JSON cannot hold, such as the PSNR of a perfect image."""
+    if isinstance(value, Mapping):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

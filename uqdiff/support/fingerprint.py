@@ -1,0 +1,228 @@
+"""A hash of all the state and code that a Python object draws on. docs/runs.md says what it sees.
+
+It follows an object to its class, a class to its methods, and a function to its defaults, its closure, the
+globals that it reads and the modules that it imports. Each function counts by its compiled code, which is
+what really runs, and by the text of its file where it has one. Nothing is pickled: `__reduce_ex__` only
+lists what an object is made of.
+"""
+
+import copyreg
+import dis
+import hashlib
+import importlib
+import logging
+import os
+import sys
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from uqdiff.support.files import digest
+from uqdiff.support.user_code import FOUNDATIONS, is_users
+
+log = logging.getLogger(__name__)
+
+# These count by name alone, as they do for the built-in solvers. Other libraries count by their source.
+_TRUSTED = sys.stdlib_module_names | FOUNDATIONS
+_DATA_FILES = (
+    ".npy",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".safetensors",
+    ".h5",
+    ".mat",
+    ".json",
+    ".yaml",
+    ".yml",
+)
+
+
+def fingerprint(value: object, name: str) -> str:
+    """Return a hash that changes whenever `value` could behave differently.
+
+    If a part of it cannot be read, this warns about `name` and returns a hash that will never come again.
+    """
+    try:
+        return _Walk().hash_of(value)
+    except Exception as error:  # an object may refuse in any way
+        log.warning("Not all of %s can be read (%r), so its draws are never reused.", name, error)
+        return uuid.uuid4().hex[:16]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        # The objects are kept with their hashes, so that Python gives none of their ids to another.
+        self._seen: dict[int, tuple[object, str]] = {}
+
+    def hash_of(self, value: Any) -> str:
+        if type(value) in (type(None), type(...), bool, int, float, complex, range):
+            return repr(value)
+        if type(value) is bytes:
+            return digest(value)
+        if type(value) is str or isinstance(value, Path):
+            is_data = str(value).endswith(_DATA_FILES) and os.path.isfile(value)  # noqa: PTH113
+            return digest(str(value), is_data and _file_hash(value))
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, f"cycle {len(self._seen)}"
+            hashes = [self.hash_of(part) for part in _parts(value)]
+            self._seen[id(value)] = (
+                value,
+                digest(sorted(hashes) if type(value) in (set, frozenset) else hashes),
+            )
+        return self._seen[id(value)][1]
+
+
+def _parts(value: Any) -> Iterable[object]:
+    """List what `value` is made of."""
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value).__name__, *value
+    if type(value) in (dict, MappingProxyType):
+        return "dict", *value.items()
+    if isinstance(value, torch.Tensor):
+        return _tensor_parts(value.detach().cpu())
+    if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+        return str(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
+    if isinstance(value, ModuleType):
+        return _module_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, CodeType):  # without its file name and line numbers, which differ between cells
+        return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, cached_property):
+        return (value.func,)
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, staticmethod | classmethod) or type(value).__name__ == "_lru_cache_wrapper":
+        return (value.__wrapped__,)
+    return _instance_parts(value)
+
+
+def _tensor_parts(tensor: torch.Tensor) -> Iterable[object]:
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo().coalesce()
+        return tuple(tensor.shape), entries.indices(), entries.values()
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.flatten())
+    return str(tensor.dtype), tuple(tensor.shape), digest(flat.view(torch.uint8).numpy().tobytes())
+
+
+def _instance_parts(value: Any) -> Iterator[object]:
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    yield type(value)
+    for part in [reduced] if isinstance(reduced, str) else reduced:
+        yield list(part) if isinstance(part, Iterator) else part
+    if isinstance(reduced, str):  # a compiled function or a constant, known by its name
+        yield _library(str(getattr(value, "__module__", None) or "builtins"))
+    if _is_users_class(type(value)):  # its own __getstate__ may leave attributes out
+        yield object.__getstate__(value)
+
+
+def _module_parts(module: ModuleType) -> Iterable[object]:
+    if not is_users(vars(module)):
+        return module.__name__, _library(module.__name__)
+    return _source(vars(module)), {name: v for name, v in vars(module).items() if not name.startswith("__")}
+
+
+def _class_parts(cls: type) -> Iterator[object]:
+    yield cls.__qualname__
+    if not _is_users_class(cls):
+        revision = getattr(cls, "revision", None)  # of a built-in solver that the user's code builds on
+        yield cls.__module__, _library(cls.__module__), revision if isinstance(revision, int) else None
+        return
+    yield cls.__bases__, _source(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+    for name, member in vars(cls).items():
+        is_bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(
+            member, FunctionType | staticmethod
+        )
+        if not is_bookkeeping:
+            yield name, member
+
+
+def _function_parts(function: FunctionType) -> Iterator[object]:
+    namespace = function.__globals__
+    yield function.__qualname__, [cell.cell_contents for cell in function.__closure__ or ()]
+    if not is_users(namespace):  # the closure of a library's decorator holds the user's function
+        yield _library(str(namespace.get("__name__")))
+        return
+    yield (
+        function.__code__,
+        function.__defaults__,
+        function.__kwdefaults__,
+        vars(function),
+        _source(namespace),
+    )
+    yield from _outside_names(function.__code__, namespace)
+
+
+def _outside_names(code: CodeType, namespace: dict[str, Any]) -> Iterator[object]:
+    """Yield the globals that `code` reads and the modules that it imports, in nested functions too."""
+    instructions = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(instructions):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            if step.argval in ("globals", "eval", "exec"):
+                raise ValueError(f"{code.co_name} calls {step.argval}(), which can read anything")
+            yield namespace.get(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            level, names = (earlier.argval for earlier in instructions[index - 2 : index])
+            with suppress(ImportError):  # an optional import, which fails when the code runs too
+                yield importlib.__import__(step.argval, namespace, None, names or (), level)
+        elif isinstance(step.argval, CodeType):
+            yield from _outside_names(step.argval, namespace)
+
+
+def _is_users_class(cls: type) -> bool:
+    """A class that `exec` made has no module of its own, so its methods tell whose it is."""
+    module = sys.modules.get(cls.__module__)
+    if is_users(vars(module) if module else {"__name__": cls.__module__}):
+        return True
+    methods = [member for member in vars(cls).values() if isinstance(member, FunctionType)]
+    return any(is_users(method.__globals__) for method in methods if method.__name__ != "__new__")
+
+
+def _source(namespace: dict[str, Any]) -> str | None:
+    file = namespace.get("__file__")
+    return _file_hash(file) if isinstance(file, str) and Path(file).is_file() else None
+
+
+def _file_hash(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def _library(module: str) -> str:
+    """Hash the source of the installed package that `module` belongs to."""
+    name = module.partition(".")[0]
+    namespace = getattr(sys.modules.get(name), "__dict__", {})
+    if name in _TRUSTED:
+        return name
+    files = sorted(file for folder in namespace.get("__path__", ()) for file in Path(folder).rglob("*.py"))
+    return digest(name, _source(namespace), [_file_hash(file) for file in files])
+
+
+def behaviour(function: Callable[[torch.Tensor], torch.Tensor], shape: Sequence[int]) -> list[str]:
+    """Return a few digits of what `function` makes of fixed random images [2, *shape].
+
+    This notices changes that a fingerprint cannot see, such as a file that the function reads as it runs.
+    """
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        output = function(torch.rand(2, *shape, generator=generator)).double().flatten()
+    weights = torch.rand(2, len(output), generator=generator, dtype=torch.float64)
+    return [str(len(output)), *(f"{value:.4e}" for value in (weights @ output**2).tolist())]

@@ -1,0 +1,74 @@
+"""Typed settings: frozen dataclasses that are checked on construction and saved as plain JSON."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
+
+import pydantic
+from pydantic import Field
+
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.names import unknown
+
+T = TypeVar("T")
+
+MAX_SIZE, MAX_CASES, MAX_DRAWS = 512, 10_000, 100_000
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=10_000_000)]
+CountOrZero = Annotated[int, Field(ge=0, le=10_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that checks its fields against their annotations."""
+    config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+    return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=config))
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
+    """Construct `cls` from a user's values. Errors name each field as `prefix` + its name."""
+    names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    for key in values:
+        if key not in names:
+            raise unknown("setting", f"{prefix}{key}", [prefix + name for name in names])
+    try:
+        return cls(**values)
+    except pydantic.ValidationError as failure:
+        error = failure.errors()[0]
+        reason = error["msg"].removeprefix("Value error, ")
+        where = f"{prefix}{error['loc'][0]} = {error['input']!r}" if error["loc"] else prefix.rstrip(".")
+        raise UqdiffError(f"Bad setting {where}: {reason}.") from None
+
+
+def plain(instance: object) -> dict[str, Any]:
+    """Return the fields of a settings object, as JSON would give them back."""
+    values: dict[str, Any] = pydantic.TypeAdapter(type(instance)).dump_python(instance, mode="json")
+    return values
+
+
+def added(default: T) -> T:
+    """Declare a setting that an earlier release lacked. `default` must be the value that it implied.
+
+    At that value the setting is left out of a run's identity, so stored runs resume under their old names.
+    To make another value the usual one, put it in the YAML presets.
+    """
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def identifying(instance: Any) -> dict[str, Any]:
+    """Return the fields of a settings object that belong in a run's identity."""
+    later = [field for field in dataclasses.fields(instance) if field.metadata.get("added")]
+    implied = {field.name for field in later if getattr(instance, field.name) == field.default}
+    return {name: value for name, value in plain(instance).items() if name not in implied}
+
+
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    """Describe each leaf in which two nested mappings differ."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**old, **new}:
+            yield from differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+    elif old != new:
+        yield f"{name} was {old!r}, now {new!r}"

@@ -1,0 +1,92 @@
+"""Import a user's code by name, and tell it apart from installed libraries."""
+
+import importlib
+import re
+import site
+import sys
+import sysconfig
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from uqdiff.support.errors import UqdiffError
+
+FOUNDATIONS = {"uqdiff", "torch", "numpy", "scipy", "diffusers", "lightning"}
+_IMPORT_PATH = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+# For each folder that code was loaded from: when that was, and which modules Python held before.
+_LOADS: dict[Path, tuple[float, frozenset[str]]] = {}
+
+
+def is_import_path(value: object) -> bool:
+    """Tell whether `value` has the form `module:name` or `file.py:name`."""
+    return isinstance(value, str) and _IMPORT_PATH.fullmatch(value) is not None
+
+
+def is_users(namespace: dict[str, Any]) -> bool:
+    """Tell whether a module, given by its globals, is the user's own: a script, a notebook or a project."""
+    name, file = str(namespace.get("__name__")), namespace.get("__file__")
+    package = name.partition(".")[0]
+    if package in FOUNDATIONS or (not file and package in sys.stdlib_module_names):
+        return False
+    return not (isinstance(file, str) and any(Path(file).is_relative_to(place) for place in _INSTALLED))
+
+
+def absolute(address: str) -> str:
+    """Spell a path or an import path so that it names the same thing from any folder."""
+    where, colon, name = address.rpartition(":") if is_import_path(address) else (address, "", "")
+    path = Path(where if not colon or where.endswith(".py") else f"{where}.py").expanduser()
+    return f"{path.resolve()}{colon}{name}" if path.exists() else address
+
+
+def load(import_path: str) -> Any:
+    """Import `path/to/file.py:name`, or `module:name`, looking in the current folder too."""
+    where, _, name = import_path.rpartition(":")
+    folder, file = Path.cwd(), Path(where).expanduser().absolute()
+    if file.suffix == ".py":
+        if not file.is_file():
+            raise UqdiffError(f"Cannot load {import_path}: {where} does not exist.")
+        folder, where = file.parent, file.stem
+    _prepare_import(folder)
+    # Python trusts cached bytecode after an edit that keeps a file's size and falls within the same second.
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        found = resolve_name(f"{where}:{name}")
+    except Exception as error:  # importing runs the user's code
+        raise UqdiffError(f"Cannot load {import_path}: {error!r}.") from error
+    finally:
+        sys.dont_write_bytecode = setting
+    if file.suffix == ".py" and Path(sys.modules[where].__file__ or "").resolve() != file.resolve():
+        raise UqdiffError(f"Cannot load {import_path}: another module is called {where}. Rename the file.")
+    return found
+
+
+def _prepare_import(folder: Path) -> None:
+    """Make the next import read `folder` as it is now, even in a process that lives long, as a notebook does.
+
+    Modules that earlier loads brought in are forgotten if one of them has been edited since, or if they came
+    from another folder and would stand in for a file of the same name in this one.
+    """
+    for other, (loaded_at, before) in list(_LOADS.items()):
+        files = {name: file for name in sys.modules.keys() - before if (file := _file_below(other, name))}
+        edited = any(not file.exists() or file.stat().st_mtime > loaded_at for file in files.values())
+        clashes = other != folder and any((folder / f.relative_to(other)).exists() for f in files.values())
+        if edited or clashes:
+            for name in files:
+                del sys.modules[name]
+            _LOADS[other] = time.time(), before
+    _LOADS.setdefault(folder, (time.time(), frozenset(sys.modules)))
+    # The folder stays on the path, so that DDP workers find the module too. It precedes the earlier ones.
+    earlier = [index for index, entry in enumerate(sys.path) if Path(entry) in _LOADS]
+    if not earlier or sys.path[earlier[0]] != str(folder):
+        sys.path.insert(min(earlier, default=len(sys.path)), str(folder))
+    importlib.invalidate_caches()
+
+
+def _file_below(folder: Path, module: str) -> Path | None:
+    namespace = getattr(sys.modules[module], "__dict__", {})
+    file = namespace.get("__file__")
+    is_below = isinstance(file, str) and file.startswith(str(folder)) and Path(file).is_relative_to(folder)
+    return Path(file) if file and is_below and is_users(namespace) else None

@@ -1,0 +1,9 @@
+"""Acquisitions: how images are measured. There is one in each file, and a task names it in its YAML file."""
+
+from uqdiff.tasks.base import Acquisition
+from uqdiff.tasks.ct import SparseViewCT
+from uqdiff.tasks.mri import CartesianMRI
+from uqdiff.tasks.scatter import BornScattering
+from uqdiff.tasks.toy import ToyAcquisition
+
+__all__ = ["Acquisition", "BornScattering", "CartesianMRI", "SparseViewCT", "ToyAcquisition"]

@@ -1,0 +1,87 @@
+"""The interface of an acquisition, and the slices that it measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor
+
+from uqdiff.domains import Shape
+from uqdiff.noise import Gaussian, Noise
+from uqdiff.observation import Box, Geometry, Observation
+from uqdiff.operators.base import Operator
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+from uqdiff.support.settings import NonNegative, settings
+
+
+@dataclass(frozen=True)
+class Slice:
+    """What a data set or a user's file provides for one case, before an acquisition measures it."""
+
+    patient: str
+    name: str
+    truth: NDArray[np.float32] | None = None  # [C, H, W] in the data's units; a user's measurement has none
+    boxes: Sequence[Box] = ()
+    geometry: Geometry = field(default_factory=Geometry)
+    measurement: NDArray[np.float64] | None = None  # [m], from a user's file
+    held_out_measurement: NDArray[np.float64] | None = None
+    kspace: NDArray[np.complex64] | None = None  # fully sampled, [coils, H, W]
+    noise: NDArray[np.float64] | None = None  # the scan's own level, in the units of `Acquisition.noise`
+
+    def hash(self) -> str:
+        """Hash every array. Stored runs are recognised by this, so its order must not change."""
+        arrays = {
+            name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)
+        } | self.geometry.arrays
+        return digest(*(arrays[name].tobytes() for name in sorted(arrays, key=lambda n: (n != "truth", n))))
+
+
+@settings
+class Acquisition:
+    """How images are measured. Its fields are the `task.*` settings, and every acquisition has these.
+
+    Args:
+        noise: The standard deviation of one measured value, real or complex. None takes the scan's own.
+        split: Whose images become cases: unseen patients ("test"), or those kept for choosing settings.
+        truth: "prior" draws the truths from the prior, so that only the solver is judged.
+        held_out: The share of a user's measurement that is kept from the solvers, to check their draws.
+    """
+
+    shares_operator: ClassVar[bool] = True  # between all cases of a run
+
+    noise: NonNegative | None
+    split: Literal["test", "validation"] = "test"
+    truth: Literal["data", "prior"] = "data"
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+
+    def make_operator(self, shape: Shape, geometry: Geometry) -> Operator:
+        """Return the forward model for images [C, H, W] in the data's units."""
+        raise UqdiffError("This task has no operator of its own. Give it one with --operator.")
+
+    def make_noise(self, level: float) -> Noise:
+        """Return the noise model whose `level` this is."""
+        return Gaussian(level)
+
+    def recorded(self, operator: Operator, source: Slice) -> Tensor | None:
+        """Return what the scanner measured of a slice that has a truth, or None to simulate it."""
+        return None
+
+    def baseline(self, observation: Observation) -> Tensor | None:
+        """Reconstruct an image [1, C, H, W] with no learned prior, where that is possible."""
+        return observation.operator.baseline(observation.y[None], observation.sigma_y)
+
+    def baseline_name(self, operator: Operator) -> str:
+        return operator.baseline_name
+
+    def directions(self) -> tuple[Tensor, Tensor] | None:
+        """Return singular values [n] and a whole basis [n, n], if variances are reported along each."""
+        return None
+
+    def read(self, path: Path, shape: Shape) -> "tuple[Acquisition, list[Slice]]":
+        """Read a user's measurements. Returns these settings as the file has them, and a slice for each."""
+        raise UqdiffError("--measurement needs an imaging task or --operator.")

@@ -1,0 +1,54 @@
+"""Sparse-view CT with parallel beams."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from uqdiff.domains import Shape
+from uqdiff.observation import Geometry
+from uqdiff.operators.ct import ParallelBeam
+from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import NonNegative, settings
+from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, stack_of
+
+
+@settings
+class SparseViewCT(Acquisition):
+    """Parallel-beam CT. It also takes the arguments of `Acquisition`.
+
+    Args:
+        noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
+        views: The number of views, spread evenly over 180 degrees.
+    """
+
+    noise: NonNegative
+    views: Annotated[int, Field(ge=1, le=720)]
+
+    def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
+        if geometry.angles is None:
+            return ParallelBeam(shape[-1], self.views)
+        return ParallelBeam(shape[-1], geometry.angles[geometry.sampled].tolist())
+
+    def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
+        arrays = read_arrays(path, "sinogram")
+        sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
+        _, views, bins = sinograms.shape
+        if bins != (wanted := math.ceil(size * math.sqrt(2))):
+            hint = " If it is [bins, views], transpose it." if views == wanted else ""
+            raise UqdiffError(
+                f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
+            )
+        angles = numbers(arrays.get("angles", 180 * np.arange(views) / views), f"`angles` in {path}")
+        if angles.shape != (views,) or (views > 2 and np.ptp(angles) < 2 * math.pi + 0.01):
+            raise UqdiffError(
+                f"`angles` in {path} must give each of the {views} views in degrees, not radians."
+            )
+        held = held_out_mask(views, self.held_out)
+        geometry = Geometry(sampled=~held, held_out=held, angles=angles)
+        slices = [recorded_slice(path, index, y, geometry, axis=0) for index, y in enumerate(sinograms)]
+        return as_in_file(path, self, views=views), slices
