@@ -59,6 +59,12 @@ def test_two_processes_give_the_same_draws(ct):
     same(draws(ct(**options, out="shared", devices=2), "dps"), draws(alone, "dps"))
 
 
+def test_a_mistake_in_a_worker_reaches_the_caller_as_it_was_raised():
+    Path("flat.py").write_text("class Flat:\n    def sample(self, denoiser, problem, rng): return None\n")
+    with pytest.raises(uqdiff.UqdiffError, match=r"^The solver flat must return a tensor .* not NoneType\.$"):
+        uqdiff.evaluate(solver="flat.py:Flat", cases=1, draws=2, devices=2)
+
+
 def test_two_nodes_give_the_same_draws_also_with_one_chunk_left(ct, mixtures):
     arguments = f"--task ct_ood --solver diffpir --cases 2 --draws 30 --prior {mixtures('ct')} --out nodes"
     alone = draws(ct(draws=30))

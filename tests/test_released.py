@@ -72,3 +72,21 @@ def test_training_gives_the_weights_that_it_gave_also_from_a_stored_checkpoint(f
     # Adam turns rounding into whole steps in weights that have no effect, so the last layer is compared.
     last = "unet.conv_out.weight"
     torch.testing.assert_close(new[last], old[last], rtol=0, atol=0.01 * float(old[last].abs().max()))
+
+
+@pytest.mark.parametrize("name", ["scans_run", "toy_run"])
+def test_a_stored_run_gains_cases_and_is_repeated_from_its_manifest_alone(name):
+    stored, before = draws(uqdiff.load_run(name), "ddrm"), chunk_times(name)
+    same(draws(uqdiff.rerun(name), "ddrm"), stored)
+    grown = uqdiff.evaluate(out=name, cases=6, draws=4)
+    assert before.items() < chunk_times(name).items()
+    np.testing.assert_array_equal(draws(grown, "ddrm")[: len(stored), :3], stored)
+    same(draws(uqdiff.rerun(name, out="again"), "ddrm"), draws(grown, "ddrm"))
+    assert grown.summary["solvers"]["ddrm"]["scored_cases"] == 6
+
+
+def test_a_stored_plug_in_is_drawn_again_since_its_code_was_not_recorded(caplog):
+    stored = draws(uqdiff.load_run("plugin_run"), "noise")
+    same(draws(uqdiff.evaluate(**released.STORED_RUNS["plugin_run"], out="plugin_run"), "noise"), stored)
+    assert "drawn again" in caplog.text
+    np.testing.assert_array_equal(draws(uqdiff.load_run("plugin_run/superseded/1"), "noise"), stored)

@@ -19,6 +19,8 @@ from uqdiff.rng import Rng
 from uqdiff.support.arrays import numbers
 from uqdiff.support.errors import UqdiffError
 
+__all__ = ["Case"]
+
 Box = tuple[int, int, int, int]  # xmin, ymin, xmax, ymax: the region [ymin:ymax, xmin:xmax]
 
 

@@ -1,4 +1,4 @@
-"""Score draws that other code made. From a shell: uqdiff score overconfident.npz"""
+"""Score draws that other code made. With these arrays in a file, a shell can too: uqdiff score FILE.npz"""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ if __name__ == "__main__":
     truth = rng.standard_normal((30, 10))
     y = truth + rng.standard_normal(truth.shape)
     samples = y[:, None] / 2 + 0.4 * rng.standard_normal((30, 50, 10))  # the true deviation is 0.71
-    np.savez("overconfident.npz", samples=samples, truth=truth, measurements=y, operator=np.eye(10), noise=1)
 
-    run = uqdiff.score("overconfident.npz")
+    run = uqdiff.score(
+        samples=samples, truth=truth, measurements=y, operator=np.eye(10), noise=1, label="overconfident"
+    )
     print(run.summary["solvers"]["overconfident"]["verdict"])

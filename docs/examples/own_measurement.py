@@ -1,6 +1,5 @@
 """Get mean and variance maps for a sinogram that has no truth."""
 
-import json
 import math
 from pathlib import Path
 
@@ -11,8 +10,7 @@ import uqdiff
 
 if __name__ == "__main__":
     # The sinogram of a disc stands in for yours: [views, bins], lengths in the prior's pixels.
-    prior = Path("priors/ct/prior.json")
-    size = json.loads(prior.read_bytes())["shape"][-1] if prior.exists() else 64
+    size = uqdiff.load_prior("priors/ct").shape[-1] if Path("priors/ct").exists() else 64
     bins = math.ceil(size * math.sqrt(2))
     offsets = np.arange(bins) - (bins - 1) / 2
     chords = 2 * np.sqrt(np.maximum((size / 3) ** 2 - offsets**2, 0))

@@ -3,12 +3,16 @@
 From a shell: python evaluate.py --task toy_null --solver docs/examples/own_solver.py:Projection
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+from torch import Tensor
 
 import uqdiff
+from uqdiff.operators import LinearOperator
+from uqdiff.rng import Rng
+from uqdiff.solvers import Problem
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,13 @@ class Projection:
 
     steps: int = 20
 
-    def sample(self, denoiser: Any, problem: Any, rng: Any) -> torch.Tensor:
+    def sample(self, denoiser: Callable[[Tensor, float], Tensor], problem: Problem, rng: Rng) -> Tensor:
         a, x = problem.operator, problem.y.new_zeros(len(problem.y), *problem.shape)
+        assert isinstance(a, LinearOperator)
         for sigma in torch.logspace(1, -1, self.steps).tolist():
             x = denoiser(x + sigma * rng.normal(problem.shape), sigma)
             x = x + a.adjoint(problem.y - a.forward(x)) / a.norm**2
-        result: torch.Tensor = x
-        return result
+        return x
 
 
 if __name__ == "__main__":

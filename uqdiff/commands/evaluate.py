@@ -76,7 +76,7 @@ def _require_same(identity: Identity, original: Store) -> None:
         raise UqdiffError(
             f"{original.path} cannot be repeated: its inputs have changed ({'; '.join(conflicts[:3])})."
         )
-    if doubts := identity.doubts_about_all(original) + identity.doubted_solvers(original):
+    if doubts := identity.doubts(original):
         log.warning("The code or state of %s is not known to be the original run's.", " and ".join(doubts))
 
 

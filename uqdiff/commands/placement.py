@@ -65,31 +65,38 @@ class Placement:
 
         A run of fewer cases is grown if that gives the very cases that a new run would have.
         """
-        inputs, identity = self._inputs, self.identity(self._inputs.selection)
-
-        def named(count: int) -> Path:
-            return Path("runs", f"{self._plan.task.name}-{digest(identity.of_run(count), self._changed)[:8]}")
-
-        own, reason = named(inputs.count), None
+        fresh, reasons = self._inputs.selection, []
+        own, identity = self._name(fresh, self._inputs.count), self.identity(fresh)
         for store in sorted(
             self._neighbours(), key=lambda store: (store.path != own, -store.identity["cases"])
         ):
-            counts = store.manifest["case_counts"]
-            if counts[0] <= inputs.count and store.path == named(counts[0]):
-                selection = inputs.selection if counts == [inputs.count] else inputs.select(counts)
+            if selection := self._slices_if_ours(store):
                 if not (reason := self._why_not(store, selection)):
                     return store.path, selection
-            elif (
-                doubts := identity.doubts_about_all(store) + identity.doubted_solvers(store)
-            ) and not identity.conflicts(store):
-                reason = (
-                    reason
-                    or f"the code or state of {' and '.join(doubts)} is not the same as in {store.path}"
+                reasons.append(reason)
+            elif not identity.conflicts(store) and (doubts := identity.doubts(store)):
+                reasons.append(
+                    f"the code or state of {' and '.join(doubts)} is not the same as in {store.path}"
                 )
-        folder = own.with_name(f"{own.name}-{digest(self._entries)[:8]}") if reason and is_run(own) else own
-        if reason and not is_run(folder):
-            log.info("Starting a new run, because %s.", reason)
-        return folder, inputs.selection
+        folder = own.with_name(f"{own.name}-{digest(self._entries)[:8]}") if reasons and is_run(own) else own
+        if reasons and not is_run(folder):
+            log.info("Starting a new run, because %s.", reasons[0])
+        return folder, fresh
+
+    def _name(self, selection: Selection, count: int) -> Path:
+        settings = digest(self.identity(selection).of_run(count), self._changed)
+        return Path("runs", f"{self._plan.task.name}-{settings[:8]}")
+
+    def _slices_if_ours(self, store: Store) -> Selection | None:
+        """Return the slices for `store` if this command started it, perhaps with fewer cases."""
+        inputs, counts = self._inputs, store.manifest["case_counts"]
+        if counts[0] > inputs.count or any(store.identity.get(k) != v for k, v in self._settings.items()):
+            return None
+        try:
+            selection = inputs.selection if counts == [inputs.count] else inputs.select(counts)
+        except UqdiffError:  # it holds more cases than this data has
+            return None
+        return selection if store.path == self._name(selection, counts[0]) else None
 
     def _why_not(self, store: Store, selection: Selection) -> str | None:
         """Return the reason why the command cannot go on with `store`, or None if it can."""

@@ -40,6 +40,10 @@ class Identity:
             found += differences(old, new, f"solvers.{label}")
         return found
 
+    def doubts(self, store: Store) -> list[str]:
+        """Name everything whose code or state is in doubt."""
+        return self.doubts_about_all(store) + self.doubted_solvers(store)
+
     def doubts_about_all(self, store: Store) -> list[str]:
         """Name the prior and the operator, if their code or state is not known to be the stored run's."""
         old, new = (identity.get(FINGERPRINTS, {}) for identity in (store.identity, self.settings))

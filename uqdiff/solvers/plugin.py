@@ -35,7 +35,8 @@ class Plugin(Solver):
 
     def __init__(self, target: Any, values: Mapping[str, Any], label: str) -> None:
         if not callable(getattr(target, "sample", None)):
-            raise UqdiffError(f"The solver {label} has no method sample(denoiser, problem, rng).")
+            cure = "Give one of uqdiff.solvers, or an object that has."
+            raise UqdiffError(f"The solver {label} has no method sample(denoiser, problem, rng). {cure}")
         if values and not isinstance(target, type):
             raise UqdiffError(
                 f"The solver {label} is an object already. Give its class to set {', '.join(values)}."

@@ -1,6 +1,7 @@
 """Import a user's code by name, and tell it apart from installed libraries."""
 
 import importlib
+import os
 import re
 import site
 import sys
@@ -70,12 +71,18 @@ def _prepare_import(folder: Path) -> None:
     from another folder and would stand in for a file of the same name in this one.
     """
     for other, (loaded_at, before) in list(_LOADS.items()):
-        files = {name: file for name in sys.modules.keys() - before if (file := _file_below(other, name))}
-        edited = any(not file.exists() or file.stat().st_mtime > loaded_at for file in files.values())
-        clashes = other != folder and any((folder / f.relative_to(other)).exists() for f in files.values())
+        paths = {name: path for name in sys.modules.keys() - before if (path := _found_in(other, name))}
+        edited = any(
+            not path.exists() or (path.is_file() and path.stat().st_mtime > loaded_at)
+            for path in paths.values()
+        )
+        clashes = other != folder and any(
+            (folder / n).is_dir() or (folder / f"{n}.py").exists() for n in paths
+        )
         if edited or clashes:
-            for name in files:
+            for name in paths:
                 del sys.modules[name]
+            sys.path[:] = [entry for entry in sys.path if not (clashes and entry == str(other))]
             _LOADS[other] = time.time(), before
     _LOADS.setdefault(folder, (time.time(), frozenset(sys.modules)))
     # The folder stays on the path, so that DDP workers find the module too. It precedes the earlier ones.
@@ -85,8 +92,15 @@ def _prepare_import(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
-def _file_below(folder: Path, module: str) -> Path | None:
-    namespace = getattr(sys.modules[module], "__dict__", {})
+def _found_in(folder: Path, module: str) -> Path | None:
+    """Return the file of a user's module, or its folder if it has none, if it was imported from `folder`."""
+    namespace, stem = (
+        getattr(sys.modules[module], "__dict__", {}),
+        f"{folder}{os.sep}{module.replace('.', os.sep)}",
+    )
     file = namespace.get("__file__")
-    is_below = isinstance(file, str) and file.startswith(str(folder)) and Path(file).is_relative_to(folder)
-    return Path(file) if file and is_below and is_users(namespace) else None
+    if file in (f"{stem}.py", f"{stem}{os.sep}__init__.py") or (
+        not file and "__path__" in namespace and Path(stem).is_dir()
+    ):
+        return Path(file or stem) if is_users(namespace) else None
+    return None

@@ -1,0 +1,98 @@
+"""The packages form the layers of docs/architecture.md, and the docs describe the API as it is."""
+
+import ast
+import re
+import runpy
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+API = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+# Each may import only those before it.
+PLAIN = (
+    "configs support rng domains noise operators priors references observation solvers sampling metrics tasks"
+)
+LAYERS = f"{PLAIN} datamodules runs report lightning commands cli".split()
+
+
+def imports(layer):
+    """Every module that a layer imports, also inside functions."""
+    place = next(
+        path for path in (ROOT / "uqdiff" / layer, ROOT / layer, ROOT / f"uqdiff/{layer}.py") if path.exists()
+    )
+    for file in [place] if place.is_file() else place.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_below_it(layer):
+    names = [name.split(".") for name in imports(layer)]
+    allowed = {*LAYERS[: LAYERS.index(layer) + 1], "__version__"}
+    assert {parts[1] for parts in names if parts[0] == "uqdiff"} <= allowed
+    assert layer not in PLAIN.split() or not {parts[0] for parts in names} & {"lightning", "wandb"}
+
+
+def test_every_module_is_in_a_layer_and_every_package_in_the_wheel():
+    assert {path.stem for path in (ROOT / "uqdiff").glob("[!_]*") if path.suffix in ("", ".py")} <= set(
+        LAYERS
+    )
+    folders = [path.parent for top in ("uqdiff", "datamodules") for path in (ROOT / top).rglob("__init__.py")]
+    found = {"uqdiff." + ".".join(f.relative_to(ROOT).parts).removeprefix("uqdiff.") for f in folders}
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert found - {"uqdiff.uqdiff"} <= set(listed)
+
+
+def test_sampling_needs_neither_lightning_nor_wandb():
+    code = "import sys, uqdiff.metrics, uqdiff.sampling; from uqdiff.solvers import *; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT
+    ).stdout.split()
+    assert "uqdiff.solvers.mmps" in modules
+    assert not {"lightning", "wandb"} & set(modules)
+
+
+@pytest.mark.parametrize("package", API["PACKAGES"])
+def test_every_public_argument_is_documented(package):
+    for name, item in API["public"](package).items():
+        documented = [key for owner in getattr(item, "__mro__", [item]) for key in API["parsed"](owner)[1]]
+        assert API["parsed"](item)[0], name
+        assert set(API["parsed"](item)[1]) <= set(API["parameters"](item)) <= set(documented), name
+
+
+def test_the_api_reference_is_current():
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == API["page"](), "Run docs/make_api.py."
+
+
+def test_the_tutorial_runs_and_says_what_it_finds():
+    text = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    Path("tutorial.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8"
+    )
+    found = runpy.run_path("tutorial.py", run_name="__main__")
+    assert found["variance"].shape == (1, 64, 64)
+    assert Path("variance.png").read_bytes().startswith(b"\x89PNG")
+    assert 0.35 < found["ratio"] < 0.65  # "about half"
+    assert found["run"].summary["solvers"]["diffpir"]["verdict"].startswith("too narrow")
+    assert found["batches"][0][0].samples.shape == (2, 1, 16, 16)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
+            file = page.parent / target if target else page
+            assert file.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                    anchor
+                )
