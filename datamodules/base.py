@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from uqdiff.datamodules.batches import CaseBatch, Images, StepBatches
 from uqdiff.datamodules.splits import Split
@@ -114,6 +115,10 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def cases(self, prior: Prior | None = None) -> list[Case]:
         """Measure the cases, on patients that `prior` has not seen, or else on the test patients."""
+        cases = self._cases(prior)
+        return [cases[index] for index in range(len(cases))]
+
+    def _cases(self, prior: Prior | None) -> "_MeasuredOnUse":
         if (
             prior
             and not self.domain.takes_any_prior
@@ -127,12 +132,9 @@ class ImageDataModule(LightningDataModule, ABC):
             raise UqdiffError(
                 "A DataModule's truths come from its data. For truth='prior', use uqdiff.evaluate."
             )
-        scanner, seen = (
-            Scanner(self.acquisition, self.shape),
-            prior.patients if prior else self._own_patients(),
-        )
+        seen = prior.patients if prior else self._own_patients()
         slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed)
-        return [scanner.measure(load(), index, self.seed) for index, load in enumerate(slices)]
+        return _MeasuredOnUse(slices, Scanner(self.acquisition, self.shape), self.seed)
 
     def _own_patients(self) -> Patients:
         return {"training": self.split.training, "validation": self.split.validation}
@@ -152,5 +154,19 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def predict_dataloader(self) -> DataLoader[Case]:
         prior = getattr(self.trainer and self.trainer.lightning_module, "prior", None)
-        cases: Any = self.cases(prior if isinstance(prior, Prior) else None)
-        return DataLoader(cases, collate_fn=CaseBatch)
+        return DataLoader(self._cases(prior if isinstance(prior, Prior) else None), collate_fn=CaseBatch)
+
+
+@dataclass(frozen=True)
+class _MeasuredOnUse(Dataset[Case]):
+    """It keeps no case, since each may hold a large factorisation of its own operator."""
+
+    slices: Sequence[LazySlice]
+    scanner: Scanner
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.slices)
+
+    def __getitem__(self, index: int) -> Case:
+        return self.scanner.measure(self.slices[index](), index, self.seed)

@@ -47,7 +47,7 @@ class FastMRIDataModule(MultiCoilDataModule):
         return volumes
 
     def _file_volume(self, path: Path, part: str | None) -> Volume | str:
-        """The file's volume, or the reason for skipping it."""
+        """Return the file's volume, or the reason for skipping it."""
         with _opened(path) as file:
             if "kspace" not in file:
                 return "HDF5 files without `kspace`"

@@ -78,7 +78,7 @@ def _is_npz(path: Path) -> bool:
 
 
 def _series_uid(path: Path) -> str | None:
-    """The series of a volume file, or None if the file is some other archive."""
+    """Return the series of a volume file, or None if the file is some other archive."""
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(entry.file_size for entry in archive.infolist())

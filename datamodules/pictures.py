@@ -73,7 +73,7 @@ class PictureDataModule(PatientDataModule):
         return self._checked(self._stack(path)[number], path)
 
     def _stack(self, path: Path) -> NDArray[Any]:
-        """The file's images as [N, H, W, C]."""
+        """Read the file's images as [N, H, W, C]."""
         try:
             is_array = has_suffix(path, ".npy")
             values = np.load(path, mmap_mode="r", allow_pickle=False) if is_array else skimage.io.imread(path)
@@ -92,7 +92,7 @@ class PictureDataModule(PatientDataModule):
         return np.reshape(values, (-1, *values.shape[-3:]))
 
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
-        """[H, W, C] as [channels, H, W] in [0, 1]."""
+        """Check an image [H, W, C], and convert it to [channels, H, W] in [0, 1]."""
         height, width, depth = image.shape
         if height != width or height > MAX_SIDE:
             raise UqdiffError(

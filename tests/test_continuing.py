@@ -48,9 +48,9 @@ def test_new_presets_do_not_block_a_stored_run(ct, monkeypatch):
 
     monkeypatch.setattr(configs, "load", changed)
     same(draws(ct(draws=7)), expected)
-    with pytest.raises(UqdiffError, match="solvers.diffpir.hyperparameters"):
+    with pytest.raises(UqdiffError, match=r"solvers.diffpir.hyperparameters"):
         ct(preset="published")
-    with pytest.raises(UqdiffError, match="task.name was 'ct_ood'"):
+    with pytest.raises(UqdiffError, match=r"task.name was 'ct_ood'"):
         ct(task="ct")
 
 
@@ -140,7 +140,7 @@ def test_rerun_repeats_a_run_from_anywhere_also_after_its_project_moved(mixtures
     for label in again.solvers:
         np.testing.assert_array_equal(draws(again, label), draws(original, label))
     write_ct(Path("scans"), patients=2, zs=(0, 2, 4, 6, 8))
-    with pytest.raises(UqdiffError, match="cannot be repeated.*data_hash"):
+    with pytest.raises(UqdiffError, match=r"cannot be repeated.*data_hash"):
         uqdiff.rerun("run", out="changed")
     with pytest.raises(UqdiffError, match="the run itself"):
         uqdiff.rerun("run", out="run/")

@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jupyter_client.manager import start_new_kernel
 from stored import chunk_times, draws, same
+from torch.nn.utils.parametrizations import weight_norm
 
 import uqdiff
 from uqdiff import UqdiffError
@@ -94,7 +95,11 @@ def test_an_edit_anywhere_in_a_solvers_project_draws_again(project, out, caplog)
 
 
 def test_another_process_reuses_a_solvers_draws():
-    source = "import torch\nNAMES = {'a', 'b', 'c', 'd'}\nclass Mine:\n    net = torch.nn.ReLU()\n"
+    source = (
+        "import numpy, torch\nfrom uqdiff.priors import EDMUNet, UNetConfig\nNAMES = {'a', 'b', 'c', 'd'}\n"
+    )
+    source += "torch.manual_seed(0)\nclass Mine:\n    net = EDMUNet((1, 8, 8), UNetConfig(channels=[8]))\n"
+    source += "    rng = numpy.random.default_rng(0)\n"
     Path("mine.py").write_text(source + SAMPLE.format("len(NAMES)"))
     toy(solver="mine.py:Mine")
     command = [
@@ -143,6 +148,7 @@ FORMS = {
     "bf16 tensor": (lambda eta: torch.tensor(eta, dtype=torch.bfloat16), float),
     "sparse tensor": (lambda eta: (eta * torch.eye(2)).to_sparse(), lambda t: t.to_dense()[0, 0]),
     "network": (linear, lambda layer: layer.weight),
+    "network with a parametrisation": (lambda eta: weight_norm(linear(eta)), lambda layer: layer.weight),
     "slot": (Slotted, lambda held: held.eta),
     "closure": (lambda eta: lambda: eta, lambda f: f()),
     "default argument": (lambda eta: lambda value=eta: value, lambda f: f()),
@@ -193,7 +199,10 @@ def test_fingerprints_agree_exactly_when_values_do(a, b):
 
 
 def test_using_uqdiffs_own_objects_leaves_their_fingerprint_alone(mixtures):
-    operator, prior = ParallelBeam(16, 3), uqdiff.load_prior(mixtures("ct"))
+    class Mine(ParallelBeam):
+        pass
+
+    operator, prior = Mine(16, 3), uqdiff.load_prior(mixtures("ct"))
     before = fingerprint((operator, prior), "")
     prior(operator.spectral.v(operator.spectral.vt(torch.ones(1, 1, 16, 16))), 0.3)
     assert fingerprint((operator, prior), "") == before

@@ -40,7 +40,7 @@ def assert_gaussian_posterior(samples, deviations):
 
 def test_sample_draws_from_the_posterior_also_in_inference_mode():
     with torch.inference_mode():
-        samples = uqdiff.sample(MMPS(), white, SEEN, draws=4000)
+        samples = uqdiff.sample(MMPS(), white, Observation(Matrix(A, (1, 2, 2)), SEEN.noise, Y), draws=4000)
     assert samples.shape == (4000, 1, 2, 2)
     assert_gaussian_posterior(samples, np.full(3, 0.5))
 
@@ -225,3 +225,18 @@ def test_a_mistake_is_named(call, message):
 def test_a_bad_setting_is_refused_on_construction(values):
     with pytest.raises(ValueError, match="step"):
         DDRM(**values)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: Matrix(A, (1, 2, 2)), lambda: ParallelBeam(2, 2), lambda: Born(2, 3, 2)]
+)
+def test_an_operator_made_in_inference_mode_can_be_differentiated(make):
+    def draw():
+        operator = make()
+        return uqdiff.sample(
+            DPS(steps=3), white, Observation(operator, SEEN.noise, operator(torch.ones(1, 1, 2, 2))), draws=1
+        )
+
+    with torch.inference_mode():
+        inside = draw()
+    same(inside, draw())

@@ -96,7 +96,7 @@ def test_a_gradient_solver_runs_on_mri_under_the_trainers_inference_mode_and_mix
 
 def test_data_that_does_not_fit_the_prior_is_refused(mixtures):
     module = PosteriorSampling(uqdiff.load_prior(mixtures("ct")), DDRM())
-    with pytest.raises(UqdiffError, match="domain=prior.domain"):
+    with pytest.raises(UqdiffError, match=r"domain=prior.domain"):
         Trainer(logger=False, **QUIET).predict(module, ChestPhantoms(size=16, domain=CT(window=(0, 400))))
     with pytest.raises(UqdiffError, match="holds CT images"):
         ChestPhantoms(domain=MRI())

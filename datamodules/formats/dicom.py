@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 
 def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Header]:
-    """The axial grey-scale CT slices among `paths`. Headers of unchanged files come from the cache."""
+    """Find the axial grey-scale CT slices among `paths`. Headers of unchanged files come from the cache."""
     index = cache_path("headers", f"{digest(CACHE_REVISION, str(root.absolute()))}.json")
     known: dict[str, Any] = {}
     with suppress(FileNotFoundError, ValueError):
@@ -58,7 +58,7 @@ def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Hea
 
 
 def group_series(slices: Iterable[Header], skipped: Skipped) -> list[list[Header]]:
-    """Each series by rising z. Of slices at one z, the lowest InstanceNumber stays."""
+    """Sort slices into series by rising z. Of slices at one z, the lowest InstanceNumber stays."""
     groups = defaultdict(list)
     for item in slices:
         groups[item.patient, item.series].append(item)
@@ -85,7 +85,7 @@ def read_hu(path: Path) -> Array:
 
 
 def _classify(path: Path) -> str | tuple[str, str, str, int, float]:
-    """The fields of a usable slice, or the reason for skipping the file."""
+    """Return the fields of a usable slice, or the reason for skipping the file."""
     if path.name.startswith("._"):
         return "macOS stubs"
     if not is_dicom(path):

@@ -19,7 +19,7 @@ DATA = "data.mdb"
 
 
 def item_ids(path: Path) -> list[str]:
-    """A hash of each item of the file `data.mdb`, in key order. Items have no other identity."""
+    """Hash each item of the file `data.mdb`, in key order. Items have no other identity."""
     index = cache_path("headers", f"{digest(file_key(path))}.json")
     with suppress(FileNotFoundError, ValueError):
         return list(json.loads(index.read_bytes()))
@@ -31,7 +31,7 @@ def item_ids(path: Path) -> list[str]:
 
 
 def read_item(path: Path, number: int, dtype: str) -> NDArray[Any]:
-    """One item as a flat array."""
+    """Read one item as a flat array."""
     with _transaction(path) as items:
         raw = _get(items, path, number)
     if not raw or len(raw) % np.dtype(dtype).itemsize:

@@ -20,7 +20,7 @@ class Annotation:
     grid: tuple[float, float] | None
 
     def on_grid(self, size: int, image_shape: tuple[int, ...]) -> Box | None:
-        """The box on a square grid, rounded outwards; None if it lies outside the image."""
+        """Return the box on a square grid, rounded outwards, or None if it lies outside the image."""
         width, height = self.grid or (image_shape[1], image_shape[0])
         xmin, ymin, xmax, ymax = self.edges
         x0, x1 = max(math.floor(xmin * size / width), 0), min(math.ceil(xmax * size / width), size)

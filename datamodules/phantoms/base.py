@@ -32,10 +32,10 @@ class Phantoms(PatientDataModule):
 
     @abstractmethod
     def draw(self, number: int) -> PreparedScan:
-        """The slices of one made-up patient."""
+        """Make the slices of one made-up patient."""
 
 
 def texture(rng: np.random.Generator, side: int, grain: float) -> Array:
-    """Smooth noise [side, side] of deviation 1, whose grain is a share of the side."""
+    """Make smooth noise [side, side] of deviation 1, whose grain is a share of the side."""
     smooth = gaussian_filter(rng.standard_normal((side, side), dtype=np.float32), grain * side)
     return np.asarray(smooth / smooth.std())

@@ -44,7 +44,7 @@ class LesionPhantoms(ChestPhantoms):
 
 
 def chest(rng: np.random.Generator, size: int, lesion: bool) -> tuple[Array, Box | None]:
-    """One slice in HU, and the box of its lesion."""
+    """Make one slice in HU, and the box of its lesion."""
     fine = max(128, size)
     axis = (np.arange(fine, dtype=np.float32) + 0.5) / fine * 2 - 1
     width, depth = rng.uniform(0.76, 0.93), rng.uniform(0.52, 0.68)

@@ -38,7 +38,7 @@ class KneePhantoms(MultiCoilDataModule):
 
 
 def knee(rng: np.random.Generator, size: int) -> Complex:
-    """A coronal slice: femur above, tibia below, and a smooth phase."""
+    """Make a coronal slice with the femur above, the tibia below, and a smooth phase."""
     fine = max(128, size)
     axis = (np.arange(fine) + 0.5) / fine * 2 - 1
     v = axis[:, None] - rng.normal(0, 0.06)
@@ -69,7 +69,7 @@ def knee(rng: np.random.Generator, size: int) -> Complex:
 
 
 def coil_maps(rng: np.random.Generator, size: int, coils: int) -> Complex:
-    """Coils on a ring round the image, each fading with distance and turning in phase."""
+    """Make the maps of coils on a ring round the image. Each fades with distance and turns in phase."""
     axis = (np.arange(size) + 0.5) / size * 2 - 1
     centres = 1.5 * np.exp(2j * np.pi * (np.arange(coils) + rng.uniform()) / coils)
     return unit_maps(1 / (axis + 1j * axis[:, None] - centres[:, None, None]) ** 2)

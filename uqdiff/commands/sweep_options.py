@@ -42,12 +42,15 @@ def plan_sweep(
     given = from_file | assigned | flags
     for key in swept.keys() & {"out", *assigned, *flags}:
         raise UqdiffError(f"{key} is swept, so it cannot also be set.")
+    if "out" not in given:  # the command names no run, so its points must not take these from their manifests
+        lists_solvers = any(key.startswith("solvers.") for key in from_file)
+        defaults = (
+            {"draws": EvaluateOptions().draws} | ({} if lists_solvers else {"solver": "all"}) | defaults
+        )
     defaults = {key: v for key, v in defaults.items() if key not in given and f"{key}.name" not in given}
     axis = " / ".join(swept)
     fixed = {key: str(value) for key, value in given.items() if key not in _FREE}
     out = build(CommonOptions, {"out": given.get("out")}, "").out
-    if out is None:  # the command names no run, so its points take these from it and not from their manifests
-        defaults = {key: value for key, value in _usual(from_file).items() if key not in given} | defaults
     out = out or Path("sweeps", f"{_folder(next(iter(swept)))}-{digest(axis, fixed)[:8]}")
     points = []
     for values in zip(*swept.values(), strict=True):
@@ -58,11 +61,6 @@ def plan_sweep(
     if any(a.values == b.values for i, a in enumerate(points) for b in points[:i]):
         raise UqdiffError(f"A value of {axis} is listed twice.")
     return SweepPlan(axis, points, out)
-
-
-def _usual(from_file: Mapping[str, Any]) -> dict[str, Any]:
-    lists_solvers = any(key.startswith("solvers.") for key in from_file)
-    return {"draws": EvaluateOptions().draws} | ({} if lists_solvers else {"solver": "all"})
 
 
 def _read(over: Sequence[str]) -> tuple[dict[str, list[Any]], dict[str, Any]]:

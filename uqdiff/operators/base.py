@@ -29,12 +29,13 @@ class Constant:
         return self._copy(x.device, x.dtype)
 
     def on(self, x: Tensor) -> Tensor:
-        """On the device of `x`, in its own type: for indices."""
+        """Return the tensor on the device of `x`, but in its own type, as indices need."""
         return self._copy(x.device, self.value.dtype)
 
     def _copy(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         if (device, dtype) not in self._copies:
-            self._copies[device, dtype] = self.value.to(device, dtype)
+            with torch.inference_mode(False):  # a tensor from a caller's inference mode allows no gradients
+                self._copies[device, dtype] = self.value.to(device, dtype, copy=self.value.is_inference())
         return self._copies[device, dtype]
 
 
@@ -45,18 +46,18 @@ class Spectral(ABC):
 
     @abstractmethod
     def vt(self, x: Tensor) -> Tensor:
-        """V^T x: [B, C, H, W] to [B, k]."""
+        """Return the singular coordinates V^T x [B, k] of images [B, C, H, W]."""
 
     @abstractmethod
     def v(self, coordinates: Tensor) -> Tensor:
-        """V c: [B, k] to [B, C, H, W]."""
+        """Return the images V c [B, C, H, W] that have the singular coordinates [B, k]."""
 
     @abstractmethod
     def ut(self, y: Tensor) -> Tensor:
-        """U^T y: [B, m] to [B, k]."""
+        """Return the coordinates U^T y [B, k] of measurements [B, m]."""
 
     def vt_each(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        """`vt` of batches of one size, in one pass over the vectors."""
+        """Apply `vt` to several batches of one size, in one pass over the vectors."""
         return self.vt(torch.cat(batches)).chunk(len(batches))
 
 
@@ -114,7 +115,7 @@ class Operator(ABC):
         return float(x.norm().sqrt())
 
     def _gram(self, at: Tensor, x: Tensor) -> Tensor:
-        """J^T J x, for the derivative J at `at`."""
+        """Return J^T J x, where J is the derivative at `at`."""
         change = (self.forward(at + _STEP * x) - self.forward(at - _STEP * x)) / (2 * _STEP)
         product: Tensor = torch.autograd.functional.vjp(self.forward, at, change)[1]
         return product

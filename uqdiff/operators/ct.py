@@ -99,7 +99,7 @@ class ParallelBeam(LinearOperator):
 
 
 def _shadow(t: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
-    """The area of a pixel that projects to less than `t` from its centre: the integral of a trapezoid."""
+    """Return the area of a pixel that projects to less than `t` from its centre."""
     short, long = sorted((abs(math.cos(angle)), abs(math.sin(angle))))
     flat = (long - short) / 2
     slope = np.clip(np.abs(t) - flat, 0, short)

@@ -21,7 +21,7 @@ Factors = tuple[Tensor, Tensor]  # singular values [k], falling, and vectors [si
 
 
 def why_too_large(side: int, remedy: str, besides: int = 0) -> str | None:
-    """The eigensolver holds four float64 matrices of this side, and the caller `besides` more values."""
+    """Say why a Gram matrix of this side cannot be factorised. That takes four, and `besides` values."""
     needed = 8 * (4 * side**2 + besides)
     if needed <= MAX_BYTES:
         return None
@@ -31,7 +31,7 @@ def why_too_large(side: int, remedy: str, besides: int = 0) -> str | None:
 
 
 def cached(geometry: object, factorise: Callable[[], Factors]) -> Factors:
-    """The result of `factorise()`, kept on disk under `geometry`. A damaged file is made again."""
+    """Return `factorise()`, which is kept on disk under `geometry`. A damaged file is made again."""
     path = cache_path("spectral", f"{digest(geometry, CUT)}.h5")
     with FileLock(path.with_suffix(".lock")):
         try:
@@ -54,7 +54,7 @@ def eigenpairs(gram: Tensor) -> Factors:
 
 
 def right_vectors(matrix: Tensor) -> Factors:
-    """s and V of a dense matrix, through the smaller of its two Gram matrices."""
+    """Return s and V of a dense matrix, found through the smaller of its two Gram matrices."""
     if len(matrix) >= matrix.shape[1]:
         return eigenpairs(matrix.T @ matrix)
     s, u = eigenpairs(matrix @ matrix.T)

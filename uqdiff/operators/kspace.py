@@ -21,13 +21,13 @@ def ifft(k: Complex, axes: tuple[int, ...] = _AXES) -> Complex:
 
 
 def crop(x: NDArray[Any], height: int, width: int) -> NDArray[Any]:
-    """The centre of the last two axes."""
+    """Return the centre of the last two axes."""
     top, left = x.shape[-2] // 2 - height // 2, x.shape[-1] // 2 - width // 2
     return x[..., top : top + height, left : left + width]
 
 
 def espirit(kspace: Complex, calibration: int = CALIBRATION) -> Complex:
-    """Coil maps for k-space [coils, H, W]: of unit root sum of squares in the body, and 0 outside."""
+    """Estimate coil maps from k-space [coils, H, W]. Their squares sum to 1 in the body, and 0 outside."""
     try:
         from sigpy.mri.app import EspiritCalib  # seconds to import
     except ImportError:
@@ -38,18 +38,18 @@ def espirit(kspace: Complex, calibration: int = CALIBRATION) -> Complex:
 
 
 def unit_maps(maps: Complex) -> Complex:
-    """Scaled to unit root sum of squares, and 0 wherever they were."""
+    """Scale coil maps to a root sum of squares of 1, wherever they are not all 0."""
     rss = np.linalg.norm(maps, axis=0)
     return np.asarray(maps / np.where(rss > 0, rss, 1))
 
 
 def mvue(kspace: Complex, maps: Complex) -> Complex:
-    """The minimum-variance unbiased estimate of the image, for unit maps."""
+    """Return the minimum-variance unbiased estimate of the image, given unit maps."""
     return np.asarray((maps.conj() * ifft(kspace)).sum(0))
 
 
 def noise_level(kspace: Complex, maps: Complex) -> float:
-    """The deviation of the complex noise, from what the coil images hold that no image could explain.
+    """Estimate the deviation of the complex noise, from what no image could explain in the coil images.
 
     It takes in any error of the maps, which to a solver is noise too.
     """

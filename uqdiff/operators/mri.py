@@ -40,7 +40,7 @@ def column_mask(columns: int, acceleration: float) -> Tensor:
 
 
 def to_complex(x: Tensor) -> Tensor:
-    """[B, 2, H, W] to complex [B, H, W]."""
+    """Convert [B, 2, H, W] to complex [B, H, W]."""
     return torch.complex(x[:, 0], x[:, 1])
 
 

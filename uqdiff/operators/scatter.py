@@ -68,7 +68,7 @@ class Born(LinearOperator):
         return gram.StoredV(self, *gram.cached(geometry, lambda: gram.right_vectors(self._reduced_matrix())))
 
     def _reduced_matrix(self) -> Tensor:
-        """A with receiver patterns in place of receivers: fewer rows, and the same s and V."""
+        """Return A with receiver patterns in place of receivers. It has fewer rows, and the same s and V."""
         incident, patterns, _ = (table.value for table in self._tables)
         matrix = torch.empty(self.transmitters, 2, *patterns.T.shape, dtype=torch.float64)
         for rows, field in zip(matrix, incident, strict=True):

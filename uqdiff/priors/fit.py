@@ -46,7 +46,7 @@ def fit_mixture(training: Tensor, held_out: Tensor, config: MixtureConfig, seed:
 
 
 def _principal_axes(centred: Tensor, count: int) -> Tensor:
-    """Up to `count` rows of S V^T, through the Gram matrix of the images."""
+    """Return up to `count` rows of S V^T, found through the Gram matrix of the images."""
     values, vectors = torch.linalg.eigh(centred @ centred.T)
     axes: Tensor = vectors[:, values > 1e-10 * values[-1].clamp(min=1e-10)].flip(1)[:, :count].T @ centred
     return axes

@@ -26,5 +26,5 @@ def images_per_pass(model: Model, backward: bool, device: torch.device, processe
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """The CPU's allocator raises a plain RuntimeError."""
+    """Tell whether memory ran out. PyTorch's CPU allocator has no error type, so only its text tells."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)

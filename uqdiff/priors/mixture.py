@@ -97,7 +97,7 @@ class Mixture(Model):
         return self.from_dct(centre + self.residual * d * (c - centre))
 
     def _level(self, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
-        """Per component: the inverse of M = I + W^T d W, W^T d mu, and the log weight's constant part."""
+        """Return each component's M^-1, where M = I + W^T d W, its W^T d mu, and its constant log weight."""
         key = (sigma, self.means.dtype, self.means.device)
         if key not in self._levels:
             if len(self._levels) >= _CACHED_LEVELS:

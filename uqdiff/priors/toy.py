@@ -39,7 +39,7 @@ class ToyPrior(Mixture):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, x: Tensor, sigma: float) -> Tensor:
-        """D = x - sigma² Q (x - tanh(mu^T Q x) mu) with Q = (Sigma + sigma² I)^-1: the mixture's, faster."""
+        """Use the closed form D = x - sigma² Q (x - tanh(mu^T Q x) mu), with Q = (Sigma + sigma² I)^-1."""
         scaled = self.eigenvectors / (self.eigenvalues + sigma**2)
         shrink = ((scaled * self.eigenvalues) @ self.eigenvectors.T).to(x)  # I - sigma² Q
         q_mu, flat = (scaled @ (self.mu @ self.eigenvectors)).to(x), x.flatten(1)

@@ -84,7 +84,7 @@ class MixturePosterior(Reference):
         return self._operator.spectral.ut(y.cpu().double()) / self._operator.spectral.s
 
     def _latent(self, ybar: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight of each component [B, K] and the mean of its latent a, [B, K, r]."""
+        """Return the weight of each component [B, K], and the mean of its latent a [B, K, r]."""
         parts = self._components
         d = (ybar @ self._whiten.T)[:, None] - parts.centres
         t = torch.einsum("ksr,bks->bkr", parts.root, torch.einsum("krj,bkj->bkr", parts.loadings, d))
@@ -99,15 +99,15 @@ class MixturePosterior(Reference):
         return weights[0], c + self._correction(ybar - self._operator.spectral.vt(c))
 
     def _residual(self, x: Tensor) -> Tensor:
-        """R x."""
+        """Multiply images by the residual covariance R."""
         return self._prior.from_dct(self._prior.residual * self._prior.to_dct(x))
 
     def _correction(self, misfit: Tensor) -> Tensor:
-        """J misfit, with J = R V G^-1."""
+        """Return the change of the image that explains `misfit`: J misfit, with J = R V G^-1."""
         return self._residual(self._operator.spectral.v(misfit @ self._whiten.T @ self._whiten))
 
     def _axes(self, k: int) -> Tensor:
-        """The columns of (W - J B) L as images: the part of component k's covariance that `a` causes."""
+        """Return the columns of (W - J B) L as images. They span the covariance that `a` causes."""
         axes = self._prior.from_dct(self._components.root[k].T @ self._prior.factors[k])
         return axes - self._correction(self._operator.spectral.vt(axes))
 

@@ -17,7 +17,7 @@ Entries = Mapping[str, Any]
 
 
 def calibration_figure(result: Result, palette: Palette) -> Figure | None:
-    """The width of each solver's uncertainty, its coverage, its variance by direction, and the rank tests."""
+    """Plot each solver's width of uncertainty, its coverage, its variance by direction and its ranks."""
     entries = {label: entry for label, entry in result.entries.items() if entry["scored_cases"]}
     tests = [name for name in TESTS if any(name in entry["rank_tests"] for entry in entries.values())]
     wanted = {

@@ -36,7 +36,7 @@ def toy_charts(summary: Summary) -> Iterator[tuple[str, Figure]]:
 
 
 def coverage_chart(summary: Summary) -> Figure:
-    """Figure 3: coverage as bars, and the width of the intervals as dots."""
+    """Plot coverage as bars, and the width of the intervals as dots (the paper's Figure 3)."""
     figure, axes, entries = _bar_figure(summary)
     _bars(axes, entries, "coverage", 0, 0.7)
     axes.axhline(0.95, color="black", linestyle="--", linewidth=1)
@@ -48,7 +48,7 @@ def coverage_chart(summary: Summary) -> Figure:
 
 
 def subspace_chart(summary: Summary) -> Figure:
-    """Figure 4: the variance in the observed and in the null space as bars, and their ratio as dots."""
+    """Plot the observed and the null variance as bars, and their ratio as dots (the paper's Figure 4)."""
     figure, axes, entries = _bar_figure(summary)
     _bars(axes, entries, "var_observed", -0.19, 0.38)
     _bars(axes, entries, "var_null", 0.19, 0.38, hatch="///", alpha=0.55)
@@ -70,7 +70,7 @@ def subspace_chart(summary: Summary) -> Figure:
 
 
 def accuracy_chart(summary: Summary) -> Figure:
-    """Figure 5: RMSE against coverage, or against the ratio of variances where there is a null space."""
+    """Plot RMSE against coverage, or against the ratio of null to observed variance (Figure 5)."""
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes, entries = figure.subplots(), _by_family(summary)
     has_null = any(entry["null_over_observed"] for entry in entries.values())
@@ -118,7 +118,7 @@ def _bar_figure(summary: Summary) -> tuple[Figure, Axes, dict[str, Any]]:
 
 
 def _bars(axes: Axes, entries: Mapping[str, Any], key: str, shift: float, width: float, **style: Any) -> None:
-    """With the 95% interval over cases."""
+    """Plot a bar for each solver, with its 95% interval over cases."""
     values = np.array([number(entry, key) for entry in entries.values()])
     ends = np.array([entry["intervals"].get(key, [math.nan] * 2) for entry in entries.values()]).T
     colours = [FAMILY_COLOURS[entry["family"]] for entry in entries.values()]

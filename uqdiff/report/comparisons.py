@@ -19,7 +19,7 @@ _COLUMNS = 3
 
 
 def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Figure:
-    """Figures 6 and 10, for runs of one modality. Both axes are min-max normalised over all their points."""
+    """Plot the paper's Figures 6 and 10 for runs of one domain. Both axes are min-max normalised."""
     figure = Figure(figsize=(8.6, 5.2), layout="constrained")
     axes = figure.subplots()
     points = [(i, label, entry) for i, r in enumerate(results) for label, entry in r.entries.items()]
@@ -80,7 +80,7 @@ def calibration_against_cost(results: Sequence[Result], palette: Palette) -> Fig
 
 
 def width_measure(entries: Sequence[dict[str, object]]) -> tuple[str, str] | None:
-    """The best figure at hand that is 1 for a calibrated solver, and its name on an axis."""
+    """Return the best metric at hand that is 1 for a calibrated solver, and its name on an axis."""
     names = {
         "variance_ratio": "variance / true variance",
         "spread_over_error": "variance / squared error",

@@ -28,7 +28,7 @@ _VERDICT = ("verdict", "psnr_mean", "variance_ratio", "spread_over_error", "held
 def write_page(
     path: Path, results: Sequence[Result], tables: Sequence[Table], figures: Mapping[str, Path]
 ) -> Path:
-    """`figures` maps captions to PNG files. The page is written as it is rendered, a case at a time."""
+    """Write the page as it is rendered, a case at a time. `figures` maps captions to PNG files."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.stream(

@@ -17,7 +17,7 @@ _MIN_SIDE = 256
 
 
 def save_figure(figure: Figure, path: Path) -> Path:
-    """PNG or PDF, by the suffix. A PDF's text stays text, in fonts that journals accept."""
+    """Save as PNG or PDF, by the suffix. A PDF's text stays text, in fonts that journals accept."""
     with atomic(path) as temporary, rc_context({"pdf.fonttype": 42}):
         figure.savefig(temporary, format=path.suffix[1:], dpi=130)
     return path

@@ -76,5 +76,5 @@ def log_axis(axes: Axes, name: Literal["x", "y"]) -> None:
 
 
 def guide(label: str, style: Literal["-", "--"] = "--") -> Line2D:
-    """The legend's entry for a line that marks the right value."""
+    """Return the legend's entry for a line that marks the right value."""
     return Line2D([], [], color="black", linestyle=style, linewidth=1, label=label)

@@ -17,7 +17,7 @@ _MAX_TICKS = 7
 
 
 def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[Any, ...]]) -> Figure:
-    """Accuracy, variance and calibration against the setting."""
+    """Plot accuracy, variance and calibration against the setting."""
     palette = Palette(result.entries for result in results)
     entries = [entry for result in results for entry in result.entries.values()]
     accuracies = {"psnr_mean": "PSNR of a draw (dB)", "rmse_of_mean": "RMSE of the mean"}
@@ -50,7 +50,7 @@ def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[An
 
 
 def variance_maps(results: Sequence[Result], axis: str) -> Figure:
-    """Figures 15 and 16: case 0, with a row for each value and a column for each solver, on one scale."""
+    """Plot the variance of case 0 on one scale, by value and by solver (the paper's Figures 15 and 16)."""
     palette = Palette(result.entries for result in results)
     maps = {
         (row, label): read_maps(result.store, label, 0)["variance"].mean(0)

@@ -79,7 +79,7 @@ def markdown(table: Table) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    """Numbers at full precision. The notes are a last column, so that they travel with the numbers."""
+    """Write the numbers at full precision. The notes are a last column, so that they travel with them."""
 
     def inert(value: object) -> object:
         """A spreadsheet would run text that starts like a formula."""
@@ -97,7 +97,7 @@ def comma_separated(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """Needs the packages booktabs and adjustbox."""
+    """Write a table that needs the LaTeX packages booktabs and adjustbox."""
 
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))

@@ -58,7 +58,7 @@ class Tracker:
         tables: Mapping[str, Rows] | None = None,
         commit: bool = True,
     ) -> None:
-        """Without `commit`, the entries join the next row."""
+        """Log one row. Without `commit`, its entries join the next row."""
         if self.run is None:
             return
         with self.guard():

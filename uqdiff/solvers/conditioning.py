@@ -36,7 +36,7 @@ class Conditioning:
             self._target, self._noise = problem.ybar.repeat_interleave(copies, 0), (problem.n**2).to(self._y)
 
     def __call__(self, denoiser: Denoiser, x: Tensor, sigma: float) -> tuple[Tensor, Tensor, Tensor]:
-        """D, Dy, and the approximate log p(y | x) without its determinant."""
+        """Return D, Dy, and the approximate log p(y | x) without its determinant."""
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             graph = denoiser(x, sigma)

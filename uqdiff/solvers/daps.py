@@ -65,6 +65,6 @@ class DAPS(LikelihoodSolver):
         return self.step_objection(problem, *self._schedule())
 
     def _schedule(self) -> tuple[list[float], list[float]]:
-        """The levels, and the factor on gamma at each."""
+        """Return the noise levels, and the factor on gamma at each."""
         decays = [1 - 0.99 * i / self.steps for i in range(self.steps)]
         return edm_levels(self.steps, self.sigma_max, self.sigma_min), decays

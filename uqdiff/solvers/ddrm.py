@@ -59,7 +59,7 @@ def ddrm_step(
     eta_b: float,
     rng: Rng,
 ) -> Tensor:
-    """The eta-step in the null space; D_j + gain_j (ybar_j - D_j) + sd_j z_j along observed direction j."""
+    """Take the eta-step in the null space, and go to D_j + gain_j (ybar_j - D_j) + sd_j z_j elsewhere."""
     spectral, n, z = problem.operator.spectral, problem.n, rng.normal(problem.shape)
     mean, variance = eta_step(x, denoised, sigma, sigma_next, eta)
     free = mean + math.sqrt(variance) * z

@@ -52,7 +52,7 @@ class DiffPIR(Solver):
 
 
 def _proximal(problem: Problem, denoised: Tensor, rho: float) -> Tensor:
-    """argmin_w |y - A(w)|² + rho |w - denoised|²."""
+    """Return the w that minimises |y - A(w)|² + rho |w - denoised|²."""
     operator = problem.operator
     if not operator.why_not_spectral:
         gain = (problem.s**2 / (problem.s**2 + rho)).to(denoised)

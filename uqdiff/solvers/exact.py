@@ -6,6 +6,7 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver
+from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import settings
 
 
@@ -17,7 +18,8 @@ class Exact(Solver):
     family = Family.EXACT
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        assert problem.reference is not None
+        if (objection := self.objection(problem)) or problem.reference is None:
+            raise UqdiffError(f"There are no exact draws here: {objection}.")
         return problem.reference.sample(problem.y, rng)
 
     def calls(self, problem: Problem | None) -> int:

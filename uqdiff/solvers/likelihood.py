@@ -30,7 +30,7 @@ class LikelihoodSolver(Solver):
     def likelihood_step(
         self, problem: Problem, centre: Tensor, radius: float, rng: Rng, decay: float = 1
     ) -> Tensor:
-        """`decay` multiplies gamma."""
+        """Draw near `centre`, within about `radius`, under the likelihood. `decay` multiplies gamma."""
         tau, operator = self._tau(problem), problem.operator
         gamma = self.gamma * decay if self.gamma else None
         if not operator.why_not_spectral:

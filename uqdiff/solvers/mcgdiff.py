@@ -43,7 +43,7 @@ class MCGDiff(Solver):
         steps, swarm = list(transitions(levels)), Swarm(problem, self.particles, rng)
 
         def precision(sigma: float, i: int) -> Tensor:
-            """1 / g_j(sigma) in the directions that are still active at level i, else 0."""
+            """Return 1 / g_j(sigma) in the directions that are still active at level i, else 0."""
             return torch.where(release >= i, 1 / (sigma**2 - n**2 + self.kappa * (1 + n**2)), 0)
 
         x, gap = swarm.start(levels[0], problem.ybar, precision(levels[0], 0))
@@ -65,7 +65,7 @@ class MCGDiff(Solver):
         return self.particles
 
     def _grid(self, problem: Problem) -> tuple[list[float], Tensor, Tensor, int]:
-        """The levels; each direction's n_j and the index of its level; and the number of guided steps.
+        """Return the levels, each direction's n_j, the index of its level, and the number of guided steps.
 
         A direction goes to the level nearest to its n_j, and that level moves to their geometric mean.
         A direction noisier than the first level counts as unobserved, with index -1.

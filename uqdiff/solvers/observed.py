@@ -8,12 +8,12 @@ from uqdiff.observation import Problem
 def steer(
     problem: Problem, mean: Tensor, null_sd: float | Tensor, z: Tensor, gain: Tensor, sd: Tensor
 ) -> Tensor:
-    """mean + null_sd * z in the null space; along singular direction j, with coordinates mean_j and z_j,
+    """Return mean + null_sd * z in the null space, and along each singular direction j
 
         mean_j + gain_j * (ybar_j - mean_j) + sd_j * z_j.
 
-    `gain` and `sd` are [k], in float64. No basis of the null space is needed, and the result does not
-    depend on which singular vectors the factorisation chose.
+    mean_j and z_j are the coordinates along j. `gain` and `sd` are [k], in float64. No basis of the null
+    space is needed, and the result does not depend on which singular vectors the factorisation chose.
     """
     spectral = problem.operator.spectral
     mean_j, z_j = spectral.vt_each(mean, z)

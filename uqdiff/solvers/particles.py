@@ -14,7 +14,7 @@ Particles = Annotated[int, Field(ge=1, le=4096)]
 
 
 def systematic(weights: Tensor, xi: Tensor) -> Tensor:
-    """Ancestors [B, P] for normalised `weights` [B, P] and uniform numbers `xi` [B].
+    """Choose ancestors [B, P] for normalised `weights` [B, P], with the uniform numbers `xi` [B].
 
     Slot i takes the particle at (xi + i / P) mod 1, so slot 0 alone is a fair pick by weight.
     """
@@ -42,7 +42,7 @@ class Swarm:
         return weights
 
     def ancestors(self, weights: Tensor) -> Tensor:
-        """The row that each row is resampled from."""
+        """Return the row that each row is resampled from."""
         return (self._first + systematic(weights, self.rng.uniform())).flatten()
 
     def thin(self, log_weights: Tensor, always: bool) -> tuple[Tensor, Tensor]:
@@ -54,20 +54,20 @@ class Swarm:
         )
 
     def first(self, x: Tensor) -> Tensor:
-        """Particle 0 of each system, or NaN if its weights ever broke down. Records the diagnostics."""
+        """Return particle 0 of each system, or NaN if its weights broke down, and record the diagnostics."""
         ess = torch.stack(self._ess) if self._ess else x.new_full((1, self.systems), self.size)
         self.problem.diagnostics.update(ess_mean=ess.mean(0), ess_min=ess.amin(0))
         return torch.where(ess.isnan().any(0).view(-1, 1, 1, 1), torch.nan, x[:: self.size])
 
     def start(self, sigma: float, target: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
-        """Particles from N(0, sigma² I) times the potential. Arguments and results are those of `advance`."""
+        """Draw particles from N(0, sigma² I) times the potential. The rest is as in `advance`."""
         mean = target.new_zeros(self.systems * self.size, *self.problem.shape)
         return self._move(mean, target[:, None].expand(-1, self.size, -1), sigma**2, precision)
 
     def advance(
         self, mean: Tensor, variance: float, target: Tensor, precision: Tensor, undo: Tensor | float = 0
     ) -> tuple[Tensor, Tensor]:
-        """One fully adapted step of the kernel N(mean, variance I) under a Gaussian potential.
+        """Take one fully adapted step of the kernel N(mean, variance I) under a Gaussian potential.
 
         The potential is centred on `target` [B, k] in the singular basis, with `precision` [k] in float64.
         Particles are weighted by its expectation, less the log weights `undo` [B, P], resampled, and moved.

@@ -13,7 +13,7 @@ from uqdiff.solvers.schedules import extrapolations, transitions
 
 
 def ancestral_step(x: Tensor, denoised: Tensor, sigma: float, sigma_next: float) -> tuple[Tensor, float]:
-    """Mean and variance of the DDPM step."""
+    """Return the mean and the variance of the DDPM step."""
     r = sigma_next / sigma
     return torch.lerp(denoised, x, r**2), sigma_next**2 * (1 - r**2)
 
@@ -21,19 +21,19 @@ def ancestral_step(x: Tensor, denoised: Tensor, sigma: float, sigma_next: float)
 def eta_step(
     x: Tensor, denoised: Tensor, sigma: float, sigma_next: float, eta: float
 ) -> tuple[Tensor, float]:
-    """Mean and variance of DDRM's step. eta = 1 re-noises from scratch; it is not the ancestral step."""
+    """Return the mean and the variance of DDRM's step. Even at eta = 1 it is not the ancestral step."""
     return torch.lerp(denoised, x, math.sqrt(1 - eta**2) * sigma_next / sigma), (eta * sigma_next) ** 2
 
 
 def probability_flow(denoiser: Denoiser, x: Tensor, levels: Sequence[float]) -> Tensor:
-    """Euler steps of the probability-flow ODE, from `levels[0]` to 0."""
+    """Take Euler steps of the probability-flow ODE, from `levels[0]` to 0."""
     for sigma, sigma_next in transitions(levels):
         x = torch.lerp(denoiser(x, sigma), x, sigma_next / sigma)
     return x
 
 
 def reverse_sde(denoiser: Denoiser, x: Tensor, levels: Sequence[float], rng: Rng) -> Tensor:
-    """Euler steps of the reverse SDE from `levels[0]`; the last step returns the denoiser's estimate."""
+    """Take Euler steps of the reverse SDE from `levels[0]`. The last returns the denoiser's estimate."""
     for sigma, sigma_next in transitions(levels):
         denoised, d = denoiser(x, sigma), sigma - sigma_next
         if sigma_next == 0:
@@ -43,7 +43,7 @@ def reverse_sde(denoiser: Denoiser, x: Tensor, levels: Sequence[float], rng: Rng
 
 
 def sample_prior(denoiser: Denoiser, shape: Shape, levels: Sequence[float], rng: Rng) -> Tensor:
-    """Second-order ancestral steps from noise, which keep the variance that plain ones lose."""
+    """Draw from the prior by second-order ancestral steps, which keep the variance that plain ones lose."""
     x = levels[0] * rng.normal(shape)
     before = torch.zeros_like(x)
     for sigma, sigma_next, lead in extrapolations(levels):

@@ -10,6 +10,7 @@ import copyreg
 import dis
 import hashlib
 import importlib
+import inspect
 import logging
 import os
 import sys
@@ -110,6 +111,15 @@ def _parts(value: Any) -> Iterable[object]:
         return (value(),)
     if isinstance(value, staticmethod | classmethod) or type(value).__name__ == "_lru_cache_wrapper":
         return (value.__wrapped__,)
+    if inspect.isgetsetdescriptor(value):
+        return (value.__qualname__,)
+    if isinstance(value, torch.nn.Module):
+        network = getattr(value, "_orig_mod", value)  # what torch.compile wrapped
+        return type(network), _network_state(network)
+    if type(value).__module__.startswith("diffusers.") and isinstance(value, dict):
+        return sorted(
+            item for item in value.items() if item[0] != "_use_default_values"
+        )  # its order is random
     return _instance_parts(value)
 
 
@@ -121,6 +131,14 @@ def _tensor_parts(tensor: torch.Tensor) -> Iterable[object]:
     return str(tensor.dtype), tuple(tensor.shape), digest(flat.view(torch.uint8).numpy().tobytes())
 
 
+def _network_state(network: Any) -> dict[str, Any]:
+    """uqdiff's own models leave their caches out. Hooks are kept under serial numbers, which do not count."""
+    state = network.__getstate__() if type(network).__module__.startswith("uqdiff.") else vars(network)
+    return {
+        name: list(v.values()) if "_hooks" in name and isinstance(v, dict) else v for name, v in state.items()
+    }
+
+
 def _instance_parts(value: Any) -> Iterator[object]:
     reducer = copyreg.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -130,7 +148,19 @@ def _instance_parts(value: Any) -> Iterator[object]:
     if isinstance(reduced, str):  # a compiled function or a constant, known by its name
         yield _library(str(getattr(value, "__module__", None) or "builtins"))
     if _is_users_class(type(value)):  # its own __getstate__ may leave attributes out
-        yield object.__getstate__(value)
+        state = object.__getstate__(value) or {}
+        yield _without_library_caches(type(value), state) if isinstance(state, dict) else state
+
+
+def _without_library_caches(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """Drop what a library's base class computes on demand, such as an operator's factorisation."""
+    members = {name: inspect.getattr_static(cls, name, None) for name in state}
+    caches = [
+        name
+        for name, m in members.items()
+        if isinstance(m, cached_property) and not is_users(m.func.__globals__)
+    ]
+    return {name: value for name, value in state.items() if name not in caches}
 
 
 def _module_parts(module: ModuleType) -> Iterable[object]:
@@ -144,6 +174,10 @@ def _class_parts(cls: type) -> Iterator[object]:
     if not _is_users_class(cls):
         revision = getattr(cls, "revision", None)  # of a built-in solver that the user's code builds on
         yield cls.__module__, _library(cls.__module__), revision if isinstance(revision, int) else None
+        # A user may have set a number on an installed class, or in its module.
+        for owner in (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _TRUSTED):
+            for namespace in (vars(owner), vars(sys.modules[owner.__module__])):
+                yield {name: v for name, v in namespace.items() if isinstance(v, int | float)}
         return
     yield cls.__bases__, _source(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
     for name, member in vars(cls).items():

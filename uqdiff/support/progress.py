@@ -7,5 +7,5 @@ from tqdm import tqdm
 
 
 def progress(*args: Any, **options: Any) -> Any:
-    """A tqdm bar that appears only for slow work, and seldom redraws when it writes to a log file."""
+    """Return a tqdm bar that appears only for slow work, and seldom redraws in a log file."""
     return tqdm(*args, delay=0.5, mininterval=0.2 if sys.stderr.isatty() else 20, **options)

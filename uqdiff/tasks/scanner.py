@@ -53,8 +53,6 @@ class Scanner:
         operator = self.acquisition.make_operator(self.shape, replace(geometry, sampled=geometry.held_out))
         return Observation(operator, self.acquisition.make_noise(noise_level), y)
 
-    # An operator that was made in a caller's inference mode could never be differentiated.
-    @torch.inference_mode(False)
     @torch.no_grad()
     def measure(self, source: Slice, index: int, seed: int) -> Case:
         """Make case number `index`. Simulated noise depends on that number and on the seed alone."""
