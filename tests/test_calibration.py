@@ -92,10 +92,8 @@ def test_verdicts_say_which_way_a_sampler_fails():
     assert entries["blind"]["coverage"] == pytest.approx(0.946, abs=0.04)  # coverage alone would pass it
     assert entries["half"]["conformal_scale"] == pytest.approx(2, rel=0.15)
     assert entries["half"]["conformal_coverage"] == pytest.approx(0.95, abs=0.04)
-    assert min(entries, key=lambda sampler: entries[sampler]["crps"]) in (
-        "exact",
-        "shuffled",
-    )  # equal marginals
+    best = min(entries, key=lambda sampler: entries[sampler]["crps"])
+    assert best in ("exact", "shuffled")  # these two have equal marginals
 
 
 def test_few_cases_are_never_a_pass():

@@ -298,6 +298,13 @@ def test_two_projects_with_the_same_names_stay_two_solvers():
     assert {label: width(run, label) for label in run.solvers} == {"mine": 0.7, "mine_2": 0.1}
 
 
+def test_a_class_keeps_its_label_whether_it_comes_by_name_or_as_an_object():
+    write_project(PROJECTS["helper function"], 0.1)
+    before = chunk_times(toy(solver="mine.py:Mine", out="run").path)
+    assert toy(solver=sys.modules["mine"].Mine(), out="run").solvers == ["mine"]
+    assert chunk_times("run") == before
+
+
 def test_objects_of_one_class_get_a_label_each():
     run = toy(solver=["ddrm", DDRM(steps=3), Holder(1), Holder(2)])
     assert run.solvers == ["ddrm", "ddrm_2", "holder", "holder_2"]

@@ -42,9 +42,8 @@ def knee(rng: np.random.Generator, size: int) -> Complex:
     fine = max(128, size)
     axis = (np.arange(fine) + 0.5) / fine * 2 - 1
     v = axis[:, None] - rng.normal(0, 0.06)
-    u = (axis - rng.normal(0, 0.03) - rng.normal(0, 0.04) * v) / rng.uniform(
-        0.58, 0.72
-    )  # the leg spans -1..1
+    # The leg spans -1..1 in u.
+    u = (axis - rng.normal(0, 0.03) - rng.normal(0, 0.04) * v) / rng.uniform(0.58, 0.72)
 
     def ellipse(cu: float, cv: float, ru: float, rv: float) -> NDArray[np.bool_]:
         inside: NDArray[np.bool_] = ((u - cu) / ru) ** 2 + ((v - cv) / rv) ** 2 < 1

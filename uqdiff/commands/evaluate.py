@@ -50,12 +50,11 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None) -> Run:
             asked = inputs.applicable(known)
             # The exact sampler always runs where it can: its row is the noise floor of every other.
             solvers = asked | ({} if known["exact"].objection(inputs.problem) else {"exact": known["exact"]})
-            out = Path()
+            out, selection = options.out or Path(), inputs.selection
             if team.leads:
                 placement = Placement(inputs, known, list(solvers))
-                out, selection = (
-                    (options.out, inputs.selection) if options.out else placement.default_folder()
-                )
+                if not options.out:
+                    out, selection = placement.default_folder()
                 identity = placement.identity(selection)
                 if original:
                     _require_same(identity, original)
@@ -108,9 +107,8 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
     log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
     if missing:
         store.note_device(torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu")
-    if short := [
-        label for label in store.labels if label not in asked and store.chunks(label).complete(2) < 2
-    ]:
+    others = [label for label in store.labels if label not in asked]
+    if short := [label for label in others if store.chunks(label).complete(2) < 2]:
         log.warning(
             "Some cases have no draws of %s, which the summary leaves out until it is run.", ", ".join(short)
         )

@@ -17,7 +17,6 @@ from uqdiff.datamodules.base import ImageDataModule, LazySlice
 from uqdiff.datamodules.catalogue import default_root, open_dataset
 from uqdiff.observation import Case, Problem
 from uqdiff.priors.mixture import Mixture
-from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Purpose, Rng
 from uqdiff.sampling import CountingDenoiser, DrawOptions, Sampler, default_device
 from uqdiff.solvers.base import Solver
@@ -156,7 +155,7 @@ class Inputs:
             keys = [(part, index) for index in indices[start : start + batch]]
             rng = Rng(options.seed, keys, purpose=Purpose.PRIOR_SAMPLE, device=device)
             model.to(device)
-            if isinstance(model, Mixture) and type(model) in (Mixture, ToyPrior):
+            if isinstance(model, Mixture) and model.is_exact:
                 x = model.sample(rng)
             else:
                 x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)

@@ -67,9 +67,7 @@ class Placement:
         """
         fresh, reasons = self._inputs.selection, []
         own, identity = self._name(fresh, self._inputs.count), self.identity(fresh)
-        for store in sorted(
-            self._neighbours(), key=lambda store: (store.path != own, -store.identity["cases"])
-        ):
+        for store in self._neighbours(own):
             if selection := self._slices_if_ours(store):
                 if not (reason := self._why_not(store, selection)):
                     return store.path, selection
@@ -111,11 +109,10 @@ class Placement:
             )
         return None
 
-    def _neighbours(self) -> list[Store]:
+    def _neighbours(self, own: Path) -> list[Store]:
+        """List the task's runs in runs/: first `own`, then those with the most cases."""
         stores = []
-        for path in sorted(Path("runs").glob(f"{self._plan.task.name}-*")):
-            with suppress(
-                UqdiffError
-            ):  # if it is the command's own folder, opening it will say what is wrong
+        for path in sorted(own.parent.glob(f"{self._plan.task.name}-*")):
+            with suppress(UqdiffError):  # if `own` is damaged, opening it for writing will say so
                 stores.append(Store(path))
-        return stores
+        return sorted(stores, key=lambda store: (store.path != own, -store.identity["cases"]))

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,9 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Records = Mapping[
-    str, Mapping[str, Any]
-]  # a stored run's solvers by label, as `SolverChoice.record` gives them
+# A stored run's solvers by label, as `SolverChoice.record` gives them.
+Records = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,8 @@ class SolverChoice:
             return build(solver_class(self.target), values, f"solvers.{self.label}.")
         from uqdiff.solvers.plugin import Plugin
 
-        return Plugin(
-            user_code.load(self.target) if is_import_path(self.target) else self.target, values, self.label
-        )
+        target = user_code.load(self.target) if is_import_path(self.target) else self.target
+        return Plugin(target, values, self.label)
 
     def record(self) -> dict[str, Any]:
         """Return what a manifest needs to make this solver again."""
@@ -95,39 +94,51 @@ def _labelled(asked: Any, by_label: Mapping[str, Any], stored: Records) -> tuple
     """Return the names and labels that `--solver` asks for, and the code or object behind each new label."""
     if isinstance(asked, Mapping):
         return list(map(checked_label, asked)), dict(asked)
-    items = (
-        asked.split(",") if isinstance(asked, str) else asked if isinstance(asked, list | tuple) else [asked]
-    )
-    items = [item.strip() if isinstance(item, str) else item for item in items]
-    items = [(isinstance(item, type) and built_in_name(item)) or item for item in items]
-    plain_names = {
-        canonical(item): item for item in items if isinstance(item, str) and not is_import_path(item)
+    items = _listed(asked)
+    by_name = {canonical(item) for item in items if _is_name(item)}
+    # A label that a stored run has for a file is free again once that file has gone.
+    earlier = {
+        label: record["solver"] for label, record in stored.items() if is_import_path(record["solver"])
     }
-    # What each label stands for already. A stored one is free again if its file has gone.
-    taken: dict[str, Any] = {name: name for name in SOLVERS if {name, "all"} & plain_names.keys()}
-    taken |= {
-        label: r["solver"]
-        for label, r in stored.items()
-        if is_import_path(r["solver"]) and exists(r["solver"])
-    }
-    taken |= {
-        key.removesuffix(".solver"): target for key, target in by_label.items() if key.endswith(".solver")
-    }
+    earlier = {label: path for label, path in earlier.items() if exists(path)}
+    earlier |= {key.removesuffix(".solver"): v for key, v in by_label.items() if key.endswith(".solver")}
+    taken = earlier | {name: name for name in SOLVERS if name in by_name or "all" in by_name}
     names, own = list[str](), dict[str, Any]()
     for item in items:
-        if isinstance(item, str) and not is_import_path(item):
-            names += [item] if item else []
+        if _is_name(item):
+            names.append(item)
             continue
         label = free_label(item, [label for label, other in (taken | own).items() if not _same(item, other)])
-        if label != free_label(item, []):
-            log.info("Another solver is called %s, so %s is labelled %s.", class_name(item), item, label)
+        if label != (usual := free_label(item, [])):
+            level = logging.WARNING if usual in earlier else logging.INFO
+            log.log(level, "Another solver has the label %s, so %s is labelled %s.", usual, item, label)
         own[label] = item
         names.append(label)
     return names, own
 
 
-def _same(first: Any, second: Any) -> bool:
-    return first is second or (is_import_path(first) and address_of(first) == address_of(second))
+def _listed(asked: Any) -> list[Any]:
+    """List the items of `--solver`. The class of a built-in solver stands for its name."""
+    if isinstance(asked, str):
+        asked = asked.split(",")
+    items = asked if isinstance(asked, list | tuple) else [asked]
+    items = [(built_in_name(item) or item) if isinstance(item, type) else item for item in items]
+    stripped = [item.strip() if isinstance(item, str) else item for item in items]
+    return [item for item in stripped if not (isinstance(item, str) and not item)]
+
+
+def _is_name(item: Any) -> bool:
+    return isinstance(item, str) and not is_import_path(item)
+
+
+def _same(item: Any, other: Any) -> bool:
+    """Tell whether `other` is `item`, or is the import path of its class."""
+    if item is other or not is_import_path(other):
+        return item is other
+    if not isinstance(item, str):
+        module = sys.modules.get((item if isinstance(item, type) else type(item)).__module__)
+        item = f"{getattr(module, '__file__', '')}:{class_name(item)}"
+    return address_of(item) == address_of(other)
 
 
 def _by_label(values: Mapping[str, Any], stored: Records) -> dict[str, dict[str, Any]]:
@@ -162,11 +173,11 @@ def _choice(
         raise UqdiffError(f"The run's manifest cannot name the solver {label}. Give that solver again.")
     if name := built_in_name(target):
         target, values = name, ({} if isinstance(target, type) else plain(target)) | values
-    is_built_in = isinstance(target, str) and not is_import_path(target)
+    is_built_in = _is_name(target)
     target = choose("solver", target, SOLVERS) if is_built_in else target
     if label in SOLVERS and not (is_built_in and target == label):
         raise UqdiffError(f"The label {label} is that of a built-in solver. Give yours a different one.")
-    preset = presets.get(target) or {} if is_built_in else {}
+    preset = (presets.get(target) or {}) if is_built_in else {}
     if stored and stored["settings"] is not None and isinstance(target, str | type):
         is_same_kind = stored["solver"] == target if is_built_in else stored["solver"] not in SOLVERS
         preset = stored["settings"] if is_same_kind else preset

@@ -34,6 +34,16 @@ class Draws(NamedTuple):
     per_draw: dict[str, Tensor]
 
 
+def _labelled(solvers: Any) -> dict[str, Any]:
+    """Return one solver, a list of them or a mapping as a mapping in which no two share a label."""
+    if isinstance(solvers, Mapping):
+        return dict(solvers)
+    labelled: dict[str, Any] = {}
+    for solver in solvers if isinstance(solvers, list | tuple) else [solvers]:
+        labelled[free_label(solver, labelled)] = solver
+    return labelled
+
+
 class PosteriorSampling(LightningModule):
     """Runs each solver K times on every case. Give it to `Trainer.predict`, with one of `uqdiff.datamodules`.
 
@@ -66,16 +76,11 @@ class PosteriorSampling(LightningModule):
             DrawOptions, {"draws": draws, "seed": seed, "batch": batch, "precision": precision}, ""
         )
         self.prior, self.model, self.sampler = prior, prior.model, Sampler(prior, options)
-        labelled = dict(solvers) if isinstance(solvers, Mapping) else {}
-        for solver in [] if labelled else solvers if isinstance(solvers, list | tuple) else [solvers]:
-            labelled[free_label(solver, labelled)] = solver
-        self.solvers = {label: as_solver(solver, label) for label, solver in labelled.items()}
+        self.solvers = {label: as_solver(solver, label) for label, solver in _labelled(solvers).items()}
 
     def setup(self, stage: str) -> None:
-        self.sampler.device, self.sampler.processes = (
-            self.trainer.strategy.root_device,
-            self.trainer.num_devices,
-        )
+        self.sampler.device = self.trainer.strategy.root_device
+        self.sampler.processes = self.trainer.num_devices
 
     def predict_step(self, batch: CaseBatch) -> list[Draws]:
         """Return one `Draws` for each solver and each case of `batch`, solver by solver."""

@@ -68,6 +68,11 @@ class Mixture(Model):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_levels": {}}
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its denoiser is that of its parameters. A user's subclass may denoise in its own way."""
+        return type(self).__module__.startswith("uqdiff.")
+
     def to_dct(self, x: Tensor) -> Tensor:
         basis = self.basis.to(x.dtype)
         return (basis @ x @ basis.T).flatten(1)

@@ -13,7 +13,6 @@ def reference_for(prior: Prior, operator: Operator, sigma_y: float) -> Reference
     model = prior.model
     if isinstance(model, NoiseMLP) and prior.domain.has_true_prior:
         model = ToyPrior()  # the toy's network is judged against the prior that it was trained to imitate
-    # A subclass may denoise in its own way, and then its posterior is not the mixture's.
-    if isinstance(model, Mixture) and type(model) in (Mixture, ToyPrior):
+    if isinstance(model, Mixture) and model.is_exact:
         return MixturePosterior(model, operator, sigma_y)
     return None

@@ -27,7 +27,7 @@ import numpy as np
 import torch
 
 from uqdiff.support.files import digest
-from uqdiff.support.user_code import FOUNDATIONS, is_users
+from uqdiff.support.user_code import FOUNDATIONS, is_users, without_bytecode
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,8 @@ def fingerprint(value: object, name: str) -> str:
     If a part of it cannot be read, this warns about `name` and returns a hash that will never come again.
     """
     try:
-        return _Walk().hash_of(value)
+        with without_bytecode():
+            return _Walk().hash_of(value)
     except Exception as error:  # an object may refuse in any way
         log.warning("Not all of %s can be read (%r), so its draws are never reused.", name, error)
         return uuid.uuid4().hex[:16]
@@ -117,9 +118,8 @@ def _parts(value: Any) -> Iterable[object]:
         network = getattr(value, "_orig_mod", value)  # what torch.compile wrapped
         return type(network), _network_state(network)
     if type(value).__module__.startswith("diffusers.") and isinstance(value, dict):
-        return sorted(
-            item for item in value.items() if item[0] != "_use_default_values"
-        )  # its order is random
+        # A model's config lists the arguments that were left at their defaults, in a random order.
+        return sorted(item for item in value.items() if item[0] != "_use_default_values")
     return _instance_parts(value)
 
 

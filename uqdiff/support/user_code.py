@@ -7,6 +7,8 @@ import site
 import sys
 import sysconfig
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -51,17 +53,24 @@ def load(import_path: str) -> Any:
             raise UqdiffError(f"Cannot load {import_path}: {where} does not exist.")
         folder, where = file.parent, file.stem
     _prepare_import(folder)
-    # Python trusts cached bytecode after an edit that keeps a file's size and falls within the same second.
-    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        found = resolve_name(f"{where}:{name}")
+        with without_bytecode():
+            found = resolve_name(f"{where}:{name}")
     except Exception as error:  # importing runs the user's code
         raise UqdiffError(f"Cannot load {import_path}: {error!r}.") from error
-    finally:
-        sys.dont_write_bytecode = setting
     if file.suffix == ".py" and Path(sys.modules[where].__file__ or "").resolve() != file.resolve():
         raise UqdiffError(f"Cannot load {import_path}: another module is called {where}. Rename the file.")
     return found
+
+
+@contextmanager
+def without_bytecode() -> Iterator[None]:
+    """Cache no bytecode. Python would trust it after an edit of the same size within the same second."""
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = setting
 
 
 def _prepare_import(folder: Path) -> None:
@@ -94,13 +103,8 @@ def _prepare_import(folder: Path) -> None:
 
 def _found_in(folder: Path, module: str) -> Path | None:
     """Return the file of a user's module, or its folder if it has none, if it was imported from `folder`."""
-    namespace, stem = (
-        getattr(sys.modules[module], "__dict__", {}),
-        f"{folder}{os.sep}{module.replace('.', os.sep)}",
-    )
-    file = namespace.get("__file__")
-    if file in (f"{stem}.py", f"{stem}{os.sep}__init__.py") or (
-        not file and "__path__" in namespace and Path(stem).is_dir()
-    ):
-        return Path(file or stem) if is_users(namespace) else None
-    return None
+    namespace = getattr(sys.modules[module], "__dict__", {})
+    file, stem = namespace.get("__file__"), f"{folder}{os.sep}{module.replace('.', os.sep)}"
+    is_file_there = file in (f"{stem}.py", f"{stem}{os.sep}__init__.py")
+    is_folder_there = not file and "__path__" in namespace and Path(stem).is_dir()
+    return Path(file or stem) if (is_file_there or is_folder_there) and is_users(namespace) else None

@@ -58,9 +58,8 @@ class DiffusersModel(Model):
             time = float(np.interp(math.log(sigma), self._log_sigmas, np.arange(len(self._log_sigmas))))
             c_skip, c_out = _PREDICTIONS[self._prediction](sigma, c_in)
         output: Tensor = self.unet(c_in * x, x.new_full((len(x),), time)).sample
-        return (
-            float(c_skip) * x + float(c_out) * output[:, : x.shape[1]]
-        )  # any further channels are a learned variance
+        prediction = output[:, : x.shape[1]]  # any further channels are a learned variance
+        return float(c_skip) * x + float(c_out) * prediction
 
 
 _PREDICTIONS: dict[str, Callable[[float, float], tuple[float, float]]] = {
