@@ -13,13 +13,14 @@ _root = Path(__file__).parent.parent
 if (_root / "pyproject.toml").is_file():  # a checkout: datamodules/ and configs/ sit beside us
     __path__.append(str(_root))
 
-from uqdiff.commands.api import evaluate, load_prior, load_run, rerun, score, train, tune  # noqa: E402
+from uqdiff.commands.api import benchmark, evaluate, load_prior, load_run, rerun, score, train, tune  # noqa: E402
 from uqdiff.support.errors import UqdiffError  # noqa: E402
 
 __all__ = [
     "Observation",
     "Run",
     "UqdiffError",
+    "benchmark",
     "evaluate",
     "load_prior",
     "load_run",

@@ -31,6 +31,9 @@ class Purpose(IntEnum):
     BOOTSTRAP = 9
     HELD_OUT = 10
     PRIOR_SAMPLE = 11
+    REFERENCE = 12
+    CHOICE = 13
+    STEIN = 14
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

@@ -17,10 +17,9 @@ from uqdiff.domains import Plain
 from uqdiff.observation import Observation, Problem
 from uqdiff.operators.base import LinearOperator, Operator, Scaled
 from uqdiff.operators.function import Function
-from uqdiff.priors.base import Model
+from uqdiff.priors.base import KnownModel, Model
 from uqdiff.priors.function import as_model
 from uqdiff.priors.memory import images_per_pass, is_out_of_memory
-from uqdiff.priors.mixture import Mixture
 from uqdiff.priors.prior import Prior
 from uqdiff.references import reference_for
 from uqdiff.references.base import Marginals
@@ -140,9 +139,9 @@ class Sampler:
     """
 
     def __init__(self, prior: Prior, options: DrawOptions) -> None:
-        if options.precision != "fp32" and isinstance(prior.model, Mixture):
+        if options.precision != "fp32" and isinstance(prior.model, KnownModel):
             raise UqdiffError(
-                f"--precision {options.precision} is for networks, and this prior is a mixture."
+                f"--precision {options.precision} is for networks, and this is a {prior.model.kind} prior."
             )
         self.prior, self.options = prior, options
         self.denoiser = CountingDenoiser(prior.model, options.precision)
@@ -183,9 +182,20 @@ class Sampler:
         if problem.reference is None or problem.reference.why_unknown:
             return None
         found, factor = problem.reference.marginals(problem.y[0], directions), domain.scale**2
-        along = None if found.directions is None else factor * found.directions
-        variances = factor * found.variance, factor * found.observed, along
-        return Marginals(domain.to_data(found.mean), *variances, found.effective_draws)
+        return replace(
+            found,
+            mean=domain.to_data(found.mean),
+            variance=factor * found.variance,
+            observed=factor * found.observed,
+            directions=None if found.directions is None else factor * found.directions,
+            reader=found.reader and found.reader.in_units(domain.offset, domain.scale),
+        )
+
+    def reference_draws(self, observation: Observation) -> list[Tensor]:
+        """Return the reference's own draws in pieces, in the data's units. There must be a true posterior."""
+        problem = self.problem([observation], torch.float64)
+        assert problem.reference
+        return [self.prior.domain.to_data(piece) for piece in problem.reference.own_draws(problem.y[0])]
 
     def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:
         if objection := solver.objection(self.problem([observation])):

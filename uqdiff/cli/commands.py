@@ -43,5 +43,8 @@ def workspace(entity: str) -> None:
 
 COMMANDS: dict[str, Callable[..., object]] = {
     command.__name__: command
-    for command in (api.train, api.evaluate, api.rerun, api.score, api.tune, report, sweep, study, workspace)
+    for command in (
+        *(api.train, api.evaluate, api.benchmark, api.rerun, api.score, api.tune),
+        *(report, sweep, study, workspace),
+    )
 }

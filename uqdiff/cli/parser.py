@@ -8,6 +8,7 @@ from uqdiff import __version__, configs
 from uqdiff.solvers import SOLVERS
 
 Flag = Callable[..., object]
+_DATA = "default: data/<data set> if it exists, else built-in phantoms"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     flag = command("train", "Train a diffusion prior. The same command again resumes.", "priors/<task>")
     flag("--task", metavar="NAME", help=f"{', '.join(configs.names('priors'))} (default: toy)")
-    flag("--model", metavar="NAME", help="unet (default) or mixture; the toy has an mlp")
+    flag("--model", metavar="NAME", help="unet (default), mixture or sparse; the toy has an mlp")
     flag("--profile", metavar="NAME", help="small (64 px; the default) or paper")
     flag("--size", type=int, metavar="PX", help="image size (default: the profile's)")
     flag("--steps", type=int, metavar="N", help="training steps (default: the profile's)")
@@ -39,6 +40,27 @@ def make_parser() -> argparse.ArgumentParser:
     flag = command("evaluate", about, "runs/<task>-<hash>; a stored run supplies what is left unsaid")
     _add_experiment(flag, draws=100)
     _add_evaluation(flag)
+
+    about = (
+        "Examine a solver against true posteriors, beside the built-in ones. It needs no data, and resumes."
+    )
+    flag = command("benchmark", about, "scorecards/<suite>-seed<seed>")
+    flag("--solver", metavar="NAME[,NAME...]", help=f"file.py:Class, {', '.join(SOLVERS)} or all")
+    flag(
+        "--suite",
+        metavar="NAME",
+        help="quick (CT at 32 px; the default) or full (also 64 px, MRI, scattering)",
+    )
+    flag(
+        "--preset",
+        metavar="NAME[,NAME]",
+        help="of built-in solvers: tuned (default), calibrated or published",
+    )
+    flag("--batch", type=int, metavar="B", help="draws at once (default: by the free memory)")
+    _add_settings(flag, "solver.steps=50", data=None)
+    _add_ksd(flag)
+    _add_devices(flag)
+    _add_wandb(flag)
 
     flag = command("rerun", "Repeat a run from its manifest, and compare the draws.", "RUN-rerun")
     flag("run", metavar="RUN", help="the run's folder; code that its manifest names is imported")
@@ -78,9 +100,22 @@ def make_parser() -> argparse.ArgumentParser:
     flag("--label", metavar="NAME", help="the draws' name in the summary (default: the file's stem)")
     _add_wandb(flag)
 
-    flag = command("tune", "Choose solver settings on validation cases, and write a config.", "tuned/<task>")
+    flag = command(
+        "tune", "Choose solver settings on validation cases, and write a config. It resumes.", "tuned/<task>"
+    )
     _add_experiment(flag, draws=2)
-    flag("--metric", metavar="NAME", help="psnr (default), crps, ssim, rmse, psnr_of_mean or rmse_of_mean")
+    flag(
+        "--metric",
+        metavar="NAME",
+        help="psnr (default), distance, crps, ssim, rmse, psnr_of_mean, rmse_of_mean",
+    )
+    flag("--suite", metavar="NAME", help="tune for distance on validation cases like a benchmark suite's")
+    flag(
+        "--passes",
+        type=int,
+        metavar="N",
+        help="the budget of one draw (default: 150 for distance, else none)",
+    )
     flag("--trials", type=int, metavar="N", help="per solver (default: 20)")
     _add_settings(flag, "solver.steps=50 search.zeta=[0.01,1.0]")
     return parser
@@ -89,8 +124,9 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_experiment(flag: Flag, draws: int) -> None:
     flag("--task", metavar="NAME", help=f"{', '.join(configs.names('tasks'))} (default: toy_identity)")
     flag("--solver", metavar="NAME[,NAME...]", help=f"{', '.join(SOLVERS)}, module:Class or all (default)")
+    built_in = ", ".join(configs.names("references"))
     default = "default: priors/<domain> if it exists, else the built-in mixture"
-    flag("--prior", metavar="DIR", help=f"or a hub ID, module:denoiser, or mixture ({default})")
+    flag("--prior", metavar="DIR", help=f"or a hub ID, module:denoiser, or one of {built_in} ({default})")
     flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
     flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
     flag("--draws", type=int, metavar="K", help=f"draws per case (default: {draws})")
@@ -101,20 +137,26 @@ def _add_experiment(flag: Flag, draws: int) -> None:
 
 
 def _add_evaluation(flag: Flag) -> None:
-    flag("--preset", metavar="NAME", help="solver settings: tuned (default) or published")
+    flag(
+        "--preset", metavar="NAME", help="solver settings: tuned (for PSNR; default), calibrated or published"
+    )
+    _add_ksd(flag)
     flag("--measurement", metavar="FILE", help="your own measurement, with no truth (.npy or .npz)")
     _add_settings(flag, "task.views=30 solver.steps=20")
     _add_devices(flag)
     _add_wandb(flag)
 
 
-def _add_settings(flag: Flag, example: str, data: str = "") -> None:
-    flag(
-        "--data", metavar="DIR", help=data or "default: data/<data set> if it exists, else built-in phantoms"
-    )
+def _add_settings(flag: Flag, example: str, data: str | None = _DATA) -> None:
+    if data:
+        flag("--data", metavar="DIR", help=data)
     flag("--seed", type=int, metavar="S", help="default: 0")
     flag("--config", metavar="FILE.yaml", help="options and settings; --set and flags override it")
     flag("--set", nargs="+", action="extend", metavar="KEY=VALUE", help=f"settings, such as {example}")
+
+
+def _add_ksd(flag: Flag) -> None:
+    flag("--ksd", action="store_const", const=True, help="also compute Score-KSD")
 
 
 def _add_devices(flag: Flag) -> None:

@@ -34,7 +34,7 @@ def train(
 
     Args:
         task: "toy" (the default), "ct", "mri" or "scatter".
-        model: "unet" (the default) or "mixture". The toy has an "mlp".
+        model: "unet" (the default), "mixture" or "sparse". The toy has an "mlp".
         data: The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms.
         profile: "small" (the default) or "paper", which gives the size, the network and the schedule.
         size: The side of the images in pixels, in place of the profile's.
@@ -68,6 +68,7 @@ def evaluate(
     draws: int | None = None,
     batch: int | None = None,
     precision: str | None = None,
+    ksd: bool | None = None,
     devices: int | None = None,
     seed: int | None = None,
     out: StrPath | None = None,
@@ -83,7 +84,7 @@ def evaluate(
         task: A task's name, such as "ct_ood". The default is "toy_identity".
         solver: A name, `file.py:Class`, a class or an object; a list of these; or a mapping from labels to
             them. A name gets the task's preset, and an object keeps its own settings. The default is "all".
-        preset: The settings of named solvers: "tuned" (the default) or "published".
+        preset: The settings of named solvers: "tuned" for PSNR (the default), "calibrated" or "published".
         data: The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms.
         prior: Whatever `load_prior` takes or returns. By default it is priors/<domain> if that exists, else
             the built-in mixture.
@@ -94,6 +95,7 @@ def evaluate(
         draws: The number of draws of each case, K, by default 100. A larger one adds to a stored run.
         batch: How many draws are made at once. By default the free memory decides.
         precision: "fp32" (the default), or "bf16" for the network alone.
+        ksd: Whether to compute Score-KSD too. It takes four more passes for each draw.
         devices: The number of GPUs, or of CPU processes where there is none.
         seed: The seed of the measurement noise and of the draws, 0 by default.
         out: The run's folder, by default runs/<task>-<hash of its settings>.
@@ -190,6 +192,8 @@ def tune(
     solver: Any = None,
     metric: str | None = None,
     trials: int | None = None,
+    suite: str | None = None,
+    passes: int | None = None,
     data: StrPath | None = None,
     prior: Any = None,
     operator: Any = None,
@@ -204,17 +208,22 @@ def tune(
 ) -> Path:
     """Choose solver settings on validation cases as `uqdiff tune` does, and return the config file.
 
+    The same call again resumes an interrupted search.
+
     Args:
         task: As in `evaluate`.
         solver: As in `evaluate`.
-        metric: What to optimise: "psnr" (the default), "crps", "ssim", "rmse", "psnr_of_mean" or
-            "rmse_of_mean".
+        metric: What to optimise: "psnr" (the default), "distance", "crps", "ssim", "rmse",
+            "psnr_of_mean" or "rmse_of_mean".
         trials: The number of settings that are tried for each solver, 20 by default.
+        suite: A suite of `benchmark`, whose exams' validation cases take the place of a task and a prior.
+        passes: The budget of passes for one draw, forward and backward. Each trial gets as many `steps` as
+            fit in it. It is 150 for "distance", and otherwise there is none.
         data: As in `evaluate`. It must hold the prior's validation patients.
         prior: As in `evaluate`.
         operator: As in `evaluate`.
         cases: The number of validation cases.
-        draws: The number of draws of each case in a trial, 2 by default.
+        draws: The number of draws of each case in a trial: 2 by default, and 40 for "distance".
         batch: As in `evaluate`.
         precision: As in `evaluate`.
         seed: The seed of the search and of the draws.
@@ -231,6 +240,46 @@ def tune(
     return run_tuning(plan)
 
 
+def benchmark(
+    solver: Any = None,
+    *,
+    suite: str | None = None,
+    preset: str | None = None,
+    batch: int | None = None,
+    ksd: bool | None = None,
+    devices: int | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    set: Assignments | None = None,
+    wandb: str | None = None,
+) -> dict[str, Any]:
+    """Examine solvers against true posteriors as `uqdiff benchmark` does, and return `benchmark.json`.
+
+    It needs no data. The same call again resumes, and another solver with the same `out` joins the scorecard.
+
+    Args:
+        solver: As in `evaluate`, but it must be given, unless `config` lists solvers.
+        suite: "quick" (the default) or "full".
+        preset: The settings of named solvers, as in `evaluate`. "tuned,calibrated" runs each at both.
+        batch: As in `evaluate`.
+        ksd: As in `evaluate`.
+        devices: As in `evaluate`.
+        seed: The seed that decides the cases and the draws, 0 by default.
+        out: The folder to write, by default scorecards/<suite>-seed<seed>.
+        config: A YAML file of solver settings, such as `tune` writes.
+        set: Solver settings, as a mapping such as {"solver.steps": 50} or as a list of "KEY=VALUE" strings.
+        wandb: As in `evaluate`.
+    """
+    flags = {name: value for name, value in locals().items() if name not in ("config", "set")}
+    from uqdiff.commands.benchmark_options import plan_benchmark
+
+    plan = plan_benchmark(flags, config, set)
+    from uqdiff.commands.benchmark import run_benchmark
+
+    return run_benchmark(plan)
+
+
 def load_prior(
     source: Any, domain: "str | Domain | None" = None, shape: Sequence[int] | None = None
 ) -> "Prior":
@@ -238,11 +287,11 @@ def load_prior(
 
     Args:
         source: A folder that `train` wrote; a diffusers folder or hub ID; a `denoiser(x, sigma)`, itself or
-            as `file.py:name`; or "mixture" for the built-in prior of `domain`.
+            as `file.py:name`; or a built-in prior: "mixture", "sparse", "lesions" or "lesions_bright".
         domain: The kind of image: "ct", "mri", "scatter", "toy", or one of `uqdiff.domains`. A trained prior
-            knows its own. Without it, a diffusers model is for pictures in [0, 1], and a denoiser is taken to
-            work in the data's units.
-        shape: The [C, H, W] of a denoiser that has no `shape` attribute.
+            knows its own. Without it, a built-in prior is for CT, a diffusers model is for pictures in
+            [0, 1], and a denoiser is taken to work in the data's units.
+        shape: The [C, H, W] of a denoiser that has no `shape` attribute, or of a built-in prior.
     """
     from uqdiff.commands.priors import load_for_user
 

@@ -34,7 +34,7 @@ class Cost:
 
 def estimate(plan: StudyPlan) -> list[Cost]:
     models: dict[str, Model] = {name: _untrained(prior) for name, prior in plan.priors.items()}
-    models[Toy.name] = ToyPrior()
+    models.setdefault(Toy.name, ToyPrior())
     precision = plan.options.precision or "fp32"
     passes = {name: _seconds_per_pass(model, precision) for name, model in models.items()}
     costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]

@@ -4,8 +4,9 @@ import logging
 import math
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ from uqdiff.lightning.cluster import joined
 from uqdiff.lightning.evaluation import PosteriorSampling
 from uqdiff.lightning.filling import fill
 from uqdiff.lightning.trainer import check_devices
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.stein import score_ksd
+from uqdiff.metrics.table import Scores
+from uqdiff.observation import Case
 from uqdiff.priors.function import FunctionModel
 from uqdiff.runs.create import open_for_writing, require_usable
 from uqdiff.runs.identity import Identity
@@ -29,6 +34,7 @@ from uqdiff.runs.manifest import is_run
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
+from uqdiff.sampling import Sampler, default_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
 from uqdiff.support.progress import progress
@@ -36,8 +42,11 @@ from uqdiff.support.progress import progress
 log = logging.getLogger(__name__)
 
 
-def run_evaluation(plan: EvaluatePlan, original: Store | None = None) -> Run:
-    """If this repeats the run `original`, its identity must be that run's."""
+def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: bool = True) -> Run:
+    """If this repeats the run `original`, its identity must be that run's.
+
+    Unless the run is to be `shown`, it is only scored: nothing is printed, plotted or logged.
+    """
     options = plan.options
     check_devices(options.devices)
     needed = {*plan.selected, "exact", *(label for label, choice in plan.choices.items() if choice.overrides)}
@@ -66,7 +75,8 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None) -> Run:
         module.sampler = inputs.sampler  # it holds the options, and the factorisations made so far
         fill(store, inputs.scanner, module, team, options.devices)
         if team.leads:
-            finish(store, inputs.scanner, list(asked), options.wandb)
+            more = partial(_score_ksd, inputs.sampler) if options.ksd else None
+            finish(store, inputs.scanner, list(asked) if shown else None, options.wandb, more)
     return Run(store.path)
 
 
@@ -92,7 +102,7 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
     given = {"prior": prior.origin.address, "data": inputs.root}
     given |= {"measurement": options.measurement, "operator": options.operator}
     solvers = {label: plan.choices[label].record() for label in identity.solvers}
-    shape = prior.shape if isinstance(prior.model, FunctionModel) else None
+    shape = prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape
     request: dict[str, Any] = {
         "cases": inputs.count,
         "draws": options.draws,
@@ -102,7 +112,12 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
         "command": recorded_command(out, given, solvers, preset=options.preset, shape=shape),
     }
     _require_room(out, _missing(out, identity, request) * 4 * math.prod(prior.shape))
-    store = open_for_writing(out, identity, about, request, lambda first: _records(inputs, selection, first))
+
+    def records(first: int) -> Iterator[Record]:
+        return _records(inputs, inputs.cases(selection, first), len(selection.slices) - first)
+
+    store = open_for_writing(out, identity, about, request, records)
+    _complete_references(store, inputs)
     wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, identity, request)
     log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
     if missing:
@@ -114,15 +129,31 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
         )
 
 
-def _records(inputs: Inputs, selection: Selection, first: int) -> Iterator[Record]:
-    acquisition, total = inputs.scanner.acquisition, len(selection.slices) - first
-    _, directions = acquisition.directions() or (None, None)
-    for case in progress(inputs.cases(selection, first), "Measuring", total=total, unit="case"):
-        assert case.observation
-        with torch.no_grad():
-            baseline = acquisition.baseline(case.observation)
-            exact = inputs.sampler.true_posterior(case.observation, directions)
-        yield Record(case, None if baseline is None else baseline[0], exact)
+def _records(inputs: Inputs, cases: Iterable[Case], total: int) -> Iterator[Record]:
+    for target in map(inputs.target, progress(cases, "Measuring", total=total, unit="case")):
+        yield Record(target.case, target.baseline, target.exact, target.profile)
+
+
+def _complete_references(store: Store, inputs: Inputs) -> None:
+    """Give the cases of an earlier release what the verdict needs of their reference."""
+    if indices := store.case_file.without_profile():
+        cases = (store.case_file.case(index, inputs.scanner) for index in indices)
+        with store.case_file.extended(_records(inputs, cases, len(indices))):
+            log.info("Completed the stored reference of %d cases.", len(indices))
+
+
+def _score_ksd(sampler: Sampler, ensemble: Ensemble) -> Scores:
+    case, prior, device = ensemble.target.case, sampler.prior, default_device()
+    assert case.observation
+    prior.model.to(device)
+    value = score_ksd(
+        map(prior.domain.to_prior, ensemble.draws()),
+        lambda x, sigma: prior.model(x.to(device), sigma).cpu(),
+        sampler.problem([case.observation], torch.float64),
+        case.index,
+    )
+    prior.model.cpu()
+    return {} if value is None else {"score_ksd": value}
 
 
 def _missing(out: Path, identity: Identity, request: dict[str, Any]) -> int:

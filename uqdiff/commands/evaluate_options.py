@@ -9,10 +9,12 @@ from pydantic import Field
 
 from uqdiff import configs
 from uqdiff.commands.options import (
+    BUILT_IN,
     Assignments,
     CommonOptions,
     StrPath,
     UserPath,
+    is_built_in,
     read_assignments,
     read_config,
     split,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 GROUPS = ("task", "prior", "solver", "solvers")
+Preset = Literal["tuned", "calibrated", "published"]
 _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
 
@@ -37,7 +40,7 @@ _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 class EvaluateOptions(CommonOptions):
     task: str = "toy_identity"
     solver: Any = None  # names, import paths or objects
-    preset: Literal["tuned", "published"] = "tuned"
+    preset: Preset = "tuned"
     prior: Any = None  # whatever `load_prior` takes or returns
     operator: Any = None  # an operator, a matrix or its file, an import path or a function
     measurement: UserPath | None = None
@@ -45,11 +48,12 @@ class EvaluateOptions(CommonOptions):
     draws: int = 100
     batch: Count | None = None
     precision: Literal["fp32", "bf16"] = "fp32"
+    ksd: bool = False
 
 
 @settings
 class PriorSettings:
-    shape: tuple[_Side, _Side, _Side] | None = None  # [C, H, W] of a callable denoiser
+    shape: tuple[_Side, _Side, _Side] | None = None  # [C, H, W] of a callable or a built-in prior
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,7 @@ def plan_from(
     about = configs.load("tasks", name)
     if any(getattr(options, option) is None for option in about.get("needs", ())):
         raise UqdiffError(f"The task {name} needs both --{' and --'.join(about['needs'])}.")
-    presets = configs.load("solvers", about["presets"])
-    if options.preset == "published":
-        if not about["published"]:
-            raise UqdiffError(f"The paper gives no settings for {name}. Leave out --preset.")
-        presets |= configs.load("published", about["published"])
+    presets = solver_presets(name, options.preset)
 
     # Without --solver, a config file that lists solvers means those, and a stored run means its own.
     listed = [key.split(".")[1] for key in from_file if key.startswith("solvers.")]
@@ -113,10 +113,33 @@ def plan_from(
 
     from uqdiff.tasks.presets import load_task  # it imports PyTorch
 
-    task = load_task(name, groups["task"], stored.task_settings if stored else None)
+    changes = groups["task"] if stored else _suiting_prior(options, about) | groups["task"]
+    task = load_task(name, changes, stored.task_settings if stored else None)
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
         raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
     return EvaluatePlan(options, task, prior, choices, selected, optional, stored)
+
+
+def solver_presets(task: str, preset: str) -> dict[str, Any]:
+    """Return the settings that `preset` gives each built-in solver on a task, by the solver's name."""
+    about = configs.load("tasks", task)
+    tuned = configs.load("solvers", about["presets"])
+    if preset == "tuned":
+        return tuned
+    name = about["published" if preset == "published" else "presets"]
+    if name not in configs.names(preset):
+        lack = "The paper gives no" if preset == "published" else "There are no calibrated"
+        raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
+    return tuned | configs.load(preset, name)
+
+
+def _suiting_prior(options: EvaluateOptions, task: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the task settings under which a built-in prior is a hard test. They are for simulated scans."""
+    if not is_built_in(options.prior) or options.measurement or options.operator:
+        return {}
+    suiting = configs.load("references", options.prior.removeprefix(BUILT_IN))["tasks"]
+    usable = {*task["task"], *(() if options.data else ["truth"])}
+    return {key: value for key, value in suiting.items() if key in usable}
 
 
 def _nameable(stored: StoredCommand, by_label: Mapping[str, Any]) -> list[str]:

@@ -15,9 +15,11 @@ from uqdiff.commands.evaluate_options import EvaluatePlan
 from uqdiff.commands.priors import default_prior, find_prior
 from uqdiff.datamodules.base import ImageDataModule, LazySlice
 from uqdiff.datamodules.catalogue import default_root, open_dataset
+from uqdiff.metrics.features import make_profile
+from uqdiff.metrics.target import Target
 from uqdiff.observation import Case, Problem
-from uqdiff.priors.mixture import Mixture
-from uqdiff.rng import Purpose, Rng
+from uqdiff.priors.base import KnownModel
+from uqdiff.rng import Purpose, Rng, stream
 from uqdiff.sampling import CountingDenoiser, DrawOptions, Sampler, default_device
 from uqdiff.solvers.base import Solver
 from uqdiff.solvers.schedules import edm_levels
@@ -107,7 +109,7 @@ class Inputs:
             return Selection(slices, counts, str(options.measurement), synthetic=False)
         slices, source = [partial(Slice, "", "")] * count, "samples of the prior"
         if self._needs_data:
-            slices = self._data.slices(counts, self.prior.patients, self.task_settings.split, options.seed)
+            slices = self._data_slices(counts)
             if not self._from_prior:
                 return Selection(slices, counts, self._data.source, self._data.synthetic)
             source += f", with the coils and noise of {self._data.source}"
@@ -118,7 +120,25 @@ class Inputs:
         truths = self._prior_samples(range(first, len(selection.slices)))
         for index, load in enumerate(selection.slices[first:], start=first):
             source = replace(load(), truth=next(truths)) if self._from_prior else load()
-            yield self.scanner.measure(source, index, self.plan.options.seed)
+            if self.task_settings.pool and self._needs_data:  # its noise is the same in every run
+                yield replace(self.scanner.measure(source, self._pool_order[index], seed=0), index=index)
+            else:
+                yield self.scanner.measure(source, index, self.plan.options.seed)
+
+    @torch.no_grad()
+    def target(self, case: Case) -> Target:
+        """Return `case` with its baseline and, where the prior has one, its reference."""
+        acquisition, observation = self.scanner.acquisition, case.observation
+        assert observation
+        _, directions = acquisition.directions() or (None, None)
+        baseline, exact = (
+            acquisition.baseline(observation),
+            self.sampler.true_posterior(observation, directions),
+        )
+        target = Target(case, self.prior.domain, None if baseline is None else baseline[0], exact, directions)
+        if exact is None:
+            return target
+        return replace(target, profile=make_profile(self.sampler.reference_draws(observation), target))
 
     @cached_property
     def problem(self) -> Problem:
@@ -142,6 +162,22 @@ class Inputs:
                 raise UqdiffError(f"{label} cannot run here: {objection}.")
         return solvers
 
+    def _data_slices(self, counts: list[int]) -> list[LazySlice]:
+        task, seed = self.task_settings, self.plan.options.seed
+        if not task.pool:
+            return self._data.slices(counts, self.prior.patients, task.split, seed)
+        if counts[-1] > task.pool:
+            raise UqdiffError(f"--cases is {counts[-1]}, which is more than task.pool = {task.pool}.")
+        offered = self._data.slices([task.pool], self.prior.patients, task.split, seed)
+        return [offered[number] for number in self._pool_order[: counts[-1]]]
+
+    @cached_property
+    def _pool_order(self) -> list[int]:
+        """The numbers in the pool of the run's cases."""
+        return [
+            *map(int, stream(self.plan.options.seed, Purpose.CHOICE).permutation(self.task_settings.pool))
+        ]
+
     @cached_property
     def _data(self) -> ImageDataModule:
         return open_dataset(self.plan.task.dataset, self.root, self.prior.shape, self.prior.domain)
@@ -155,7 +191,7 @@ class Inputs:
             keys = [(part, index) for index in indices[start : start + batch]]
             rng = Rng(options.seed, keys, purpose=Purpose.PRIOR_SAMPLE, device=device)
             model.to(device)
-            if isinstance(model, Mixture) and model.is_exact:
+            if isinstance(model, KnownModel) and model.is_exact:
                 x = model.sample(rng)
             else:
                 x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)

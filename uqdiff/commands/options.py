@@ -9,10 +9,12 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BeforeValidator
 
+from uqdiff import configs
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.names import unknown
 from uqdiff.support.settings import Count, Seed, settings
 
+BUILT_IN = "built-in/"  # before a prior's name, it means the built-in one whatever folders there are
 MAX_CONFIG_BYTES = 1_000_000
 MAX_DEPTH = 3  # solvers.<label>.<hyperparameter>
 
@@ -39,6 +41,13 @@ class CommonOptions:
     seed: Seed = 0
     out: UserPath | None = None
     wandb: Literal["online", "offline", "disabled"] | None = None
+
+
+def is_built_in(prior: object) -> bool:
+    """Tell whether `--prior` names a built-in prior. A folder of that name comes first."""
+    if not isinstance(prior, str) or prior.removeprefix(BUILT_IN) not in configs.names("references"):
+        return False
+    return prior.startswith(BUILT_IN) or not Path(prior).exists()
 
 
 def read_config(path: StrPath | None) -> dict[str, Any]:

@@ -10,29 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 
 from uqdiff import configs
-from uqdiff.commands.train import fit_mixture_to
-from uqdiff.datamodules.catalogue import DATASETS
-from uqdiff.domains import Domain, Pictures, Plain, domain_class, image_shape
+from uqdiff.commands.built_in import DEFAULT, built_in_prior
+from uqdiff.commands.options import BUILT_IN, is_built_in
+from uqdiff.domains import CT, Domain, Pictures, Plain, domain_class, image_shape
 from uqdiff.priors.base import Model
 from uqdiff.priors.function import as_model
-from uqdiff.priors.loaders import diffusers, folder, load_files
-from uqdiff.priors.mixture import MixtureConfig
+from uqdiff.priors.loaders import diffusers, load_files
 from uqdiff.priors.prior import Origin, Prior
-from uqdiff.priors.toy import ToyPrior
 from uqdiff.runs.manifest import PYTHON_OBJECT
 from uqdiff.support import user_code
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import cache_path, digest
+from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import behaviour, fingerprint
 from uqdiff.support.names import choose
 
 log = logging.getLogger(__name__)
 
-BUILT_IN = "mixture"
-BUILT_IN_REVISION = 1  # raise it when the phantoms or the fit change
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 
 
@@ -47,7 +42,8 @@ def load_for_user(source: Any, domain: str | Domain | None, shape: Sequence[int]
     if isinstance(domain, str):
         domain = domain_class(choose("domain", domain, configs.names("priors")))()
     is_code = callable(source) or user_code.is_import_path(source)
-    prior = find_prior(source, domain or (Plain() if is_code else Pictures()), shape)
+    usual = Plain() if is_code else CT() if is_built_in(source) else Pictures()
+    prior = find_prior(source, domain or usual, shape)
     return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
 
 
@@ -59,10 +55,10 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None = None) -
         prior = _from_prior(given, domain, address)
     elif callable(given):
         prior = _from_callable(given, domain, shape, address)
+    elif given is None or is_built_in(given):
+        prior = built_in_prior((given or DEFAULT).removeprefix(BUILT_IN), domain, shape)
     elif shape:
-        raise UqdiffError("prior.shape is for a callable denoiser. Other priors know their shape.")
-    elif given is None or (isinstance(given, str) and given == BUILT_IN and not Path(given).exists()):
-        prior = _built_in(domain)
+        raise UqdiffError("prior.shape is for a callable or a built-in prior. Other priors know their shape.")
     else:
         prior = _from_files(given, domain)
     _require_suitable(prior, domain)
@@ -86,31 +82,6 @@ def _require_suitable(prior: Prior, domain: Domain) -> None:
         raise UqdiffError(
             f"The prior {name} has shape {list(prior.shape)}, and {domain.name} needs {list(wanted)}."
         )
-
-
-def _built_in(domain: Domain) -> Prior:
-    """Return the analytic toy prior, or a mixture that is fitted to the phantoms once and cached."""
-    if domain.has_true_prior:
-        return Prior(ToyPrior(), domain, synthetic=True, origin=Origin("built-in", None, "analytic toy"))
-    if domain.name not in configs.names("priors") or domain != type(domain)():
-        raise UqdiffError(
-            f"The built-in prior needs one of these domains: {', '.join(configs.names('priors'))}."
-        )
-    preset = configs.load("priors", domain.name)
-    size, config = (preset["profiles"]["small"][key] for key in ("size", "mixture"))
-    recipe = digest(BUILT_IN_REVISION, domain.name, size, config)
-    path, phantoms = cache_path("priors", recipe), DATASETS[preset["dataset"]][1]
-    assert phantoms
-    with FileLock(path.with_suffix(".lock")):
-        try:
-            prior = folder.load(path)
-        except UqdiffError:  # it is not made yet, or damaged
-            log.info("Fitting the built-in prior. This happens once.")
-            data = phantoms(None, size, domain)
-            folder.save_prior(data.prior_of(fit_mixture_to(data, MixtureConfig(**config), seed=0)), path)
-            prior = folder.load(path)
-    # It is known by its recipe, because its weights differ by rounding when another machine fits them.
-    return replace(prior, origin=Origin("built-in", None, recipe))
 
 
 def _from_files(given: Any, domain: Domain) -> Prior:

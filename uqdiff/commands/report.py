@@ -7,14 +7,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from uqdiff.report.best_of import BestOfPanel
 from uqdiff.report.calibration import calibration_figure
 from uqdiff.report.charts import toy_charts
 from uqdiff.report.closeups import convergence_figure, tumour_figure
 from uqdiff.report.comparisons import accuracy_against_variance, calibration_against_cost, width_measure
+from uqdiff.report.lesions import reliability_figure
 from uqdiff.report.page import write_page
-from uqdiff.report.panel import MAX_PANELS, Panel, is_picture
+from uqdiff.report.panel import MAX_PANELS, is_picture
 from uqdiff.report.pictures import save_both
-from uqdiff.report.results import Result, cautions, open_results
+from uqdiff.report.results import Result, cautions, open_results, prior_notices
+from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.style import Palette
 from uqdiff.report.tables import all_tables
@@ -25,7 +28,7 @@ log = logging.getLogger(__name__)
 
 PAGE = "index.html"
 _OUTPUTS = (
-    *(PAGE, "tables/calibration.*", "tables/accuracy.*", "tables/table[2-6].*"),
+    *(PAGE, "tables/calibration.*", "tables/accuracy.*", "tables/pairs.*", "tables/table[2-6].*"),
     *(
         "figures/calibration_vs_cost.*",
         "figures/accuracy_vs_variance_*",
@@ -39,7 +42,7 @@ Plots = Iterator[tuple[str, str | None, Figure | None]]
 
 def run_report(runs: Sequence[Path], out: Path | None) -> Path:
     results = open_results(runs)
-    for caution in cautions(results):
+    for caution in [*prior_notices(results), *cautions(results)]:
         log.warning(caution)
     out = out or Path("reports", digest([result.store.manifest["id"] for result in results])[:8])
     with claimed(out):
@@ -84,12 +87,14 @@ def _figures(results: Sequence[Result]) -> Plots:
 def _run_figures(result: Result, palette: Palette) -> Plots:
     yield "calibration", "calibration", calibration_figure(result, palette)
     yield "variance_vs_draws", "variance against K", convergence_figure(result, palette)
+    yield "lesion_reliability", "lesions", reliability_figure([result.summary])
     if not is_picture(result.store):
         yield from ((name, name.replace("_", " "), figure) for name, figure in toy_charts(result.summary))
         return
     for case in range(min(result.store.cases, MAX_PANELS)):
-        panel = Panel(result.store, result.summary, case)
-        yield f"panel_case{case}", None, panel.figure()
+        panel = BestOfPanel(result.store, result.summary, case)
+        yield f"panel_case{case}", None, SpreadPanel(result.store, result.summary, case).figure()
+        yield f"best_of_case{case}", None, panel.figure()
         if result.store.boxes(case):
             yield f"tumour_case{case}", f"the tumour of case {case}", tumour_figure(panel, result)
 

@@ -1,5 +1,6 @@
 """Score draws that other code made, by storing them as a run."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from uqdiff.runs.manifest import is_run
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
+from uqdiff.sampling import DIVERGED
 from uqdiff.solvers.labels import checked_label
 from uqdiff.support.arrays import as_array, numbers, read_arrays
 from uqdiff.support.errors import UqdiffError
@@ -34,6 +36,10 @@ from uqdiff.tasks.base import Acquisition
 from uqdiff.tasks.own import OwnOperator
 from uqdiff.tasks.scanner import Scanner
 
+log = logging.getLogger(__name__)
+
+_OTHER_UNITS = 10  # times the truth's size, or that share of it
+_MOST_OUTSIDE = 0.1  # of the draws' values may lie over a quarter of the data range outside it
 _PHYSICS = ("measurements", "operator", "noise")
 _KEYS = ("samples", "truth", *_PHYSICS, "data_range")
 
@@ -46,6 +52,8 @@ class _GivenDraws:
         self.samples, self.truth = self._images()
         self.shape: Shape = self.truth.shape[1:]
         self.domain = Plain(data_range=self._data_range())
+        self._mark_diverged()
+        self._check_scale()
         self.y, self.operator, self.noise = self._physics()
 
     def hash(self) -> str:
@@ -60,7 +68,8 @@ class _GivenDraws:
         """Return [N, K, C, H, W] and [N, C, H, W]."""
         if missing := [name for name in _KEYS[:2] if name not in self._arrays]:
             raise UqdiffError(f"There is no `{missing[0]}` in {self._where}.")
-        samples, truth = (self._numbers(name, np.float32) for name in _KEYS[:2])
+        samples, truth = as_array(self._arrays["samples"], "`samples`"), self._numbers("truth", np.float32)
+        samples = numbers(samples, f"`samples` in {self._where}", np.float32, only_finite=False)
         if samples.ndim < 2 or (*samples.shape[:1], *samples.shape[2:]) != truth.shape:
             found = f"they are {list(samples.shape)} and {list(truth.shape)}"
             raise UqdiffError(
@@ -86,6 +95,35 @@ class _GivenDraws:
             found = f"`data_range` in {self._where} is {top:g}, but `truth` runs from {low:g} to {high:g}"
             raise UqdiffError(f"{found}. Shift it into [0, data_range].")
         return top
+
+    def _mark_diverged(self) -> None:
+        """Make NaN of each draw that is not finite, or that is as far out as one that `evaluate` rejects."""
+        largest = self.domain.data_range or float(np.abs(self.truth).max()) or math.inf
+        diverged = np.array([~(np.abs(case).max((1, 2, 3)) < DIVERGED * largest) for case in self.samples])
+        if diverged.all():
+            raise UqdiffError(
+                f"Every draw in {self._where} is not finite, or over {DIVERGED:g} times the size of `truth`. "
+                "Give both in the same units."
+            )
+        if diverged.any():  # the caller's array stays as it is
+            self.samples = np.where(diverged[..., None, None, None], np.float32("nan"), self.samples)
+
+    def _check_scale(self) -> None:
+        """Draws in other units than the truth would get a confident verdict that means nothing."""
+        sizes = [np.sqrt(np.square(case, dtype=np.float64).mean((1, 2, 3))) for case in self.samples]
+        size, true_size = np.nanmedian(sizes), np.sqrt(np.square(self.truth, dtype=np.float64).mean())
+        found = f"A typical draw in {self._where} has an RMS value of {size:.3g}, and `truth` {true_size:.3g}"
+        if (top := self.domain.data_range) and size > _OTHER_UNITS * top:
+            raise UqdiffError(f"{found} with `data_range` {top:g}. Give both in the same units.")
+        if not true_size / _OTHER_UNITS <= size <= true_size * _OTHER_UNITS:
+            log.warning("%s. Check that both are in the same units.", found)
+        elif (
+            top
+            and np.mean([np.mean(abs(case - top / 2) > 0.75 * top) for case in self.samples]) > _MOST_OUTSIDE
+        ):
+            log.warning(
+                "Many values of the draws lie far outside [0, %g]. Check that they are not shifted.", top
+            )
 
     def _physics(self) -> tuple[NDArray[np.float64] | None, Operator | None, float | None]:
         missing, cases = [name for name in _PHYSICS if name not in self._arrays], len(self.truth)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uqdiff import configs
-from uqdiff.commands.evaluate_options import EvaluatePlan, plan_evaluation
+from uqdiff.commands.evaluate_options import EvaluatePlan, Preset, plan_evaluation
 from uqdiff.commands.options import Assignments, CommonOptions, StrPath, read_assignments, read_config, split
 from uqdiff.commands.sweep_options import SweepPlan, plan_sweep
 from uqdiff.commands.train_options import TrainPlan, plan_training
 from uqdiff.domains import domain_class
+from uqdiff.runs.manifest import is_run, read_manifest
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.names import choose
 from uqdiff.support.settings import Count, build, settings
@@ -29,7 +30,7 @@ class StudyOptions(CommonOptions):
     tasks: tuple[str, ...] = TASKS
     sweeps: tuple[str, ...] = ("particles", "langevin")  # the tasks already hold the other comparisons
     solver: str | None = None
-    preset: Literal["tuned", "published"] = "tuned"
+    preset: Preset = "tuned"
     precision: str | None = None
     cases: Count | None = None
     draws: Count | None = None
@@ -68,7 +69,16 @@ def plan_study(
         task = configs.load("tasks", task_name)
         own, domain = common | {"task": task_name, "batch": options.batch}, task["domain"]
         if domain_class(domain).has_true_prior:
-            return own | {"cases": options.cases, "draws": options.draws}
+            own |= {"cases": options.cases, "draws": options.draws}
+            # A run that release 0.1 began goes on with the analytic prior that it has.
+            if (
+                is_run(run := out / "runs" / task_name)
+                and read_manifest(run)["prior"]["source"] == "built-in"
+            ):
+                return own
+            toy = {"task": domain, "profile": name, "steps": options.steps, "out": out / "priors" / domain}
+            priors[domain] = plan_training(common | toy, None, None)
+            return own | {"prior": priors[domain].out}
         if domain not in priors:
             training: dict[str, Any] = {
                 "task": domain,

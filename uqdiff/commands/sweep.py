@@ -18,7 +18,16 @@ from uqdiff.support.files import write_json
 log = logging.getLogger(__name__)
 
 _OUTPUTS = [f"sweep.{end}" for end in ("md", "csv", "tex", "json", "png", "pdf")] + ["variance_maps.p??"]
-_COLUMNS = (*FULL, "rmse", "variance_ratio", "spread_over_error", "crps", "denoiser_calls", "verdict")
+_COLUMNS = (
+    *FULL,
+    "rmse",
+    "variance_ratio",
+    "spread_over_error",
+    "crps",
+    "denoiser_calls",
+    "network_passes",
+    "verdict",
+)
 
 
 def run_sweep(plan: SweepPlan) -> Path:

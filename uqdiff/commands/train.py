@@ -22,13 +22,15 @@ from uqdiff.lightning.monitor import (
 )
 from uqdiff.lightning.trainer import check_devices, make_trainer
 from uqdiff.lightning.training import DenoiserTraining, TrainingConfig
-from uqdiff.priors.base import Model, Network
+from uqdiff.priors.base import KnownModel, Model, Network
 from uqdiff.priors.fit import fit_mixture
 from uqdiff.priors.loaders.folder import CHECKPOINT, FORMAT, INFO, MODELS, WEIGHTS, recognises, save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.sparse import SparseConfig, fit_sparse
 from uqdiff.report.pictures import contact_sheet
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.tracking import Tracker
+from uqdiff.rng import Purpose, Rng
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest, read_versioned
 from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
@@ -97,8 +99,8 @@ def run_training(plan: TrainPlan) -> Path:
         if isinstance(model, Network):
             record |= _load_average(model, plan.out / CHECKPOINT)
         else:
-            model = fit_mixture_to(data, model_config, options.seed)
-            _log_mixture(model, plan, tracker)
+            model = fit_to(data, model_config, options.seed)
+            _log_fit(model, plan, tracker)
         save_prior(data.prior_of(model), plan.out, record)
     log.info("Saved the prior to %s.", plan.out)
     return plan.out
@@ -135,15 +137,27 @@ def _is_finished(out: Path, recipe: dict[str, Any], steps: int | None) -> bool:
     return bool(saved.get("steps") == steps)
 
 
-def fit_mixture_to(data: ImageDataModule, config: MixtureConfig, seed: int) -> Mixture:
-    training, held_out = data.training_set.evenly(FIT_IMAGES), data.validation_set.evenly(HELD_OUT_IMAGES)
-    return fit_mixture(data.domain.to_prior(training), data.domain.to_prior(held_out), config, seed)
+def fit_to(data: ImageDataModule, config: MixtureConfig | SparseConfig, seed: int) -> KnownModel:
+    """Fit the model that `config` describes."""
+    training = data.domain.to_prior(data.training_set.evenly(FIT_IMAGES))
+    if isinstance(config, SparseConfig):
+        return fit_sparse(training, config, seed)
+    return fit_mixture(
+        training, data.domain.to_prior(data.validation_set.evenly(HELD_OUT_IMAGES)), config, seed
+    )
 
 
-def _log_mixture(model: Mixture, plan: TrainPlan, tracker: Tracker) -> None:
-    contact_sheet(plan.domain.view(plan.domain.to_data(model.from_dct(model.means))), plan.out / _MEANS)
+def _log_fit(model: KnownModel, plan: TrainPlan, tracker: Tracker) -> None:
+    """Show a mixture's means, or another model's samples."""
+    if isinstance(model, Mixture):
+        images, values = model.from_dct(model.means), {"residual_variance": float(model.residual.mean())}
+        name, path = "means", plan.out / _MEANS
+    else:
+        images, values = model.sample(Rng(0, [(row,) for row in range(8)], purpose=Purpose.PREVIEW)), {}
+        name, path = "samples", plan.out / PREVIEW
+    contact_sheet(plan.domain.view(plan.domain.to_data(images)), path)
     tracker.start()
-    tracker.log({"residual_variance": float(model.residual.mean())}, images={"means": plan.out / _MEANS})
+    tracker.log(values, images={name: path})
     tracker.finish()
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uqdiff.metrics.features import BANDS
 from uqdiff.metrics.moments import Moments
 from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
 from uqdiff.metrics.ranks import truth_ranks
 from uqdiff.metrics.target import Target
 
-BANDS = 8
 _KEPT_VALUES = 2**18  # draws with no more values than this are read once and kept
 
 
@@ -77,9 +77,17 @@ class Ensemble:
         return self.target.accuracy(self.views.mean[None])
 
     @cached_property
+    def has_error(self) -> bool:
+        """Whether there is a truth, and the draws differ from it by more than rounding."""
+        if self.target.truth is None:
+            return False
+        squares = self.values.variance + (self.values.mean - self.target.truth) ** 2
+        return not squares.mean() <= self.target.resolution
+
+    @cached_property
     def by_pixel(self) -> dict[str, Tensor]:
         """Maps against the truth. `spread` is the squared error of the mean that the draws predict."""
-        if self.target.truth is None:
+        if not self.has_error:
             return {}
         variance, error = self.views.variance, (self.views.mean - self.target.true_view) ** 2
         return {
@@ -93,7 +101,7 @@ class Ensemble:
     @cached_property
     def order(self) -> OrderStatistics:
         view = self.target.domain.view
-        return order_statistics(lambda: map(view, self.draws()), self.count, self.target.true_view)
+        return order_statistics(map(view, self.draws()), self.count, self.target.true_view)
 
     @cached_property
     def subspaces(self) -> dict[str, float | list[float]]:
@@ -105,11 +113,7 @@ class Ensemble:
 
     @cached_property
     def ranks(self) -> dict[str, float]:
-        return (
-            {}
-            if self.target.truth is None
-            else truth_ranks(self.draws(), self.values, self.target, self._ties)
-        )
+        return truth_ranks(self.draws(), self.values, self.target, self._ties) if self.has_error else {}
 
     def maps(self) -> dict[str, Tensor]:
         """Return the mean and the variance of the views and, if there is a truth, the most accurate one."""

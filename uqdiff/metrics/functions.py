@@ -9,6 +9,8 @@ from torch import Tensor
 
 from uqdiff.metrics import pixels
 from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.features import misfits
+from uqdiff.references.base import Marginals
 
 Function = Callable[[Ensemble], Any]
 
@@ -68,31 +70,67 @@ def held_out_ratio(e: Ensemble) -> Tensor | None:
     return ((held_out.y - predicted.mean) ** 2 / (predicted.variance + held_out.sigma_y**2)).nanmean()
 
 
-# The rest compare with the true posterior. MRI counts with its complex values there.
-def variance(e: Ensemble) -> Tensor | None:
-    return e.values.variance.mean() if e.target.exact else None
+def misfit(e: Ensemble) -> Tensor | None:
+    parts = [part for draws in e.draws() if (part := misfits(draws, e.target)) is not None]
+    return torch.cat(parts).mean() if parts else None
 
 
-def exact_variance(e: Ensemble) -> Tensor | None:
-    return e.target.exact.variance.mean() if e.target.exact else None
+def against_exact(function: Callable[[Ensemble, Marginals], Any]) -> Function:
+    """Make a metric that compares with the true posterior. MRI counts with its complex values there.
+
+    It does not apply where the reference has not converged, or where its variance is only rounding error.
+    """
+
+    def applied(e: Ensemble) -> Any:
+        exact = e.target.exact
+        usable = exact and exact.converged and exact.variance.mean() > e.target.resolution
+        return function(e, exact) if exact and usable else None
+
+    return applied
 
 
-def variance_error(e: Ensemble) -> Tensor | None:
+@against_exact
+def variance(e: Ensemble, exact: Marginals) -> Tensor:
+    return e.values.variance.mean()
+
+
+@against_exact
+def exact_variance(e: Ensemble, exact: Marginals) -> Tensor:
+    return exact.variance.mean()
+
+
+@against_exact
+def variance_error(e: Ensemble, exact: Marginals) -> Tensor:
     """Return the standard error of `variance`, from the scatter of the draws' distances to their mean."""
-    if not e.target.exact:
-        return None
     distances = torch.cat([(draws - e.values.mean).square().flatten(1).mean(1) for draws in e.draws()])
     return distances.std() * math.sqrt(e.count) / (e.count - 1)
 
 
-def variance_map_error(e: Ensemble) -> Any:
-    exact = e.target.exact
-    return (e.values.variance - exact.variance).norm() / exact.variance.norm() if exact else None
+@against_exact
+def variance_map_error(e: Ensemble, exact: Marginals) -> Any:
+    return (e.values.variance - exact.variance).norm() / exact.variance.norm()
 
 
-def mean_error(e: Ensemble) -> Tensor | None:
+@against_exact
+def mean_error(e: Ensemble, exact: Marginals) -> Tensor:
     """Return the error of the mean in true deviations, over the pixels that are uncertain at all."""
-    if not (exact := e.target.exact):
-        return None
     uncertain = exact.variance > 1e-12 * exact.variance.max()
     return ((e.values.mean - exact.mean) ** 2 / exact.variance)[uncertain].mean().sqrt()
+
+
+@against_exact
+def lesion_probabilities(e: Ensemble, exact: Marginals) -> list[float] | None:
+    """Return the mean over the draws of each lesion's probability, given that draw."""
+    return e.moments(exact.reader.probabilities).mean.tolist() if exact.reader else None
+
+
+@against_exact
+def true_lesion_probabilities(e: Ensemble, exact: Marginals) -> list[float] | None:
+    return None if exact.lesions is None else exact.lesions.tolist()
+
+
+@against_exact
+def lesion_probability_error(e: Ensemble, exact: Marginals) -> Tensor | None:
+    if exact.lesions is None:
+        return None
+    return (exact.lesions.new_tensor(lesion_probabilities(e)) - exact.lesions).square().mean().sqrt()

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -26,16 +25,10 @@ def intervals(
         return {}
     weights = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)[:, groups].astype(float)
     factor = scipy.stats.t.ppf(0.975, count - 1) * math.sqrt(count / (count - 1))
-
-    def resampled(name: str) -> Any:
-        values = np.array([case.get(name, math.nan) for case in cases])
-        return weights @ np.nan_to_num(values) / (weights @ np.isfinite(values))
-
     found = {}
     with warnings.catch_warnings(action="ignore"):  # of resamples without a scored case
         for metric in metrics:
-            values = np.divide(*map(resampled, metric.ratio)) if metric.ratio else resampled(metric.name)
-            value, half = metric.pooled(cases), factor * float(np.nanstd(values))
+            value, half = metric.pooled(cases), factor * float(np.nanstd(metric.weighted(cases, weights)))
             if math.isfinite(value + half):
                 low, high = metric.bounds
                 found[metric.name] = [max(value - half, low), min(value + half, high)]

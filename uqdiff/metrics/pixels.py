@@ -1,9 +1,11 @@
 """Calibration pixel by pixel, against a truth."""
 
 import math
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import scipy.stats
 import torch
 from torch import Tensor
@@ -37,23 +39,45 @@ class OrderStatistics(NamedTuple):
     expected_coverage: list[float]  # by exact draws
 
 
-def order_statistics(pieces: Callable[[], Iterable[Tensor]], count: int, truth: Tensor) -> OrderStatistics:
+def order_statistics(pieces: Iterable[Tensor], count: int, truth: Tensor) -> OrderStatistics:
     """Compute the unbiased CRPS, and the coverage of central intervals between order statistics.
 
     Of K exact draws, the j-th lowest and the j-th highest enclose the truth with probability
-    (K + 1 - 2 j) / (K + 1).
+    (K + 1 - 2 j) / (K + 1). A truth that ties with draws takes each of their places with equal chance.
     """
     ranks = torch.tensor([min(max(round((count + 1) * (1 - level) / 2), 1), count // 2) for level in LEVELS])
     weights = (2 * torch.arange(1, count + 1).double() - count - 1) / (count * (count - 1))
     flat, width = truth.flatten(), max(_SORTED_VALUES // count, 1)
     crps, covered = 0.0, torch.zeros(len(LEVELS), dtype=torch.float64)
-    for start in range(0, len(flat), width):
-        part = slice(start, start + width)
-        ordered = torch.cat([piece.flatten(1)[:, part].clone() for piece in pieces()]).sort(0).values
-        crps += float(((ordered - flat[part]).abs().mean(0) - weights @ ordered).sum())
-        covered += ((ordered[ranks - 1] <= flat[part]) & (flat[part] <= ordered[count - ranks])).sum(1)
+    for true, block in zip(flat.split(width), _by_pixels(pieces, count, len(flat), width), strict=True):
+        ordered = torch.from_numpy(np.sort(block.numpy(), axis=0))
+        crps += float(((ordered - true).abs().mean(0) - weights @ ordered).sum())
+        first, last = (ordered < true).sum(0), (ordered <= true).sum(0)  # the truth's possible places
+        inside = torch.minimum(last, count - ranks[:, None]) - torch.maximum(first, ranks[:, None]) + 1
+        covered += (inside.clamp(min=0).double() / (last - first + 1)).sum(1)
     expected = (count + 1 - 2 * ranks).double() / (count + 1)
     return OrderStatistics(crps / len(flat), (covered / len(flat)).tolist(), expected.tolist())
+
+
+def _by_pixels(pieces: Iterable[Tensor], count: int, pixels: int, width: int) -> Iterator[Tensor]:
+    """Turn pieces of `count` draws into blocks [count, width] of pixels, reading the pieces only once.
+
+    What does not fit in one block waits in a temporary file, block after block.
+    """
+    if pixels <= width:
+        yield torch.cat([piece.flatten(1) for piece in pieces])
+        return
+    starts, done = range(0, pixels, width), 0
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            for start, part in zip(starts, piece.flatten(1).double().split(width, dim=1), strict=True):
+                file.seek(8 * (start * count + done * part.shape[1]))
+                file.write(part.numpy().tobytes())
+            done += len(piece)
+        file.seek(0)
+        for start in starts:
+            size = count * min(width, pixels - start)
+            yield torch.from_numpy(np.frombuffer(bytearray(file.read(8 * size)))).view(count, -1)
 
 
 def score_histogram(views: Moments, truth: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from uqdiff.metrics import functions as f
 from uqdiff.metrics.ensemble import Ensemble
@@ -32,8 +33,9 @@ class Metric:
     """One key of a solver's entry in `summary.json`. docs/calibration.md says what each means.
 
     `pooling` says how the cases' values become the run's. A "number" is their mean, or the `ratio` of two
-    other metrics' means, and gets a 95% interval within `bounds`. A "curve" is a mean of lists. A "case"
-    metric is kept only under `per_case`. A "run" metric has no `function`, and is filled in by the scorer.
+    other metrics' means, and an "rms" is the root of their mean square. Both get a 95% interval within
+    `bounds`. A "curve" is a mean of lists. A "case" metric is kept only under `per_case`. A "run" metric has
+    no `function`, and is filled in by the scorer.
     """
 
     name: str
@@ -41,24 +43,36 @@ class Metric:
     heading: str = ""
     format: str = ".3g"
     shown: Shown = Shown.NOWHERE
-    pooling: Literal["number", "curve", "case", "run"] = "number"
+    pooling: Literal["number", "rms", "curve", "case", "run"] = "number"
     ratio: tuple[str, str] | None = None
     bounds: tuple[float, float] = (0, math.inf)
     deviation: str | None = None  # the metric that tables print after it, behind a ±
     best: Literal["max", "min"] | None = None  # if `tune` can aim at it
+    legend: str = ""  # what its column in the terminal means
 
     def pooled(self, cases: Sequence[Mapping[str, Any]]) -> Any:
-        """Return the run's value, which is NaN where no case has one."""
-        if self.ratio:
-            top, bottom = (mean_over(cases, part) for part in self.ratio)
-            return top / bottom if bottom else math.nan
-        return mean_over(cases, self.name)
+        """Return the run's value, which is NaN where no case has a finite one."""
+        if self.pooling == "curve":
+            return mean_over(cases, self.name)
+        return float(self.weighted(cases, np.ones((1, len(cases))))[0])
+
+    def weighted(self, cases: Sequence[Mapping[str, Any]], weights: NDArray[Any]) -> NDArray[Any]:
+        """Pool a number once for each row of `weights` [R, N]. Cases without a finite value are left out."""
+        values = np.array([[case.get(name) for case in cases] for name in self.ratio or [self.name]], float)
+        usable = np.isfinite(values).all(0)
+        values, weights = values[:, usable] ** (2 if self.pooling == "rms" else 1), weights[:, usable]
+        with np.errstate(all="ignore"):
+            pooled: NDArray[Any] = (
+                weights @ values[0] / (weights @ values[1] if self.ratio else weights.sum(1))
+            )
+        return np.sqrt(pooled) if self.pooling == "rms" else pooled
 
 
 def mean_over(cases: Sequence[Mapping[str, Any]], name: str) -> Any:
-    """Average a number or a list over the cases that have it."""
+    """Average a number or a list over the cases in which it is finite."""
+    values = np.array([case[name] for case in cases if name in case], float)
     with warnings.catch_warnings(action="ignore"):  # about the mean of nothing
-        return np.nanmean([case[name] for case in cases if name in case], axis=0).tolist()
+        return np.nanmean(np.where(np.isfinite(values), values, np.nan), axis=0).tolist()
 
 
 _IMG, _VEC, _ACC, _CAL = Shown.IMAGES, Shown.VECTORS, Shown.ACCURACY, Shown.CALIBRATION
@@ -67,34 +81,51 @@ _ANY, _SHARE = (-math.inf, math.inf), (0, 1)
 # fmt: off
 _ROWS = [
     Metric("psnr_mean", f.of_draws("psnr"), "PSNR (dB)", ".2f", _IMG | _ACC, bounds=_ANY,
-           deviation="psnr_std", best="max"),
-    Metric("psnr_std", f.of_draws("psnr", torch.std), "+-", ".2f", _IMG),
+           deviation="psnr_std", best="max", legend="of single draws"),
+    Metric("psnr_std", f.of_draws("psnr", torch.std), "+-", ".2f", _IMG, legend="its deviation over draws"),
     Metric("psnr_max", f.of_draws("psnr", torch.max), "max PSNR", ".2f", _ACC, bounds=_ANY),
     Metric("ssim_mean", f.of_draws("ssim"), "SSIM", ".3f", _IMG | _ACC, bounds=(-1, 1), deviation="ssim_std",
            best="max"),
     Metric("ssim_std", f.of_draws("ssim", torch.std)),
     Metric("ssim_max", f.of_draws("ssim", torch.max), "max SSIM", ".3f", _ACC, bounds=(-1, 1)),
-    Metric("pixel_variance", f.pixel_variance, "pixel variance", ".2e", _IMG | _ACC),
-    Metric("psnr_of_mean", f.of_mean("psnr"), "PSNR of mean", ".2f", _IMG | _ACC, bounds=_ANY, best="max"),
-    Metric("rmse", f.of_draws("rmse"), "RMSE", ".3g", _VEC | _ACC, best="min"),
+    Metric("pixel_variance", f.pixel_variance, "pixel variance", ".2e", _IMG | _ACC,
+           legend="over the draws, in the data's units squared"),
+    Metric("psnr_of_mean", f.of_mean("psnr"), "PSNR of mean", ".2f", _IMG | _ACC, bounds=_ANY, best="max",
+           legend="of the mean of the draws, in dB"),
+    Metric("rmse", f.of_draws("rmse"), "RMSE", ".3g", _VEC | _ACC, best="min",
+           legend="of single draws, in the data's units"),
     Metric("rmse_of_mean", f.of_mean("rmse"), "RMSE of mean", ".3g", _VEC | _ACC, best="min"),
-    Metric("box_psnr", f.of_draws("box_psnr"), "box PSNR", ".2f", _IMG | _ACC, bounds=_ANY),
+    Metric("box_psnr", f.of_draws("box_psnr"), "box PSNR", ".2f", _IMG | _ACC, bounds=_ANY,
+           legend="within the tumour boxes, in dB"),
     Metric("box_variance", f.over_pixels("variance", "box"), "box variance", ".2e", _IMG | _ACC),
-    Metric("var_observed", f.by_subspace("var_observed"), "observed variance", ".3g", _VEC | _ACC),
-    Metric("var_null", f.by_subspace("var_null"), "null variance", ".3g", _VEC | _ACC),
+    Metric("var_observed", f.by_subspace("var_observed"), "observed variance", ".3g", _VEC | _ACC,
+           legend="along a measured direction"),
+    Metric("var_null", f.by_subspace("var_null"), "null variance", ".3g", _VEC | _ACC,
+           legend="along a direction that is not measured"),
     Metric("null_over_observed", None, "null / observed", ".3g", _VEC, ratio=("var_null", "var_observed")),
     Metric("verdict", None, "verdict", "", _CAL, "run"),
+    Metric("distance", None, "distance", ".3g", _IMG | _VEC | _CAL, "run", best="min",
+           legend="from the true posterior, in tolerances; below 1 is within them all"),
     Metric("variance_ratio", None, "variance ratio", ".3g", _IMG | _VEC | _CAL,
-           ratio=("variance", "exact_variance")),
+           ratio=("variance", "exact_variance"), legend="over the true posterior's; 1 is right"),
     Metric("variance_map_error", f.variance_map_error, "map error", ".2f", _CAL),
     Metric("mean_error", f.mean_error),
+    Metric("misfit", f.misfit, "χ²/m", ".3g", _IMG | _VEC | _CAL,
+           legend="the draws' squared residual over the noise's variance; about 1 is right"),
+    Metric("lesion_probability_error", f.lesion_probability_error, "lesion error", ".3f", _IMG | _CAL, "rms",
+           bounds=_SHARE, legend="the RMS error of the lesions' probabilities"),
+    Metric("score_ksd", None, "Score-KSD", ".3g", _IMG | _VEC | _CAL,
+           legend="the kernel Stein discrepancy; lower is better"),
     Metric("spread_over_error", None, "spread / error", ".3g", _IMG | _VEC | _CAL,
-           ratio=("spread", "squared_error")),
-    Metric("coverage", f.over_pixels("coverage"), "coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE),
+           ratio=("spread", "squared_error"),
+           legend="the squared error that the draws predict, over the real one; 1 is right"),
+    Metric("coverage", f.over_pixels("coverage"), "coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE,
+           legend="the share of true values within 1.96 deviations of the mean; 0.95 is right for large K"),
     Metric("interval_width", f.interval_width, "interval width", ".3g", _VEC | _CAL),
     Metric("crps", f.by_order("crps"), "CRPS", ".3g", _CAL, best="min"),
     Metric("ause", f.ause, "AUSE", ".2f", _CAL),
-    Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _IMG | _CAL),
+    Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _IMG | _CAL,
+           legend="the squared error on measurements kept back, over the predicted one; 1 is right"),
     Metric("box_coverage", f.over_pixels("coverage", "box"), bounds=_SHARE),
     Metric("box_spread_over_error", ratio=("box_spread", "box_squared_error")),
     Metric("outside_variance", f.over_pixels("variance", "outside")),
@@ -106,6 +137,8 @@ _ROWS = [
     Metric("variance", f.variance, pooling="case"),
     Metric("variance_error", f.variance_error, pooling="case"),
     Metric("exact_variance", f.exact_variance, pooling="case"),
+    Metric("lesion_probabilities", f.lesion_probabilities, pooling="case"),
+    Metric("true_lesion_probabilities", f.true_lesion_probabilities, pooling="case"),
     Metric("spread", f.over_pixels("spread"), pooling="case"),
     Metric("squared_error", f.over_pixels("squared_error"), pooling="case"),
     Metric("box_spread", f.over_pixels("spread", "box"), pooling="case"),
@@ -114,13 +147,16 @@ _ROWS = [
     Metric("outside_squared_error", f.over_pixels("squared_error", "outside"), pooling="case"),
     *(Metric(f"rank_{test}", f.rank(test), pooling="case") for test in TESTS),
     Metric("calibration_p", None, "p", ".2g", _CAL, "run"),
-    Metric("denoiser_calls", None, "calls", "d", _IMG | _VEC | _CAL, "run"),
+    Metric("network_passes", None, "passes", "d", _IMG | _VEC | _CAL, "run",
+           legend="through the denoiser for one draw, forward and backward"),
+    Metric("denoiser_calls", None, "calls", "d", _CAL, "run"),
     Metric("backward_passes", None, "backward passes", "d", _CAL, "run"),
-    Metric("failed_draws", None, "failed", "d", _IMG | _VEC | _CAL, "run"),
+    Metric("failed_draws", None, "failed", "d", _IMG | _VEC | _CAL, "run", legend="draws that diverged"),
     Metric("seconds", None, "seconds", ".1f", _IMG | _VEC, "run"),
     Metric("draws", None, "K", "d", pooling="run"),
     *(Metric(name, pooling="run")
-      for name in ("scored_cases", "conformal_scale", "conformal_coverage", "ess_mean", "ess_min")),
+      for name in ("matches_reference", "scored_cases", "conformal_scale", "conformal_coverage")),
+    *(Metric(name, pooling="run") for name in ("ess_mean", "ess_min")),
 ]
 # fmt: on
 METRICS = {metric.name: metric for metric in _ROWS}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,24 @@ from uqdiff.metrics.accuracy import SSIM_WINDOW, psnr, rmse, ssim
 from uqdiff.observation import Case
 from uqdiff.operators.base import Spectral
 from uqdiff.references.base import Marginals
+
+_ROUNDING = 1e-5  # of the largest value; float32 draws that differ by less are taken to be equal
+
+
+class Expected(NamedTuple):
+    """One feature over the reference's own draws."""
+
+    mean: float
+    scatter: float  # its standard deviation from draw to draw
+    error: float  # the standard error of `mean`
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a reference's own draws show beyond its marginals."""
+
+    deviation: Tensor  # [C, H, W], of each wavelet coefficient
+    expected: dict[str, Expected]  # by feature
 
 
 @dataclass(frozen=True)
@@ -22,6 +41,13 @@ class Target:
     baseline: Tensor | None = None  # [C, H, W]
     exact: Marginals | None = None  # of the prior's own posterior
     directions: Tensor | None = None  # [D, C * H * W], along which variances are reported one by one
+    profile: Profile | None = None
+
+    @cached_property
+    def resolution(self) -> float:
+        """The variance below which there is only rounding error."""
+        image = self.exact.mean if self.exact else self.truth
+        return 0 if image is None else max(_ROUNDING * float(image.abs().max()), 1e-30) ** 2
 
     @cached_property
     def truth(self) -> Tensor | None:

@@ -1,14 +1,20 @@
-"""A solver's calibration in plain words. docs/calibration.md states the rules."""
+"""A solver's calibration in plain words. docs/verdict.md states the rules."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from uqdiff.metrics.evidence import LEAST_DRAWS
+from uqdiff.metrics.findings import SUBJECTS, finding, times, width
+from uqdiff.metrics.judge import Judgement
+
+MATCHES = "matches the exact posterior"
 LEVEL = 0.05
-ENOUGH_PATIENTS, ENOUGH_DRAWS = 20, 10  # for a test that finds nothing to mean something
-VARIANCE_TOLERANCE = 0.1
-SHAPE_TOLERANCE = 0.25  # on the errors of the variance map and of the mean, beyond what K draws leave
+ENOUGH_PATIENTS = 20  # for a test that finds nothing to mean something
+SPREAD_TOLERANCE = 0.1
 HELD_OUT_RANGE = (0.8, 1.25)
+MOST_MISFIT = 2  # draws of a posterior have a chi² / m near 1
+_NAMED = 3  # faults in one verdict
 
 # What a truth that ranks low, or high, says about the draws.
 _FAULTS = {
@@ -21,47 +27,92 @@ _FAULTS = {
 }
 
 
-def verdict(entry: Mapping[str, Any], patients: int, truths_from_prior: bool) -> str:
-    """`entry` holds a solver's pooled metrics, with None for what does not apply."""
+def outcome(matches: bool | None) -> str:
+    return {True: "matches", False: "differs", None: "cannot tell"}[matches]
+
+
+def verdict(entry: Mapping[str, Any], patients: int, judgement: Judgement | None, unconverged: int) -> str:
+    """`entry` holds a solver's pooled metrics, with None for what does not apply.
+
+    `unconverged` cases have a reference that cannot be relied on.
+    """
     if not entry["scored_cases"]:
         return "diverged"
-    rejected = entry["calibration_p"] is not None and entry["calibration_p"] < LEVEL
-    if entry["variance_ratio"] is not None:
-        words = _against_exact(entry)
-        if words is None and rejected:
-            blame = "but fails the rank tests" if truths_from_prior else "but the truths are unlike its draws"
-            words = f"matches the exact posterior, {blame}"
-        words = words or "matches the exact posterior"
-    elif rejected:
+    if unconverged and not (judgement and judgement.matches is False):
+        words = f"cannot tell: the reference has not converged on {unconverged} of the cases"
+    elif judgement:
+        words = _against_reference(entry, judgement)
+    else:
+        words = _against_data(entry, patients)
+    failed = f"{entry['failed_draws']} draws diverged" if entry["failed_draws"] else ""
+    return "; ".join(filter(None, (words, failed)))
+
+
+def with_unfit_prior(words: str, matches: bool | None) -> str:
+    """Qualify a verdict for a run whose prior does not fit. No verdict there should sound reassuring."""
+    if matches:
+        return (
+            "samples its prior's posterior correctly, but the prior does not fit: do not trust the error bars"
+        )
+    return f"{words}; besides, the prior does not fit"
+
+
+def _against_reference(entry: Mapping[str, Any], judgement: Judgement) -> str:
+    if judgement.matches:
+        return MATCHES
+    if judgement.matches is None:
+        if not judgement.can_match and entry["draws"] >= LEAST_DRAWS:
+            return "cannot tell: this run's reference is incomplete; run evaluate on it again"
+        open_check = max(judgement.checks, key=lambda check: check.high)
+        hint = (
+            f" (it seems that {finding(open_check)})"
+            if open_check.distance > 1 and judgement.can_match
+            else ""
+        )
+        return f"cannot tell: too few draws to judge {SUBJECTS[open_check.kind]}{hint}"
+    worst = judgement.worst()
+    outside = {kind: check for kind, check in worst.items() if check.low > 1 and kind != "failed"}
+    for kind in ("variance", "misfit", "mean"):  # a single case adds nothing to a fault of them all
+        if kind in outside:
+            outside.pop(f"case_{kind}", None)
+    furthest = max(outside, key=lambda kind: outside[kind].distance, default=None)
+    others = [kind for kind in outside if kind != furthest][: _NAMED - 1]
+    words = {kind: finding(check) for kind, check in outside.items() if kind in (furthest, *others)}
+    if "variance" in words and _may_be_one(entry, "variance_ratio"):
+        # The cases disagree, so nothing is claimed of other patients.
+        pooled = times(outside["variance"].value, "the true variance")
+        words["variance"] = f"these cases have {pooled}, and {finding(worst['case_variance'])}"
+    return "; ".join(words.values())
+
+
+def _against_data(entry: Mapping[str, Any], patients: int) -> str:
+    if entry["calibration_p"] is not None and entry["calibration_p"] < LEVEL:
         words = _rank_faults(entry)
         if patients < entry["scored_cases"]:
             words += f" (slices of {patients} patient{'s' * (patients > 1)}, not independent)"
-    elif entry["calibration_p"] is None:
-        words = _held_out(entry["held_out_ratio"])
-    elif patients < ENOUGH_PATIENTS or entry["draws"] < ENOUGH_DRAWS:
-        words = f"too few {'cases' if patients < ENOUGH_PATIENTS else 'draws'} to tell"
-    else:
-        words = "no miscalibration found"
-    return words + (f"; {entry['failed_draws']} draws diverged" if entry["failed_draws"] else "")
+        return words
+    low, high = entry["intervals"].get("spread_over_error", (0, math.inf))
+    faults = []
+    if high < 1 - SPREAD_TOLERANCE or low > 1 + SPREAD_TOLERANCE:
+        faults.append(width(entry["spread_over_error"], "the squared error"))
+    if entry["calibration_p"] is None and entry["held_out_ratio"] is not None:
+        faults.append(_held_out(entry["held_out_ratio"]))
+    if (entry["misfit"] or 0) > MOST_MISFIT:
+        faults = [fault for fault in faults if not fault.startswith("consistent")]
+        faults.append(f"underfits the measurement: χ²/m is {entry['misfit']:.3g}")
+    if faults:
+        return "; ".join(faults)
+    if entry["calibration_p"] is None:
+        return "nothing to check against" if entry["rmse"] is None else "equals the truth, to rounding"
+    if patients < ENOUGH_PATIENTS or entry["draws"] < LEAST_DRAWS:
+        return f"too few {'cases' if patients < ENOUGH_PATIENTS else 'draws'} to tell"
+    return "no miscalibration found"
 
 
-def _against_exact(entry: Mapping[str, Any]) -> str | None:
-    ratio, draws, error = entry["variance_ratio"], entry["draws"], entry["variance_ratio_error"]
-    if draws < 4:
-        return "too few draws to tell"
-    if abs(ratio - 1) > max(VARIANCE_TOLERANCE, 3 * error):
-        return _width(ratio, "the true variance")
-    # A runaway draw inflates the standard error too. By Markov's inequality, an exact sampler's ratio
-    # exceeds 1 / LEVEL with probability at most LEVEL, whatever its tails.
-    if ratio > 1 / LEVEL:
-        return _width(ratio, "the true variance, through rare runaway draws")
-    if error > VARIANCE_TOLERANCE / 2 or draws < ENOUGH_DRAWS:
-        return "too few draws to tell"
-    if entry["variance_map_error"] ** 2 > 1.5 * 2 / (draws - 1) + SHAPE_TOLERANCE**2:
-        return "right total variance, in the wrong places"
-    if entry["mean_error"] ** 2 > 1.5 / draws + SHAPE_TOLERANCE**2:
-        return f"right variance, but the mean is off by {entry['mean_error']:.2f} deviations"
-    return None
+def _may_be_one(entry: Mapping[str, Any], name: str) -> bool:
+    """Tell whether a ratio has an interval over patients, and that includes 1."""
+    low, high = entry["intervals"].get(name, (math.nan, math.nan))
+    return bool(low <= 1 <= high)
 
 
 def _rank_faults(entry: Mapping[str, Any]) -> str:
@@ -73,21 +124,14 @@ def _rank_faults(entry: Mapping[str, Any]) -> str:
         for name, test in failed.items()
         if abs(test["mean_rank"] - 0.5) > chance
     }
-    if ratio is not None and leaning.get("spread") == (ratio < 1) and abs(ratio - 1) > VARIANCE_TOLERANCE:
-        return _width(ratio, "the squared error")
+    is_off = ratio is not None and abs(ratio - 1) > SPREAD_TOLERANCE
+    if is_off and leaning.get("spread") == (ratio < 1) and not _may_be_one(entry, "spread_over_error"):
+        return width(ratio, "the squared error")
     faults = [_FAULTS[name][high] for name, high in leaning.items() if name in _FAULTS]
     return "; ".join(faults[:2]) or f"miscalibrated: fails the {' and '.join(failed)} test"
 
 
-def _held_out(ratio: float | None) -> str:
-    if ratio is None:
-        return "nothing to check against"
+def _held_out(ratio: float) -> str:
     low, high = HELD_OUT_RANGE
-    finding = "too narrow" if ratio > high else "too wide" if ratio < low else "consistent"
-    return f"{finding}: held-out measurements miss by {ratio:.2f} times the predicted variance"
-
-
-def _width(ratio: float, of: str) -> str:
-    if ratio < 1:
-        return f"too narrow: {ratio:.2g} of {of}"
-    return f"too wide: {ratio:{'.3g' if ratio < 100 else ',.0f'}} times {of}"
+    found = "too narrow" if ratio > high else "too wide" if ratio < low else "consistent"
+    return f"{found}: held-out measurements miss by {ratio:.2f} times the predicted variance"

@@ -4,6 +4,7 @@ from uqdiff.priors.fit import fit_mixture
 from uqdiff.priors.loaders.folder import save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.prior import Prior
+from uqdiff.priors.sparse import Sparse, SparseConfig, fit_sparse
 from uqdiff.priors.toy import MLPConfig, NoiseMLP, ToyPrior
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 
@@ -14,8 +15,11 @@ __all__ = [
     "MixtureConfig",
     "NoiseMLP",
     "Prior",
+    "Sparse",
+    "SparseConfig",
     "ToyPrior",
     "UNetConfig",
     "fit_mixture",
+    "fit_sparse",
     "save_prior",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from uqdiff.domains import Shape
+from uqdiff.rng import Rng
 
 # Maps noisy images [B, C, H, W] and their common noise level to estimates of the clean ones.
 Denoiser = Callable[[Tensor, float], Tensor]
@@ -29,6 +30,19 @@ class Model(nn.Module):
     def footprint(self, backward: bool) -> int:
         """Estimate the bytes that one image takes in a pass. The factors were measured on the small UNet."""
         return 4 * self.features * math.prod(self.shape[1:]) * (80 if backward else 20)
+
+
+class KnownModel(Model):
+    """A model whose density is known, so that its denoiser is exact and its posterior can be computed."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its denoiser is that of its parameters. A user's subclass may denoise in its own way."""
+        return type(self).__module__.startswith("uqdiff.")
+
+    def sample(self, rng: Rng) -> Tensor:
+        """Draw one image [B, C, H, W] for each stream of `rng`, in the prior's units."""
+        raise NotImplementedError
 
 
 class Network(Model):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.domains import Shape
-from uqdiff.priors.base import Model
+from uqdiff.priors.base import KnownModel
 from uqdiff.rng import Rng
 from uqdiff.support.settings import Count, settings
 
@@ -38,7 +38,7 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
     return torch.zeros_like(weights).scatter(1, index, 1.0)
 
 
-class Mixture(Model):
+class Mixture(KnownModel):
     """A Gaussian mixture, whose denoiser and posterior are exact. `fit_mixture` makes one from images.
 
     Args:
@@ -68,11 +68,6 @@ class Mixture(Model):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_levels": {}}
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether its denoiser is that of its parameters. A user's subclass may denoise in its own way."""
-        return type(self).__module__.startswith("uqdiff.")
-
     def to_dct(self, x: Tensor) -> Tensor:
         basis = self.basis.to(x.dtype)
         return (basis @ x @ basis.T).flatten(1)
@@ -82,7 +77,6 @@ class Mixture(Model):
         return basis.T @ coefficients.reshape(-1, *self.shape) @ basis
 
     def sample(self, rng: Rng) -> Tensor:
-        """Draw one image [B, C, H, W] for each stream of `rng`, in the prior's units."""
         uniform, a, e = rng.uniform(), rng.normal([self.config.rank]), rng.normal(self.residual.shape)
         picked = pick(self.log_weights.to(a).softmax(0).expand(len(a), -1), uniform)
         low_rank = (picked[..., None] * a[:, None]).flatten(1) @ self.factors.to(a).flatten(0, 1)

@@ -6,6 +6,7 @@ one factorisation of G = V^T R V + diag(n²) serves every component, case and dr
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,11 +29,19 @@ class _Components:
     root: Tensor  # [K, r, r]
 
 
+class _Latent(NamedTuple):
+    """What each of B measurements says about each of K components."""
+
+    weights: Tensor  # [B, K]
+    a: Tensor  # [B, K, r], the mean of the latent
+    distances: Tensor  # [B, K], the measurement's squared Mahalanobis distance from the component
+
+
 class MixturePosterior(Reference):
     def __init__(self, prior: Mixture, operator: Operator, sigma_y: float) -> None:
         self._prior = Mixture(prior.shape, prior.config).double()  # a copy that stays on the CPU
         self._prior.load_state_dict(prior.state_dict())
-        self._operator, self._sigma_y = operator, sigma_y
+        self._operator, self._sigma_y, self.shape = operator, sigma_y, prior.shape
 
     @property
     def why_unknown(self) -> str | None:
@@ -51,7 +60,7 @@ class MixturePosterior(Reference):
         shapes = [(prior.config.rank,), prior.shape, prior.shape]
         uniform, z, e, noise = (t.cpu().double() for t in (rng.uniform(), *map(rng.normal, shapes)))
         ybar = self._ybar(y)
-        weights, a = self._latent(ybar)
+        weights, a, _ = self._latent(ybar)
         picked = pick(weights, uniform)
         a = picked[..., None] * (a + torch.einsum("krs,bs->bkr", self._components.root, z))
         low_rank = picked @ prior.means + a.flatten(1) @ prior.factors.flatten(0, 1)
@@ -68,6 +77,7 @@ class MixturePosterior(Reference):
             torch.tensordot(weights, within + apart**2, 1),
             weights @ (within_observed + self._operator.spectral.vt(apart) ** 2),
             None if directions is None else self._variance_along(directions, weights, means),
+            surprise=float(self._latent(self._ybar(y[None])).distances.min()) / len(self._n),
         )
 
     def _variance_along(self, directions: Tensor, weights: Tensor, means: Tensor) -> Tensor:
@@ -83,18 +93,18 @@ class MixturePosterior(Reference):
     def _ybar(self, y: Tensor) -> Tensor:
         return self._operator.spectral.ut(y.cpu().double()) / self._operator.spectral.s
 
-    def _latent(self, ybar: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weight of each component [B, K], and the mean of its latent a [B, K, r]."""
+    def _latent(self, ybar: Tensor) -> _Latent:
         parts = self._components
         d = (ybar @ self._whiten.T)[:, None] - parts.centres
         t = torch.einsum("ksr,bks->bkr", parts.root, torch.einsum("krj,bkj->bkr", parts.loadings, d))
         log_det = parts.root.diagonal(dim1=1, dim2=2).log().sum(1)
-        log_weights = self._prior.log_weights + log_det - (d.square().sum(2) - t.square().sum(2)) / 2
-        return log_weights.softmax(1), torch.einsum("krs,bks->bkr", parts.root, t)
+        distances = d.square().sum(2) - t.square().sum(2)
+        log_weights = self._prior.log_weights + log_det - distances / 2
+        return _Latent(log_weights.softmax(1), torch.einsum("krs,bks->bkr", parts.root, t), distances)
 
     def _component_means(self, y: Tensor) -> tuple[Tensor, Tensor]:
         prior, ybar = self._prior, self._ybar(y[None])
-        weights, a = self._latent(ybar)
+        weights, a, _ = self._latent(ybar)
         c = prior.from_dct(prior.means + torch.einsum("kr,krn->kn", a[0], prior.factors))
         return weights[0], c + self._correction(ybar - self._operator.spectral.vt(c))
 

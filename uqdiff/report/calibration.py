@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from uqdiff.metrics.ranks import TESTS
 from uqdiff.report.comparisons import width_measure
 from uqdiff.report.results import Result
-from uqdiff.report.style import Palette, guide, literal, log_axis
+from uqdiff.report.style import Palette, guide, log_axis, put_title
 from uqdiff.report.terminal import headline
 
 Entries = Mapping[str, Any]
@@ -31,7 +31,7 @@ def calibration_figure(result: Result, palette: Palette) -> Figure | None:
     figure = Figure(
         figsize=(max(3.9 * len(plots), 3 * len(tests)) + 1.6, 7.4 if tests else 4.4), layout="constrained"
     )
-    figure.suptitle(literal(headline(result.summary)), fontsize=11)
+    put_title(figure, headline(result.summary), result.summary)
     grid = figure.add_gridspec(2 if tests else 1, 1, height_ratios=[1.25, 1] if tests else None)
     upper, lower = grid[0].subgridspec(1, len(plots)), grid[-1].subgridspec(1, len(tests) or 1)
     for i, plot in enumerate(plots):

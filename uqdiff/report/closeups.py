@@ -8,9 +8,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from uqdiff.report.panel import COLOUR_MAPS, SCALES, Cell, Panel
+from uqdiff.report.best_of import SCALES, BestOfPanel
+from uqdiff.report.panel import COLOUR_MAPS, Cell
 from uqdiff.report.results import Result
-from uqdiff.report.style import Palette, literal, log_axis, number
+from uqdiff.report.style import Palette, log_axis, number, put_title
 from uqdiff.report.terminal import headline
 from uqdiff.rng import Purpose, stream
 
@@ -18,7 +19,7 @@ PIXELS = 20
 _COLUMNS = 6
 
 
-def tumour_figure(panel: Panel, result: Result) -> Figure:
+def tumour_figure(panel: BestOfPanel, result: Result) -> Figure:
     """Enlarge the boxes, with the draws' mean PSNR inside them and overall (the paper's Figure 8)."""
     boxes = np.array(result.store.boxes(panel.case))
     low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
@@ -36,7 +37,7 @@ def tumour_figure(panel: Panel, result: Result) -> Figure:
     blocks = math.ceil(len(columns) / _COLUMNS)
     width = math.ceil(len(columns) / blocks)
     figure = Figure(figsize=(2.2 * max(width, 3) + 1.3, 5.2 * blocks + 0.5), layout="constrained")
-    figure.suptitle(literal(f"{panel.title}\nPSNR is the mean over draws"), fontsize=11, wrap=True)
+    put_title(figure, f"{panel.title}\nPSNR is the mean over draws", result.summary)
     for row, line in enumerate(figure.subplots(2 * blocks, width, squeeze=False)):
         kind = "variance" if row % 2 else "image"
         for axes, column in zip(line, [*columns[row // 2 * width :], *[{}] * width], strict=False):
@@ -86,7 +87,7 @@ def convergence_figure(result: Result, palette: Palette) -> Figure | None:
     log_axis(grid[0], "y")
     for axes in grid[len(curves) :]:
         axes.set_axis_off()
-    figure.suptitle(literal(f"{headline(result.summary)}\nsingle pixels of case 0"), fontsize=11)
+    put_title(figure, f"{headline(result.summary)}\nsingle pixels of case 0", result.summary)
     figure.supxlabel("draws used, K", fontsize=10)
     figure.supylabel("variance of the first K draws", fontsize=10)
     return figure

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from uqdiff.report.results import Result, cautions
-from uqdiff.report.style import Palette, guide, literal, log_axis, number
+from uqdiff.report.results import Result, cautions, prior_notices
+from uqdiff.report.style import WARNING_COLOUR, Palette, guide, literal, log_axis, number
 
 _COLUMNS = 3
 
@@ -94,8 +94,7 @@ def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
     assert measure
     for label, entry in result.entries.items():
         if entry["denoiser_calls"] and entry[measure[0]]:
-            cost = entry["denoiser_calls"] + entry["backward_passes"]
-            axes.plot(cost, entry[measure[0]], alpha=0.85, **palette.line(label, 8))
+            axes.plot(entry["network_passes"], entry[measure[0]], alpha=0.85, **palette.line(label, 8))
     axes.axhline(1, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="denoiser passes per draw, forward and back", ylabel=measure[1])
     axes.set_title(_wrapped(result.heading, 40), fontsize=10)
@@ -109,5 +108,8 @@ def _wrapped(text: str, width: int = 26) -> str:
 
 
 def _caution(figure: Figure, results: Sequence[Result]) -> None:
-    if cautions(results):
-        figure.suptitle("Not like for like: see the cautions in this report.", color="#B00020", fontsize=10)
+    doubts = {"A prior may not fit its data": prior_notices(results), "Not like for like": cautions(results)}
+    if found := [words for words, reasons in doubts.items() if reasons]:
+        figure.suptitle(
+            f"{'. '.join(found)}: see the cautions in this report.", color=WARNING_COLOUR, fontsize=10
+        )

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +13,45 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from uqdiff import __version__
-from uqdiff.report.panel import COLOUR_MAPS, SCALES, Cell, Panel, is_picture
-from uqdiff.report.results import Result, cautions
+from uqdiff.report.panel import COLOUR_MAPS, Cell, Panel, is_picture
+from uqdiff.report.results import Result, cautions, prior_notices
+from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.style import title
 from uqdiff.report.table_formats import Table
 from uqdiff.report.tables import listing
 from uqdiff.support.files import atomic
 
 MAX_CASES = 12  # of a run, in the viewer
-_VERDICT = ("verdict", "psnr_mean", "variance_ratio", "spread_over_error", "held_out_ratio", "denoiser_calls")
+_VERDICT = (
+    *("verdict", "distance", "psnr_mean", "variance_ratio"),
+    *("spread_over_error", "held_out_ratio", "network_passes"),
+)
 
 
 def write_page(
     path: Path, results: Sequence[Result], tables: Sequence[Table], figures: Mapping[str, Path]
 ) -> Path:
-    """Write the page as it is rendered, a case at a time. `figures` maps captions to PNG files."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    page = template.stream(
-        version=__version__,
-        cautions=cautions(results),
+    """Write a report's page. `figures` maps captions to PNG files."""
+    return render(
+        "page.html",
+        path,
+        figures,
+        cautions=[*prior_notices(results), *cautions(results)],
         verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
         tables=tables,
-        figures=((caption, _address(file.read_bytes())) for caption, file in figures.items()),
     )
+
+
+def render(template: str, path: Path, figures: Mapping[str, Path], **values: Any) -> Path:
+    """Fill in one of this package's templates, and write the page piece by piece as it is made."""
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    pictures = ((caption, _address(file.read_bytes())) for caption, file in figures.items())
     with atomic(path) as temporary:
+        page = environment.get_template(template).stream(version=__version__, figures=pictures, **values)
         page.dump(str(temporary), encoding="utf-8")
     return path
 
@@ -47,26 +59,28 @@ def write_page(
 def _viewed(result: Result) -> dict[str, Any]:
     cases = range(min(result.store.cases, MAX_CASES))
     solvers = [title(label, entry) for label, entry in result.entries.items()]
-    views = (_case(result, Panel(result.store, result.summary, case)) for case in cases)
-    return {"name": result.heading, "solvers": solvers, "cases": views}
+    views = (_case(result, SpreadPanel(result.store, result.summary, case)) for case in cases)
+    notice = result.summary.get("prior_notice")
+    return {"name": result.heading, "notice": notice, "solvers": solvers, "cases": views}
 
 
-def _case(result: Result, panel: Panel) -> dict[str, Any]:
+def _case(result: Result, panel: SpreadPanel) -> dict[str, Any]:
     height, width = result.store.identity["shape"][1:]
 
     def pictures(column: Mapping[str, Cell]) -> Iterator[dict[str, Any]]:
         return (
-            {"title": cell.title, "address": _picture(panel, kind, cell)} for kind, cell in column.items()
+            {"title": cell.title, "address": _picture(panel, key.split()[0], cell)}
+            for key, cell in column.items()
         )
 
     scales = [
         {
-            "name": SCALES[kind],
+            "name": panel.scales[kind],
             "colours": [to_hex(colour) for colour in colormaps[COLOUR_MAPS[kind]](np.linspace(0, 1, 9))],
-            "ticks": [f"{float(norm.inverse(at)):.2g}" for at in (0, 0.5, 1)],
+            "ticks": [f"{float(norm.inverse(at)):.4g}" for at in (0, 0.5, 1)],
         }
         for kind, norm in panel.norms.items()
-        if any(kind in column for column in panel.solvers.values())
+        if kind in panel.scales
     ]
     return {
         "title": panel.title,

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff.metrics.table import pooled_by
+from uqdiff.report.best_of import BestOfPanel
 from uqdiff.report.charts import toy_charts
-from uqdiff.report.panel import MAX_PANELS, Panel, is_picture
+from uqdiff.report.lesions import reliability_figure
+from uqdiff.report.panel import MAX_PANELS, is_picture
 from uqdiff.report.pictures import save_figure
+from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.tracking import Mode, Tracker
 from uqdiff.runs.store import Store
 from uqdiff.support.files import digest
@@ -43,7 +46,8 @@ def _track(
         tags=["synthetic"] if summary["synthetic"] else [],
         config=config | {"hyperparameters": entry["hyperparameters"]},
     )
-    values = {metric.name: entry[metric.name] for metric in pooled_by("number", "run")}
+    values = {metric.name: entry[metric.name] for metric in pooled_by("number", "rms", "run")}
+    values["prior_fits"] = summary["prior_fits"]
     values |= {f"baseline_{name}": summary["baseline"][name] for name in ("psnr", "ssim")}
     earlier = list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))
     tracker.start()
@@ -58,13 +62,15 @@ def _track(
 def _panels(store: Store, summary: dict[str, Any]) -> Images:
     images: Images = {label: {} for label in summary["solvers"]}
     for case in range(min(store.cases, MAX_PANELS)):
-        panel = Panel(store, summary, case)
-        path = panel.save()
+        panel, path = BestOfPanel(store, summary, case), SpreadPanel(store, summary, case).save()
         for label, pictures in images.items():
             pictures[f"panel/case{case}"] = path
             if label in panel.maps:
                 pictures[f"variance_map/case{case}"] = panel.save_map(label, "variance")
                 pictures[f"mean_map/case{case}"] = panel.save_map(label, "mean")
+    if figure := reliability_figure([summary]):
+        path = save_figure(figure, store.path / "figures" / "lesion_reliability.png")
+        images = {label: pictures | {"figure/lesion_reliability": path} for label, pictures in images.items()}
     return images
 
 

@@ -67,6 +67,20 @@ def open_results(paths: Sequence[Path]) -> list[Result]:
     return results
 
 
+def prior_notices(results: Sequence[Result]) -> list[str]:
+    """Return what is wrong with each run's prior, and say which runs were never checked for that."""
+    found = []
+    for result in results:
+        if "prior_fits" not in result.summary:
+            found.append(
+                f"{result.name} was scored by uqdiff {result.summary['version']}, whose verdicts miss many "
+                "faults. Run its command again to score the same draws anew."
+            )
+        elif result.summary["prior_notice"]:
+            found.append(f"{result.name}: {result.summary['prior_notice']}")
+    return found
+
+
 def cautions(results: Sequence[Result]) -> list[str]:
     """Return a sentence for each unfinished run, and for each pair of one domain that cannot be compared."""
     found = []

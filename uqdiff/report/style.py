@@ -1,6 +1,7 @@
 """Names, colours and markers that all figures share."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Mapping
 from itertools import cycle
 from typing import Any, Literal
@@ -25,6 +26,8 @@ _BUILT_IN = {
     "exact": ("#999999", "*"),
 }
 _OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"
+BASELINES = {"fbp": "FBP", "least_squares": "least squares", "zero_filled": "zero-filled"}
+WARNING_COLOUR = "#B00020"
 Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
 
 
@@ -35,6 +38,15 @@ def title(label: str, entry: Mapping[str, Any]) -> str:
 def literal(text: str) -> str:
     """Matplotlib would read what lies between dollar signs as a formula."""
     return text.replace("$", r"\$")
+
+
+def put_title(figure: Figure, text: str, summary: Mapping[str, Any]) -> None:
+    """Give a run's figure its title. A warning about the run's prior comes first, and makes it red."""
+    width, height = figure.get_size_inches()
+    notice = textwrap.wrap(summary.get("prior_notice") or "", int(12 * width))
+    lines = [*notice, *(part for line in text.splitlines() for part in textwrap.wrap(line, int(12 * width)))]
+    figure.set_size_inches(width, height + 0.18 * len(notice))
+    figure.suptitle(literal("\n".join(lines)), fontsize=10, color=WARNING_COLOUR if notice else "black")
 
 
 def number(entry: Mapping[str, Any], key: str) -> float:

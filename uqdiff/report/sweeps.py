@@ -8,10 +8,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from uqdiff.report.best_of import SCALES
 from uqdiff.report.comparisons import width_measure
-from uqdiff.report.panel import COLOUR_MAPS, SCALES, read_maps, top_of
+from uqdiff.report.panel import COLOUR_MAPS, read_maps, top_of
 from uqdiff.report.results import Result
-from uqdiff.report.style import Palette, literal, log_axis, number
+from uqdiff.report.style import Palette, literal, log_axis, number, put_title
 
 _MAX_TICKS = 7
 
@@ -44,7 +45,7 @@ def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[An
             axes.set_xticks(x, names, **slanted)
         axes.set_ylabel(name)
     figure.supxlabel(literal(axis), fontsize=10)
-    figure.suptitle(_heading(results), fontsize=11)
+    put_title(figure, _heading(results), _most_doubtful(results))
     palette.legend(figure, palette.titles)
     return figure
 
@@ -72,8 +73,13 @@ def variance_maps(results: Sequence[Result], axis: str) -> Figure:
         line[0].set_ylabel(literal(textwrap.fill(result.name, 22)))
     scale = ScalarMappable(norm, COLOUR_MAPS["variance"])
     figure.colorbar(scale, ax=grid, label=SCALES["variance"], extend="max", pad=0.02)
-    figure.suptitle(f"{_heading(results)}, case 0\nrows: {literal(axis)}", fontsize=11, wrap=True)
+    put_title(figure, f"{_heading(results)}, case 0\nrows: {axis}", _most_doubtful(results))
     return figure
+
+
+def _most_doubtful(results: Sequence[Result]) -> dict[str, Any]:
+    """Return the summary of a run whose prior has a notice, if there is one."""
+    return max((result.summary for result in results), key=lambda summary: bool(summary.get("prior_notice")))
 
 
 def _heading(results: Sequence[Result]) -> str:

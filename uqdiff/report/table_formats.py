@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from uqdiff.support.files import write_text
 
@@ -22,6 +23,8 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "×": r"$\times$",
+    "χ": r"$\chi$",
+    "²": r"$^2$",
 }
 
 
@@ -30,14 +33,24 @@ class Column:
     heading: str
     spec: str = ""  # the format of its numbers; empty for text
     group: str = ""  # a heading over neighbouring columns
-    deviation: bool = False  # its cells are (mean, deviation) pairs
+    deviation: bool = False  # its estimates have a deviation over the draws
+    interval: bool = False  # its estimates have a 95% interval
 
     @property
     def name(self) -> str:
         return f"{self.group}: {self.heading}" if self.group else self.heading
 
 
-Value = str | float | tuple[float | None, float | None] | None
+class Estimate(NamedTuple):
+    """A number, with whatever is known of its spread."""
+
+    value: float | None
+    deviation: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+Value = str | float | Estimate | None
 
 
 @dataclass(frozen=True)
@@ -63,8 +76,11 @@ class Table:
 
 
 def _text(value: Value, column: Column) -> str:
-    if isinstance(value, tuple):
-        return " ± ".join(format(part, column.spec) for part in value if part is not None) or "-"
+    if isinstance(value, Estimate):
+        mean, deviation, low, high = (None if part is None else format(part, column.spec) for part in value)
+        return " ".join(
+            filter(None, (mean or "-", deviation and f"± {deviation}", low and f"[{low}, {high}]"))
+        )
     return "-" if value is None else " ".join(format(value, column.spec).split())
 
 
@@ -85,11 +101,15 @@ def comma_separated(table: Table) -> str:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
+    # The intervals come after all other columns, which so keep their places.
+    plain = [(i, part) for i, c in enumerate(table.columns) for part in (0, 1)[: 1 + c.deviation]]
+    parts = plain + [(i, part) for i, c in enumerate(table.columns) if c.interval for part in (2, 3)]
     lines: list[list[object]] = [
-        [n for c in table.columns for n in (c.name, f"{c.name} std")[: 1 + c.deviation]]
+        [table.columns[i].name + ("", " std", " low", " high")[part] for i, part in parts]
     ]
     for row in table.rows:
-        lines.append([part for value in row for part in (value if isinstance(value, tuple) else (value,))])
+        cells = [value if isinstance(value, Estimate) else (value, None, None, None) for value in row]
+        lines.append([cells[i][part] for i, part in parts])
     if table.notes:
         lines = [[*line, " ".join(table.notes) if i else "notes"] for i, line in enumerate(lines)]
     csv.writer(buffer := io.StringIO()).writerows(map(inert, line) for line in lines)

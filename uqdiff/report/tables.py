@@ -1,12 +1,14 @@
 """The paper's Tables 2 to 6, and tables of calibration and accuracy for any runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
+from uqdiff.metrics.pairs import compare
 from uqdiff.metrics.table import METRICS, Shown, shown_in
-from uqdiff.report.results import Result, cautions
+from uqdiff.report.results import Result, cautions, prior_notices
 from uqdiff.report.style import title
-from uqdiff.report.table_formats import Column, Table, Value
+from uqdiff.report.table_formats import Column, Estimate, Table, Value
 
 Entry = Mapping[str, Any]  # a solver's metrics, over a run or on one case
 BRIEF = ("psnr_mean", "ssim_mean", "pixel_variance")
@@ -18,16 +20,20 @@ _PAPER = {
     "table5": ("Sparse-view CT in and out of distribution.", ("ct", "ct_ood"), FULL),
 }
 _MEANING = "Mean ± deviation and maximum are over draws, then averaged over cases."
+_BRACKETS = "Brackets hold 95% intervals over patients. That of the distance is over draws, on these cases."
+_PAIRED = ("distance", "crps", "psnr_of_mean")
 
 
 def all_tables(results: Sequence[Result]) -> Iterator[Table]:
-    """Yield the two general tables, and each of the paper's tables that has a task among the runs."""
+    """Yield the general tables, and each of the paper's tables that has a task among the runs."""
     yield listing(
         "calibration", "Is the uncertainty right?", results, shown_in(Shown.CALIBRATION), _notes(results)
     )
     yield listing(
         "accuracy", f"Accuracy and variance. {_MEANING}", results, shown_in(Shown.ACCURACY), _notes(results)
     )
+    if (pairs := paired(results)).rows:
+        yield pairs
     for name, (caption, tasks, keys) in _PAPER.items():
         if chosen := [result for task in tasks for result in results if result.task == task]:
             yield _side_by_side(name, f"{caption} {_MEANING}", chosen, keys)
@@ -40,6 +46,31 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
         ]
         caption = "MRI at acceleration 4, case by case. Mean ± deviation and maximum are over draws."
         yield _long("table6", caption, ("run", "case", "solver"), lines, FULL, _notes(chosen))
+
+
+def paired(results: Sequence[Result], keys: Sequence[str] = _PAIRED) -> Table:
+    """Compare every two solvers of each run on its cases. The exact sampler is no rival, and is left out."""
+    rows: list[list[Value]] = []
+    for result, key in product(results, keys):
+        entries = {label: entry for label, entry in result.entries.items() if label != "exact"}
+        values = {label: [case.get(key) for case in entry["per_case"]] for label, entry in entries.items()}
+        for one in compare(values, result.store.patients):
+            first, second = (title(label, entries[label]) for label in (one.first, one.second))
+            better = first if (one.difference > 0) == (METRICS[key].best == "max") else second
+            names = [result.heading, METRICS[key].heading, first, second]
+            difference = Estimate(one.difference, None, one.low, one.high)
+            rows.append([*names, difference, one.p, better if one.low > 0 or one.high < 0 else "cannot tell"])
+    columns = [
+        *map(Column, ("run", "metric", "first", "second")),
+        Column("first - second", ".3g", interval=True),
+    ]
+    method = (
+        "Each is a paired t-test over patients. The 95% intervals and the p-values are corrected for the "
+        "number of pairs in one run and metric, by Bonferroni's rule."
+    )
+    caption = "Solvers compared in pairs, on the same cases."
+    columns += [Column("p", ".2g"), Column("better")]
+    return Table("pairs", caption, columns, rows, [*prior_notices(results), method])
 
 
 def listing(
@@ -63,7 +94,7 @@ def _long(
     keys: Sequence[str],
     footnotes: Sequence[str],
 ) -> Table:
-    keys = [key for key in keys if any(_value(row, key) not in (None, (None, None)) for _, row in lines)]
+    keys = [key for key in keys if any(row.get(key) is not None for _, row in lines)]
     columns = [*map(Column, headings), *map(_column, keys)]
     rows = [[*names, *(_value(entry, key) for key in keys)] for names, entry in lines]
     return Table(name, caption, columns, rows, footnotes)
@@ -81,16 +112,19 @@ def _side_by_side(name: str, caption: str, results: Sequence[Result], keys: Sequ
 
 def _column(key: str, group: str = "") -> Column:
     metric = METRICS[key]
-    return Column(metric.heading, metric.format, group, deviation=metric.deviation is not None)
+    has_interval = metric.pooling in ("number", "rms") or key == "distance"
+    return Column(metric.heading, metric.format, group, metric.deviation is not None, has_interval)
 
 
 def _value(entry: Entry, key: str) -> Value:
     deviation = METRICS[key].deviation
-    return (entry.get(key), entry.get(deviation)) if deviation else entry.get(key)
+    if not _column(key).interval:
+        return entry.get(key)
+    return Estimate(entry.get(key), entry.get(deviation or ""), *entry.get("intervals", {}).get(key, ()))
 
 
 def _notes(results: Sequence[Result]) -> list[str]:
-    return [*notes(results), *cautions(results)]
+    return [*prior_notices(results), *notes(results), *cautions(results)]
 
 
 def notes(results: Sequence[Result]) -> list[str]:
@@ -102,4 +136,4 @@ def notes(results: Sequence[Result]) -> list[str]:
         if entry["failed_draws"]
     ]
     diverged = [f"Diverged draws are left out: {', '.join(failed)}."] if failed else []
-    return [f"Cases and draws: {sizes}.", *diverged]
+    return [f"Cases and draws: {sizes}.", _BRACKETS, *diverged]

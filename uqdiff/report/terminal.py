@@ -1,10 +1,13 @@
 """The summary as a table for the terminal."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from uqdiff.metrics.table import METRICS, Shown, shown_in
+from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
 from uqdiff.runs.summary import entries_of
+
+WIDTH = 110
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -25,17 +28,28 @@ def format_table(summary: Mapping[str, Any]) -> str:
     if any(entry["draws"] != summary["draws"] for entry in solvers.values()):
         columns.append("draws")
     width = max(map(len, solvers), default=0)
-    verdicts = [f"{label.ljust(width)}  {entry['verdict']}" for label, entry in solvers.items()]
-    return "\n".join([headline(summary), *_aligned(lines, columns), "", *verdicts])
+    verdicts = [f"{label.ljust(width)}  {with_outcome(entry)}" for label, entry in solvers.items()]
+    metrics = [METRICS[name] for name in columns if any(row.get(name) is not None for _, row in lines)]
+    legend = [f"  {metric.heading}: {metric.legend}" for metric in metrics if metric.legend]
+    notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []
+    return "\n".join([*notice, headline(summary), *_rows(lines, metrics), "", *legend, "", *verdicts])
 
 
-def _aligned(lines: Sequence[tuple[str, Mapping[str, Any]]], names: Sequence[str]) -> list[str]:
-    """A metric that no line has is left out."""
-    metrics = [METRICS[name] for name in names if any(row.get(name) is not None for _, row in lines)]
+def with_outcome(entry: Mapping[str, Any]) -> str:
+    """Return a solver's verdict, after the word "differs" if that is what it comes to."""
+    return f"{'differs: ' * (entry.get('matches_reference') is False)}{entry['verdict']}"
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out rows of texts in columns. The first is flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
+
+
+def _rows(lines: Sequence[tuple[str, Mapping[str, Any]]], metrics: Sequence[Metric]) -> list[str]:
     cells = [["", *(metric.heading for metric in metrics)]]
     for label, row in lines:
         cells.append(
             [label, *("-" if row.get(m.name) is None else format(row[m.name], m.format) for m in metrics)]
         )
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
+    return aligned(cells)

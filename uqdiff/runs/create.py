@@ -20,7 +20,7 @@ from uqdiff.support.files import LOCK, require_free, write_json
 log = logging.getLogger(__name__)
 
 SUPERSEDED = "superseded"
-_CHARTS = ("coverage", "subspace_variance", "accuracy_vs_uncertainty")
+_CHARTS = ("coverage", "subspace_variance", "accuracy_vs_uncertainty", "lesion_reliability")
 _OUTPUTS = (CASES, SUMMARY, "reference_maps.h5", "draws", "maps/*.h5", "figures/*_case*.png")
 
 

@@ -1,6 +1,6 @@
 """A run's cases in `cases.h5`. No other module knows the keys of that file."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -12,7 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from uqdiff.metrics.target import Expected, Profile
 from uqdiff.observation import Case, Geometry
+from uqdiff.priors.lesions import LesionReader
 from uqdiff.references.base import Marginals
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import new_hdf5
@@ -20,7 +22,9 @@ from uqdiff.tasks.scanner import Scanner
 
 CASES = "cases.h5"
 _GEOMETRY = [field.name for field in fields(Geometry)]
-_EXACT = ("mean", "variance", "observed", "directions")
+_EXACT = [field.name for field in fields(Marginals) if field.name != "reader"]
+_READER = [field.name for field in fields(LesionReader)]
+_PROFILE = ("profile_deviation", "profile_names", "profile_expected")
 
 
 class Record(NamedTuple):
@@ -29,6 +33,7 @@ class Record(NamedTuple):
     case: Case
     baseline: Tensor | None = None
     exact: Marginals | None = None
+    profile: Profile | None = None
 
 
 class CaseFile:
@@ -63,25 +68,51 @@ class CaseFile:
         return Case(index, observation, truth, about["patient"], about["name"], boxes, held_out, geometry)
 
     def record(self, index: int, scanner: Scanner) -> Record:
-        arrays = self._arrays(index, ["baseline", *(f"exact_{name}" for name in _EXACT)])
-        tensors = {key.removeprefix("exact_"): torch.from_numpy(v).double() for key, v in arrays.items()}
-        baseline, parts = tensors.pop("baseline", None), dict[str, Any](tensors)
-        return Record(self.case(index, scanner), baseline, Marginals(**parts) if parts else None)
+        baseline = self._arrays(index, ["baseline"]).get("baseline")
+        image = None if baseline is None else torch.from_numpy(baseline).double()
+        return Record(self.case(index, scanner), image, self._exact(index), self._profile(index))
+
+    def without_profile(self) -> list[int]:
+        """List the cases that have a reference but not its profile, which format 1 did not store."""
+        with self._opened() as file:
+            return sorted(
+                int(k) for k, case in file.items() if "exact_mean" in case and _PROFILE[0] not in case
+            )
+
+    def _exact(self, index: int) -> Marginals | None:
+        exact, reader = self._fields(index, "exact_", _EXACT), self._fields(index, "reader_", _READER)
+        return Marginals(**exact, reader=LesionReader(**reader) if reader else None) if exact else None
+
+    def _profile(self, index: int) -> Profile | None:
+        if not (arrays := self._arrays(index, _PROFILE)):
+            return None
+        deviation, names, expected = (arrays[key] for key in _PROFILE)
+        by_name = {name.decode(): Expected(*row) for name, row in zip(names, expected.tolist(), strict=True)}
+        return Profile(torch.from_numpy(deviation), by_name)
+
+    def _fields(self, index: int, prefix: str, names: list[str]) -> dict[str, Any]:
+        """Read arrays as float64 tensors, and single values as Python's."""
+        arrays = self._arrays(index, [prefix + name for name in names])
+        return {
+            key.removeprefix(prefix): torch.from_numpy(values).double() if values.ndim else values.item()
+            for key, values in arrays.items()
+        }
 
     @contextmanager
     def extended(self, records: Iterable[Record]) -> Iterator[None]:
-        """Write the file anew with `records` added. It takes the old one's place when the block ends."""
+        """Write the file anew with `records` put in. It takes the old one's place when the block ends."""
         with new_hdf5(self.path) as file:
             if self.path.exists():
                 with self._opened() as old:
                     for name in old:
                         old.copy(name, file)
             for record in records:
+                file.pop(str(record.case.index), None)
                 for key, values in _as_arrays(record).items():
                     file.create_dataset(f"{record.case.index}/{key}", data=values, fletcher32=values.ndim > 0)
             yield
 
-    def _arrays(self, index: int, keys: list[str]) -> dict[str, NDArray[Any]]:
+    def _arrays(self, index: int, keys: Sequence[str]) -> dict[str, NDArray[Any]]:
         with self._opened() as file:
             group = file[str(index)]
             return {key: np.asarray(group[key][()]) for key in group if key in keys}
@@ -104,4 +135,9 @@ def _as_arrays(record: Record) -> dict[str, NDArray[Any]]:
         values["held_out_measurement"] = case.held_out.y
     if record.exact:
         values |= {f"exact_{name}": getattr(record.exact, name) for name in _EXACT}
+    if record.exact and record.exact.reader:
+        values |= {f"reader_{name}": getattr(record.exact.reader, name) for name in _READER}
+    if profile := record.profile:
+        parts = profile.deviation, np.array([*profile.expected], "S"), [*profile.expected.values()]
+        values |= dict(zip(_PROFILE, parts, strict=True))
     return {key: np.asarray(value) for key, value in values.items() if value is not None}

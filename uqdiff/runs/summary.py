@@ -1,7 +1,8 @@
 """From stored draws to `summary.json` and the maps, one chunk in memory at a time."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,9 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from uqdiff import __version__
+from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.pixels import LEVELS, expected_coverage
-from uqdiff.metrics.table import METRICS, mean_over
+from uqdiff.metrics.prior_fit import case_ratios, prior_fit
+from uqdiff.metrics.table import METRICS, Scores, mean_over
 from uqdiff.metrics.target import Target
+from uqdiff.metrics.verdict import with_unfit_prior
 from uqdiff.metrics.yardsticks import ANALYTIC, analytic_scores, baseline_scores, singular_values, target_maps
 from uqdiff.runs.manifest import task_settings
 from uqdiff.runs.scoring import Scorer
@@ -24,19 +28,26 @@ from uqdiff.tasks.scanner import Scanner
 
 log = logging.getLogger(__name__)
 
+_CHAIN = ("converged", "r_hat", "effective_draws")
 
-def summarise(store: Store, scanner: Scanner) -> dict[str, Any]:
+
+def summarise(
+    store: Store, scanner: Scanner, more: Callable[[Ensemble], Scores] | None = None
+) -> dict[str, Any]:
     """Score every solver that has at least two draws of each case, and write the results."""
     identity, manifest, domain = store.identity, store.manifest, store.domain
-    scorers = [scorer for label in manifest["solvers"] if (scorer := Scorer(store, label)).draws >= 2]
+    scorers = [scorer for label in manifest["solvers"] if (scorer := Scorer(store, label, more)).draws >= 2]
     strengths, directions = scanner.acquisition.directions() or (None, None)
-    baseline, analytic, ranges = [], [], []
+    baseline, analytic, ranges, ratios, chains = [], [], [], [], []
     with ExitStack() as stack:
         labels = (None, *(scorer.label for scorer in scorers))
         files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
         for index in progress(range(store.cases), "Scoring", unit="case"):
             record = store.case_file.record(index, scanner)
-            target = Target(record.case, domain, record.baseline, record.exact, directions)
+            target = Target(record.case, domain, record.baseline, record.exact, directions, record.profile)
+            ratios.append(case_ratios(target))
+            if target.exact and math.isfinite(target.exact.effective_draws):
+                chains.append({key: getattr(target.exact, key) for key in _CHAIN})
             baseline.append(baseline_scores(target))
             analytic.append(analytic_scores(target) | singular_values(target, strengths))
             ranges.append(target.data_range)
@@ -45,12 +56,12 @@ def summarise(store: Store, scanner: Scanner) -> dict[str, Any]:
                 _write_maps(files[scorer.label], scorer.add(target), index, store.cases)
 
     from_prior = identity["task"]["truth"] == "prior" or domain.has_true_prior
-    entries = {scorer.label: scorer.entry(from_prior) for scorer in scorers}
+    entries = {scorer.label: scorer.entry() for scorer in scorers}
     exact = None
     if target.exact:
         endless = {name: METRICS[name].pooled(analytic) for name in ANALYTIC}
         endless["coverage"] = expected_coverage(store.draws) if from_prior else None
-        exact = {"analytic": endless, "sampler": entries.get("exact")}
+        exact = {"analytic": endless, "sampler": entries.get("exact"), "chains": chains or None}
     observation = target.case.observation
     summary = {
         "format": SUMMARY_FORMAT,
@@ -78,6 +89,11 @@ def summarise(store: Store, scanner: Scanner) -> dict[str, Any]:
         "version": __version__,
     }
     strict: dict[str, Any] = finite(summary)
+    fit = prior_fit(ratios, strict, from_prior and target.truth is not None)
+    strict |= {"prior_fits": fit.fits, "prior_notice": fit.notice}
+    if fit.fits is False:
+        for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
+            entry["verdict"] = with_unfit_prior(entry["verdict"], entry["matches_reference"])
     write_json(store.path / SUMMARY, strict)
     return strict
 
@@ -94,13 +110,21 @@ def current_summary(store: Store) -> dict[str, Any]:
             store.maps_path(key).exists() for key in (None, *scored)
         )
         if whole and scored == {label: draws for label, draws in held.items() if draws >= 2}:
-            return summary
+            return _with_total_passes(summary)
     if not store.manifest["command"] or store.identity["own_operator"]:
         raise UqdiffError(f"{store.path} is unfinished and needs your operator. Run its command again.")
     log.info("Scoring the draws in %s.", store.path)
     task = load_task(store.identity["task"]["name"], stored=task_settings(store.manifest))
     with claimed(store.path):
         return summarise(store, Scanner(task.acquisition, tuple(store.identity["shape"])))
+
+
+def _with_total_passes(summary: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1 stored the forward and the backward passes, but not their sum."""
+    for entry in entries_of(summary).values():
+        if entry["denoiser_calls"] is not None:
+            entry.setdefault("network_passes", entry["denoiser_calls"] + entry["backward_passes"])
+    return summary
 
 
 def entries_of(summary: Mapping[str, Any]) -> dict[str, Any]:

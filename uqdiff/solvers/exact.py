@@ -12,7 +12,7 @@ from uqdiff.support.settings import settings
 
 @settings
 class Exact(Solver):
-    """Fresh draws from the true posterior at every call. It needs a prior that has one, such as a mixture."""
+    """Fresh draws from the true posterior at every call. It needs a mixture, sparse or lesions prior."""
 
     title = "exact"
     family = Family.EXACT
@@ -27,5 +27,5 @@ class Exact(Solver):
 
     def objection(self, problem: Problem) -> str | None:
         if problem.reference is None:
-            return "the posterior is known only for a mixture prior (train.py --model mixture)"
+            return "the posterior is known only for a mixture, sparse or lesions prior (see --prior)"
         return problem.reference.why_unknown

@@ -53,7 +53,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         raise UqdiffError(f"{name} is not an array of numbers ({error}).") from None
 
 
-def numbers(given: Any, name: str, dtype: type = np.float64) -> NDArray[Any]:
+def numbers(given: Any, name: str, dtype: type = np.float64, only_finite: bool = True) -> NDArray[Any]:
     """Return a copy of an array or a tensor as `dtype`, after checking that it holds finite numbers."""
     array = as_array(given, name)
     if not np.can_cast(array.dtype, dtype, "same_kind"):
@@ -65,7 +65,7 @@ def numbers(given: Any, name: str, dtype: type = np.float64) -> NDArray[Any]:
         values: NDArray[Any] = np.array(array, dtype=dtype, order="C")
     if not values.size:
         raise UqdiffError(f"{name} is empty.")
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
+    if only_finite and len(bad := np.flatnonzero(~np.isfinite(values))):
         first = [int(index) for index in np.unravel_index(bad[0], values.shape)]
         raise UqdiffError(f"{name} holds {len(bad)} NaN or infinite values, the first at {first}.")
     return values

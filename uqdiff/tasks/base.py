@@ -16,7 +16,7 @@ from uqdiff.observation import Box, Geometry, Observation
 from uqdiff.operators.base import Operator
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
-from uqdiff.support.settings import NonNegative, settings
+from uqdiff.support.settings import MAX_CASES, NonNegative, added, settings
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Acquisition:
         split: Whose images become cases: unseen patients ("test"), or those kept for choosing settings.
         truth: "prior" draws the truths from the prior, so that only the solver is judged.
         held_out: The share of a user's measurement that is kept from the solvers, to check their draws.
+        pool: If it is not 0, the seed picks the cases from so many fixed ones, whose noise it does not
+            change. Runs of all seeds then share their cached references.
     """
 
     shares_operator: ClassVar[bool] = True  # between all cases of a run
@@ -58,6 +60,7 @@ class Acquisition:
     split: Literal["test", "validation"] = "test"
     truth: Literal["data", "prior"] = "data"
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    pool: Annotated[int, Field(ge=0, le=MAX_CASES)] = added(0)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> Operator:
         """Return the forward model for images [C, H, W] in the data's units."""

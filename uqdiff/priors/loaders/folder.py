@@ -11,6 +11,7 @@ from uqdiff.domains import Domain, domain_class
 from uqdiff.priors.base import Model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.prior import Origin, Prior
+from uqdiff.priors.sparse import Sparse, SparseConfig
 from uqdiff.priors.toy import MLPConfig, NoiseMLP
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support.errors import UqdiffError
@@ -22,6 +23,7 @@ INFO, WEIGHTS, CHECKPOINT = "prior.json", "weights.safetensors", "checkpoint.ckp
 MODELS: dict[str, tuple[type[Model], type[Any]]] = {
     "unet": (EDMUNet, UNetConfig),
     "mixture": (Mixture, MixtureConfig),
+    "sparse": (Sparse, SparseConfig),
     "mlp": (NoiseMLP, MLPConfig),
 }
 
@@ -30,13 +32,13 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
     """Write a prior where `uqdiff.load_prior` and `--prior` can read it.
 
     Args:
-        prior: A prior whose model is an `EDMUNet`, a `NoiseMLP` or a `Mixture`.
+        prior: A prior whose model is an `EDMUNet`, a `NoiseMLP`, a `Mixture` or a `Sparse`.
         folder: Where to write `prior.json` and `weights.safetensors`. An earlier prior there is replaced.
         training: A record of how it was made, in values that JSON can hold.
     """
     folder = Path(folder).expanduser()
     if prior.model.kind not in MODELS:
-        raise UqdiffError("Only an EDMUNet, a NoiseMLP or a Mixture can be saved as a prior.")
+        raise UqdiffError("Only an EDMUNet, a NoiseMLP, a Mixture or a Sparse can be saved as a prior.")
     state = {name: tensor.cpu().contiguous() for name, tensor in prior.model.state_dict().items()}
     weights = safetensors.torch.save(state)
     with atomic(folder / WEIGHTS) as temporary:
