@@ -124,7 +124,7 @@ def test_score_gives_psnr_with_a_data_range():
     [
         ({"samples": np.zeros((3, 1, 5, 5))}, "K = 1"),
         ({"samples": np.zeros((3, 4, 5, 4))}, r"\[3, 4, 5, 4\] and \[3, 5, 5\]"),
-        ({"samples": np.full((3, 4, 5, 5), np.nan)}, "300 NaN"),
+        ({"samples": np.full((3, 4, 5, 5), np.nan)}, "Every draw in exact.npz holds NaN"),
         ({"samples": np.zeros((3, 4, 5, 5), complex)}, "real and imaginary"),
         ({"samples": np.array([{}])}, "Python objects"),
         ({"truth": None}, "no `truth`"),
@@ -149,5 +149,5 @@ def test_one_runaway_draw_is_not_put_down_to_too_few_draws():
     run = uqdiff.evaluate(task="toy_null", solver=Runaway(), cases=4, draws=20, batch=80)
     (entry,) = run.summary["solvers"].values()
     assert entry["variance_ratio"] < 3 * entry["variance_ratio_error"]  # it inflates the error as well
-    assert entry["verdict"].startswith("too wide")
-    assert "runaway draws" in entry["verdict"]
+    assert entry["matches_reference"] is False
+    assert "case 0 has" in entry["verdict"]

@@ -86,7 +86,8 @@ def test_another_acquisition_takes_one_class_and_one_preset(monkeypatch):
     run = uqdiff.evaluate(solver="exact", cases=40, draws=50)
     noise = np.stack([case_arrays(run, i)["measurement"] - run.truth(i).ravel() for i in range(40)])
     assert (noise / np.linspace(0.05, 1, 16)).std() == pytest.approx(1, abs=4 / math.sqrt(2 * noise.size))
-    assert run.summary["solvers"]["exact"]["verdict"] == "matches the exact posterior"
+    assert run.summary["solvers"]["exact"]["variance_ratio"] == pytest.approx(1, abs=0.05)
+    assert run.summary["solvers"]["exact"]["matches_reference"] is not False
     assert run.summary["solvers"]["exact"]["coverage"] == pytest.approx(0.942, abs=0.04)
 
 
@@ -207,7 +208,8 @@ def test_the_metrics_on_arrays_are_those_of_a_run(ct):
             ),
             "linear",
         ),
-        (lambda: uqdiff.load_prior("mixture"), "ct, mri"),
+        (lambda: uqdiff.load_prior("lesions", "mri"), "domains: ct"),
+        (lambda: uqdiff.load_prior("sparse", shape=[1, 8, 8]), "16 to 128"),
         (lambda: uqdiff.load_prior(white), "shape"),
         (lambda: uqdiff.score(), "either"),
         (lambda: uqdiff.score(samples=np.ones((2, 3))), "no `truth`"),

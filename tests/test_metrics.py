@@ -132,7 +132,7 @@ def test_moments_do_not_depend_on_the_pieces(sizes):
 def test_crps_and_the_coverage_curve_of_exact_gaussian_draws(monkeypatch):
     monkeypatch.setattr(pixels, "_SORTED_VALUES", 50_000)  # several passes
     x = torch.randn(10, 40_000, generator=torch.Generator().manual_seed(0)).double()
-    order = pixels.order_statistics(lambda: x[1:].split(4), 9, x[0])
+    order = pixels.order_statistics(x[1:].split(4), 9, x[0])
     assert order.crps == pytest.approx(1 / math.sqrt(math.pi), abs=4 * 0.45 / 200)
     np.testing.assert_allclose(order.coverage, order.expected_coverage, atol=4 * 0.5 / 200)
     assert order.expected_coverage[-1] == pytest.approx(0.8)

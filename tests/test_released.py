@@ -23,14 +23,16 @@ def _inputs(_in_empty_folder):
     released.write_inputs()
 
 
-def assert_holds(new, old, where=""):
-    """`new` has every key of `old`, with the same value up to rounding."""
+def assert_holds(new, old, corrected, where=""):
+    """`new` has every key of `old`, with the same value up to rounding, but for those that were wrong."""
     if isinstance(old, dict):
         for key, value in old.items():
-            assert_holds(new[key], value, f"{where}.{key}")
+            if key in corrected:
+                continue
+            assert_holds(new[key], value, corrected, f"{where}.{key}")
     elif isinstance(old, list):
         for index, pair in enumerate(zip(new, old, strict=True)):
-            assert_holds(*pair, f"{where}[{index}]")
+            assert_holds(*pair, corrected, f"{where}[{index}]")
     elif isinstance(old, float):
         if ".intervals." in where and "_std" in where:  # that release let a deviation's interval go below 0
             old = max(old, 0)
@@ -46,7 +48,8 @@ def test_a_command_gives_what_it_gave(name):
     new = released.pinned(uqdiff.evaluate(**options) if options else uqdiff.score("draws.npz"))
     for label, values in PINS[name]["draws"].items():
         np.testing.assert_allclose(new["draws"][label], values, rtol=1e-3, atol=1e-3, err_msg=label)
-    assert_holds(new["summary"], PINS[name]["summary"])
+    # That release's verdict saw too little, and it counted a tie as covered. Only the scored draws have ties.
+    assert_holds(new["summary"], PINS[name]["summary"], {"verdict"} if options else {"coverage_curve"})
     assert name in released.UNNAMED or new["name"] == PINS[name]["name"]
 
 

@@ -68,9 +68,10 @@ def test_the_tables_of_mri_and_scattering(mixtures):
         run = uqdiff.evaluate(task=task, solver="ddrm", prior=prior, cases=2, draws=3, out=f"runs/{task}")
     tables = {table.name: table for table in all_tables(open_results([Path("runs")]))}
     assert list(tables) == ["calibration", "accuracy", "table2", "table3", "table4", "table6"]
-    assert tables["table3"].rows[0][2] == run.summary["solvers"]["ddrm"]["psnr_max"]
-    by_case = [row[4] for row in tables["table6"].rows if row[2] == "DDRM"]
-    assert np.mean(by_case) == pytest.approx(tables["table4"].rows[0][2])
+    entry = run.summary["solvers"]["ddrm"]
+    assert tables["table3"].rows[0][2] == (entry["psnr_max"], None, *entry["intervals"]["psnr_max"])
+    by_case = [row[4].value for row in tables["table6"].rows if row[2] == "DDRM"]
+    assert np.mean(by_case) == pytest.approx(tables["table4"].rows[0][2].value)
 
 
 def test_the_curves_of_figure_17_are_variances_of_the_first_draws(reported):

@@ -44,6 +44,7 @@ def test_a_swept_path_cannot_leave_the_folder():
 def test_the_paper_profile_plans_the_papers_sizes():
     plan = plan_study({"profile": "paper"}, None, None)
     assert {m: (prior.size, prior.kind) for m, prior in plan.priors.items()} == {
+        "toy": (4, "mlp"),
         "ct": (256, "unet"),
         "mri": (320, "unet"),
         "scatter": (128, "unet"),

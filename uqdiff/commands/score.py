@@ -102,7 +102,7 @@ class _GivenDraws:
         diverged = np.array([~(np.abs(case).max((1, 2, 3)) < DIVERGED * largest) for case in self.samples])
         if diverged.all():
             raise UqdiffError(
-                f"Every draw in {self._where} is not finite, or over {DIVERGED:g} times the size of `truth`. "
+                f"Every draw in {self._where} holds NaN, or values over {DIVERGED:g} times those of `truth`. "
                 "Give both in the same units."
             )
         if diverged.any():  # the caller's array stays as it is

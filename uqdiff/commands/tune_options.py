@@ -65,15 +65,15 @@ def plan_tuning(
             "prior": more["prior"] | groups["prior"],
         }
         plans.append(plan_from(own, groups | more, from_file))
-    spaces = _spaces(plans[0], groups["search"], "search_distance" if is_distance else "search")
+    spaces = _spaces(plans[0], groups["search"], "calibrated" if is_distance else "solvers")
     out = options.out or Path("tuned", options.suite or plans[0].task.name)
     return TunePlan(
         options, plans, spaces, task, out if out.suffix in (".yaml", ".yml") else out / "config.yaml"
     )
 
 
-def _spaces(plan: EvaluatePlan, own: dict[str, Any], usual_file: str) -> dict[str, dict[str, list[Any]]]:
-    """Return the ranges to search for each solver: the user's `own`, or else the usual ones."""
+def _spaces(plan: EvaluatePlan, own: dict[str, Any], group: str) -> dict[str, dict[str, list[Any]]]:
+    """Return the ranges to search for each solver: the user's `own`, or else those in configs/<group>."""
     if own and len(plan.selected) > 1:
         raise UqdiffError(f"search.{next(iter(own))} needs a single --solver.")
     for name, space in own.items():
@@ -81,7 +81,7 @@ def _spaces(plan: EvaluatePlan, own: dict[str, Any], usual_file: str) -> dict[st
     spaces = {}
     for label in plan.selected:
         choice = plan.choices[label]
-        usual = configs.load("solvers", usual_file).get(choice.name, {}) if choice.built_in else {}
+        usual = configs.load(group, "search").get(choice.name, {}) if choice.built_in else {}
         if space := own or {name: space for name, space in usual.items() if name not in choice.overrides}:
             spaces[label] = space
         elif label not in plan.optional:

@@ -70,7 +70,7 @@ def finding(check: Check) -> str:
 
 def times(ratio: float, of: str) -> str:
     if ratio < 1:
-        return f"{ratio:.2g} {'times' if of.startswith('as ') else 'of'} {of}"
+        return f"{ratio:.2g} {'times' if of.startswith(('as ', 'that ')) else 'of'} {of}"
     return f"{ratio:{'.3g' if ratio < 100 or ratio > 1e6 else ',.0f'}} times {of}"
 
 

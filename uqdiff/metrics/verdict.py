@@ -61,14 +61,12 @@ def _against_reference(entry: Mapping[str, Any], judgement: Judgement) -> str:
     if judgement.matches:
         return MATCHES
     if judgement.matches is None:
-        if not judgement.can_match and entry["draws"] >= LEAST_DRAWS:
+        if entry["draws"] < LEAST_DRAWS:
+            return "too few draws to tell"
+        if not judgement.can_match:
             return "cannot tell: this run's reference is incomplete; run evaluate on it again"
         open_check = max(judgement.checks, key=lambda check: check.high)
-        hint = (
-            f" (it seems that {finding(open_check)})"
-            if open_check.distance > 1 and judgement.can_match
-            else ""
-        )
+        hint = f" (it seems: {finding(open_check)})" if open_check.distance > 1 else ""
         return f"cannot tell: too few draws to judge {SUBJECTS[open_check.kind]}{hint}"
     worst = judgement.worst()
     outside = {kind: check for kind, check in worst.items() if check.low > 1 and kind != "failed"}

@@ -77,6 +77,7 @@ class Mixture(KnownModel):
         return basis.T @ coefficients.reshape(-1, *self.shape) @ basis
 
     def sample(self, rng: Rng) -> Tensor:
+        """Draw one image [B, C, H, W] for each stream of `rng`, in the prior's units."""
         uniform, a, e = rng.uniform(), rng.normal([self.config.rank]), rng.normal(self.residual.shape)
         picked = pick(self.log_weights.to(a).softmax(0).expand(len(a), -1), uniform)
         low_rank = (picked[..., None] * a[:, None]).flatten(1) @ self.factors.to(a).flatten(0, 1)

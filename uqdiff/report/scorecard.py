@@ -101,10 +101,8 @@ class Scorecard:
             if all(label in result.summary["solvers"] for result in parts)
         }
         first = next(r.summary["solvers"][label] for r in self.results if label in r.summary["solvers"])
-        algorithm, _, preset = label.partition("-")
-        is_preset = algorithm == first["solver"] and preset in ("tuned", "calibrated", "published")
         return {
-            "title": f"{first['title']}, {preset}" if is_preset else title(label, first),
+            "title": title(label, first),
             "solver": first["solver"],
             "hyperparameters": first["hyperparameters"],
             "network_passes": max((result["network_passes"] for result in exams.values()), default=None),

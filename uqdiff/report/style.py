@@ -32,6 +32,10 @@ Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
 
 
 def title(label: str, entry: Mapping[str, Any]) -> str:
+    """Name a solver for people. A label such as `daps-calibrated` becomes "DAPS, calibrated"."""
+    algorithm, _, preset = label.partition("-")
+    if algorithm == entry["solver"] and preset in ("tuned", "calibrated", "published"):
+        return f"{entry['title']}, {preset}"
     return str(entry["title"] if label == entry["solver"] else label)
 
 

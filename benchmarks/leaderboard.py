@@ -1,0 +1,78 @@
+"""Make the leaderboard that comes with the package, and the README's table and picture.
+
+    python -m benchmarks.leaderboard [--out scorecards/built-in]
+
+It also reports how Score-KSD's ranking of the solvers agrees with the distance's.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import scipy.stats
+
+import uqdiff
+from uqdiff.metrics.verdict import outcome
+from uqdiff.report.pictures import save_figure
+from uqdiff.report.scorecard import LEADERBOARD
+from uqdiff.report.spread import SpreadPanel
+from uqdiff.runs.store import Store
+
+PICTURE = Path(__file__).parent.parent / "docs" / "panel.png"
+PICTURED = ("mmps-calibrated", "daps-calibrated", "diffpir", "reddiff")
+
+
+def print_table(solvers: dict[str, Any]) -> None:
+    print("| Solver | Preset | Passes | Gaussian | Sparse | Lesions |\n|---|---|--:|--:|--:|--:|")
+    ranked = sorted(solvers.items(), key=lambda item: max(e["distance"] for e in item[1]["exams"].values()))
+    for label, entry in ranked:
+        cells = []
+        for exam in entry["exams"].values():
+            text = "{:.1f} [{:.1f}, {:.1f}]".format(exam["distance"], *exam["interval"])
+            cells.append(text if exam["matches"] is False else f"**{text} {outcome(exam['matches'])}**")
+        name, _, preset = entry["title"].partition(", ")
+        preset = preset or ("" if label == "exact" else "tuned")
+        print(f"| {name} | {preset} | {entry['network_passes']} | {' | '.join(cells)} |")
+
+
+def print_agreement(solvers: dict[str, Any]) -> None:
+    print("\nSpearman's correlation of Score-KSD with the distance and the misfit; the exact sampler's place")
+    runs: dict[str, dict[str, Any]] = {}
+    for label, entry in solvers.items():
+        for exam in entry["exams"].values():
+            for name, part in exam["parts"].items():
+                runs.setdefault(name, {})[label] = part
+    for name, parts in runs.items():
+        ksd = [part["score_ksd"] for part in parts.values()]
+        found = [
+            scipy.stats.spearmanr(ksd, [p[key] for p in parts.values()])[0] for key in ("distance", "misfit")
+        ]
+        order = sorted(parts, key=lambda label: parts[label]["score_ksd"])
+        print(
+            f"{name}: {found[0]:.2f}, {found[1]:.2f}; {order.index('exact') + 1} of {len(order)}, {order[0]} first"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("scorecards", "built-in"))
+    parser.add_argument("--devices", type=int, default=1)
+    options = parser.parse_args()
+    results = uqdiff.benchmark(
+        "all", preset="tuned,calibrated", ksd=True, out=options.out, devices=options.devices, wandb="disabled"
+    )
+    print_table(results["solvers"])
+    print_agreement(results["solvers"])
+    store = Store(options.out / "runs" / "sparse")
+    save_figure(SpreadPanel(store, store.summary(), 0, PICTURED).figure(), PICTURE)
+    for entry in results["solvers"].values():
+        for exam in entry["exams"].values():
+            del exam["parts"]
+    del results["built_in"]
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
+    LEADERBOARD.write_text(json.dumps(rounded, indent=1) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""`uqdiff benchmark` and tuning for its distance, on a suite that is made small."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from stored import chunk_times
+from wandb_files import history
+
+import uqdiff
+from uqdiff import configs
+from uqdiff.cli import main
+from uqdiff.commands.evaluate_options import solver_presets
+from uqdiff.commands.objective import Objective
+from uqdiff.commands.suites import exams_of, parts_of
+from uqdiff.report.scorecard import stored_leaderboard
+from uqdiff.solvers import SOLVERS, solver_class
+
+MINE = """
+from uqdiff.solvers import Exact
+
+class Mine:
+    def __init__(self, a=0.5, steps=3):
+        self.a, self.steps = a, steps
+
+    def sample(self, denoiser, problem, rng):
+        first, second = (Exact().sample(denoiser, problem, rng) for _ in range(2))
+        for _ in range(2 * self.steps):
+            denoiser(first, 1.0)
+        return self.a * first + (1 - self.a) * second
+"""
+
+
+@pytest.fixture
+def small(monkeypatch):
+    def load(group, name, real=configs.load):
+        found = real(group, name)
+        for parts in found.values() if (group, name) == ("suites", "quick") else ():
+            for part in parts.values():
+                part |= {"prior.shape": [1, 16, 16], "task.views": 3, "cases": 2, "draws": 60}
+        return found
+
+    monkeypatch.setattr(configs, "load", load)
+    Path("mine.py").write_text(MINE)
+
+
+def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes(small, caplog):
+    Path("sparse").mkdir()  # which must not take the built-in prior's place
+    command = ["benchmark", "--solver", "mine.py:Mine,exact", "--out", "card", "--wandb", "offline"]
+    assert main(command) == 0
+    results = json.loads(Path("card/benchmark.json").read_text())
+    mine, exact = results["solvers"]["Mine"], results["solvers"]["exact"]
+    assert (results["format"], mine["network_passes"]) == (1, 6)
+    assert list(mine["exams"]) == ["gaussian", "sparse", "lesions"]
+    for name, exam in mine["exams"].items():
+        assert exam["matches"] is False
+        assert exam["distance"] > 5 > 1 > exact["exams"][name]["distance"]
+        assert exam["verdict"].startswith(("too narrow", "these cases have 0."))
+    assert "daps-calibrated" in results["built_in"]
+    assert "> Mine" in caplog.text
+    assert "DAPS, calibrated *" in Path("card/index.html").read_text(encoding="utf-8")
+    rows = list(csv.DictReader(Path("card/tables/leaderboard.csv").read_text(encoding="utf-8").splitlines()))
+    (own,) = (row for row in rows if row["solver"] == "Mine")
+    assert float(own["sparse: distance low"]) == mine["exams"]["sparse"]["interval"][0]
+    assert "scorecard._type" in dict(history(next(Path("card/wandb").glob("offline-run-*"))))
+
+    next(Path("card/runs/sparse/draws/Mine").iterdir()).unlink()
+    before = chunk_times("card/runs/sparse")
+    assert uqdiff.benchmark("mine.py:Mine", out="card")["solvers"] == results["solvers"]
+    assert before.items() < chunk_times("card/runs/sparse").items()
+
+
+def test_presets_sit_side_by_side_and_cost_counts_backward_passes(small, monkeypatch):
+    monkeypatch.setattr("uqdiff.commands.benchmark.scorecard_figures", lambda card: ())
+    only = {"gaussian": exams_of("quick")["gaussian"]}
+    monkeypatch.setattr("uqdiff.commands.benchmark_options.exams_of", lambda suite: only)
+    results = uqdiff.benchmark("mmps", preset="tuned,calibrated", out="card")
+    tuned, calibrated = results["solvers"]["mmps"], results["solvers"]["mmps-calibrated"]
+    assert (tuned["network_passes"], calibrated["network_passes"]) == (120, 150)
+    assert not {"mmps", "mmps-calibrated"} & set(results["built_in"])
+    assert "MMPS, calibrated" in Path("card/tables/pairs.md").read_text(encoding="utf-8")
+
+
+def test_the_seed_decides_the_cases_and_validation_cases_are_others(small):
+    def truths(part, seed, **more):
+        run = uqdiff.evaluate(solver="ddrm", draws=2, seed=seed, set=part | more)
+        return {run.truth(case).tobytes() for case in range(run.cases)}
+
+    for part in (parts_of("quick")[name] for name in ("sparse", "faint")):
+        part |= {"prior": "mixture", "task.truth": "data" if "task.pool" in part else "prior"}
+        assert truths(part, 0) != truths(part, 1)
+        assert not truths(part, 0) & truths(part, 0, **{"task.split": "validation"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Name the solver"),
+        ({"solver": "dpss"}, "Did you mean dps"),
+        ({"solver": "dps", "suite": "slow"}, "full, quick"),
+        ({"solver": "dps", "set": {"task.views": 3}}, "task.views"),
+        ({"solver": "dps", "out": "mine"}, "already holds index.html"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(options, message):
+    Path("mine").mkdir()
+    Path("mine/index.html").write_text("mine")
+    with pytest.raises(uqdiff.UqdiffError, match=message):
+        uqdiff.benchmark(**options)
+
+
+def test_the_stored_leaderboard_is_of_todays_presets_and_exams():
+    board = stored_leaderboard()
+    for name in SOLVERS.keys() - {"exact"}:
+        for label, preset in ((name, "tuned"), (f"{name}-calibrated", "calibrated")):
+            solver = solver_class(name)(**solver_presets("ct", preset)[name])
+            assert board[label]["hyperparameters"] == solver.describe()["hyperparameters"], label
+        assert board[f"{name}-calibrated"]["network_passes"] <= 150
+    run = uqdiff.evaluate(solver="ddrm", set=parts_of("quick")["gaussian"])
+    stored = board["ddrm"]["exams"]["gaussian"]["distance"]
+    assert run.summary["solvers"]["ddrm"]["distance"] == pytest.approx(stored, rel=0.03)
+
+
+def tuned(mixtures, **options):
+    options["set"] = {"task.views": 5, **options.get("set", {})}
+    defaults = {"task": "ct", "prior": mixtures("ct"), "metric": "distance", "cases": 2, "out": "tuned"}
+    config = uqdiff.tune(**defaults | options)
+    return yaml.safe_load(config.read_text()), json.loads(config.with_suffix(".trials.json").read_text())
+
+
+def test_tuning_for_distance_finds_the_right_sampler_within_the_budget(mixtures):
+    Path("mine.py").write_text(MINE)
+    config, _ = tuned(mixtures, solver="mine.py:Mine", trials=8, passes=21, set={"search.a": [0.5, 0.8, 1.0]})
+    assert config["solvers"]["Mine"] == {"solver": "mine.py:Mine", "a": 1.0, "steps": 10}
+
+
+def test_every_solver_gets_the_same_trials_and_the_same_budget(mixtures):
+    _, log = tuned(mixtures, solver="daps,dps,mmps", trials=3, passes=24, draws=10)
+    for name, trials in log["solvers"].items():
+        assert len(trials) == 3
+        for trial in trials:
+            solver = solver_class(name)(**solver_presets("ct", "tuned")[name] | trial["settings"])
+            passes = solver.calls(None) * (1 + solver.backward_passes)
+            assert passes <= 24 < passes + passes / solver.steps
+
+
+def test_an_interrupted_search_resumes_and_ends_as_an_unbroken_one(mixtures, monkeypatch):
+    options, tried = {"solver": "diffpir,ddrm", "trials": 4, "passes": 6, "draws": 10}, []
+    unbroken = tuned(mixtures, **options, out="unbroken")
+
+    def counted(self, solver, real=Objective.__call__):
+        tried.append(solver)
+        if len(tried) == 4:
+            raise KeyboardInterrupt
+        return real(self, solver)
+
+    monkeypatch.setattr(Objective, "__call__", counted)
+    with pytest.raises(KeyboardInterrupt):
+        tuned(mixtures, **options)
+    assert tuned(mixtures, **options) == unbroken
+    assert len(tried) == 8 + 1
+    tuned(mixtures, **options, seed=1)  # other cases, so nothing is reused
+    assert len(tried) == 2 * 8 + 1
+
+
+def test_a_distance_needs_a_reference():
+    with pytest.raises(uqdiff.UqdiffError, match="needs the true posterior"):
+        uqdiff.tune(prior=lambda x, sigma: x / 2, solver="ddrm", metric="distance")
