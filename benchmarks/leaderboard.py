@@ -49,9 +49,8 @@ def print_agreement(solvers: dict[str, Any]) -> None:
             scipy.stats.spearmanr(ksd, [p[key] for p in parts.values()])[0] for key in ("distance", "misfit")
         ]
         order = sorted(parts, key=lambda label: parts[label]["score_ksd"])
-        print(
-            f"{name}: {found[0]:.2f}, {found[1]:.2f}; {order.index('exact') + 1} of {len(order)}, {order[0]} first"
-        )
+        place = f"{order.index('exact') + 1} of {len(order)}"
+        print(f"{name}: {found[0]:.2f}, {found[1]:.2f}; {place}, and {order[0]} is first")
 
 
 def main() -> None:

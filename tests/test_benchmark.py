@@ -51,7 +51,7 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
     command = ["benchmark", "--solver", "mine.py:Mine,exact", "--out", "card", "--wandb", "offline"]
     assert main(command) == 0
     results = json.loads(Path("card/benchmark.json").read_text())
-    mine, exact = results["solvers"]["Mine"], results["solvers"]["exact"]
+    mine, exact = results["solvers"]["mine"], results["solvers"]["exact"]
     assert (results["format"], mine["network_passes"]) == (1, 6)
     assert list(mine["exams"]) == ["gaussian", "sparse", "lesions"]
     for name, exam in mine["exams"].items():
@@ -59,14 +59,14 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
         assert exam["distance"] > 5 > 1 > exact["exams"][name]["distance"]
         assert exam["verdict"].startswith(("too narrow", "these cases have 0."))
     assert "daps-calibrated" in results["built_in"]
-    assert "> Mine" in caplog.text
+    assert "> mine" in caplog.text
     assert "DAPS, calibrated *" in Path("card/index.html").read_text(encoding="utf-8")
     rows = list(csv.DictReader(Path("card/tables/leaderboard.csv").read_text(encoding="utf-8").splitlines()))
-    (own,) = (row for row in rows if row["solver"] == "Mine")
+    (own,) = (row for row in rows if row["solver"] == "mine")
     assert float(own["sparse: distance low"]) == mine["exams"]["sparse"]["interval"][0]
     assert "scorecard._type" in dict(history(next(Path("card/wandb").glob("offline-run-*"))))
 
-    next(Path("card/runs/sparse/draws/Mine").iterdir()).unlink()
+    next(Path("card/runs/sparse/draws/mine").iterdir()).unlink()
     before = chunk_times("card/runs/sparse")
     assert uqdiff.benchmark("mine.py:Mine", out="card")["solvers"] == results["solvers"]
     assert before.items() < chunk_times("card/runs/sparse").items()
@@ -133,7 +133,7 @@ def tuned(mixtures, **options):
 def test_tuning_for_distance_finds_the_right_sampler_within_the_budget(mixtures):
     Path("mine.py").write_text(MINE)
     config, _ = tuned(mixtures, solver="mine.py:Mine", trials=8, passes=21, set={"search.a": [0.5, 0.8, 1.0]})
-    assert config["solvers"]["Mine"] == {"solver": "mine.py:Mine", "a": 1.0, "steps": 10}
+    assert config["solvers"]["mine"] == {"solver": "mine.py:Mine", "a": 1.0, "steps": 10}
 
 
 def test_every_solver_gets_the_same_trials_and_the_same_budget(mixtures):

@@ -160,7 +160,8 @@ def test_rounding_error_gets_no_ratio_and_no_fault():
 def test_a_run_of_release_0_1_gains_its_whole_reference(caplog):
     shutil.copytree(Path(__file__).parent / "formats" / "1" / "toy_run", "run")
     assert uqdiff.cli.main(["report", "run", "--out", "report"]) == 0
-    assert "band" not in (summary := uqdiff.load_run("run").summary)["solvers"]["ddrm"]["checks"]
+    summary = uqdiff.load_run("run").summary
+    assert "band" not in summary["solvers"]["ddrm"]["checks"]
     del summary["prior_fits"], summary["solvers"]["ddrm"]["network_passes"]  # as that release wrote it
     Path("run/summary.json").write_text(json.dumps(summary))
     assert uqdiff.cli.main(["report", "run", "--out", "report"]) == 0

@@ -2,4 +2,5 @@
 model: lesions
 size: 32
 lesions: {contrast: 0.15} # 150 HU
-tasks: {views: 4, noise: 0.01, truth: prior}
+task: ct
+settings: {views: 4, noise: 0.01, truth: prior}

@@ -2,4 +2,5 @@
 model: lesions
 size: 32
 lesions: {contrast: 0.8} # 800 HU
-tasks: {views: 8, noise: 1.5, truth: prior}
+task: ct
+settings: {views: 8, noise: 1.5, truth: prior}

@@ -1,4 +1,4 @@
 # A Gaussian mixture, fitted to the phantoms. It is the default prior.
 model: mixture
 size: 64
-tasks: {}
+settings: {}

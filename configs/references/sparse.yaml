@@ -2,5 +2,5 @@
 model: sparse
 size: 32
 fit: {grain: 0.02} # 20 HU, as a real scan has
-tasks: # settings of the tasks that have them, unless the user gives others
-  views: 6
+task: ct
+settings: {views: 6} # for the tasks that have them, unless the user gives others

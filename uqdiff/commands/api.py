@@ -266,7 +266,7 @@ def benchmark(
         ksd: As in `evaluate`.
         devices: As in `evaluate`.
         seed: The seed that decides the cases and the draws, 0 by default.
-        out: The folder to write, by default scorecards/<suite>-seed<seed>.
+        out: The folder to write, by default scorecards/<suite>-seed<seed>, with a hash of any settings.
         config: A YAML file of solver settings, such as `tune` writes.
         set: Solver settings, as a mapping such as {"solver.steps": 50} or as a list of "KEY=VALUE" strings.
         wandb: As in `evaluate`.

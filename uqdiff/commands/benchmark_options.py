@@ -11,6 +11,7 @@ from uqdiff.commands.options import Assignments, CommonOptions, StrPath, read_as
 from uqdiff.commands.solver_options import SolverChoice
 from uqdiff.commands.suites import Part, exams_of
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
 from uqdiff.support.names import choose
 from uqdiff.support.settings import Count, build, settings
 
@@ -48,8 +49,9 @@ def plan_benchmark(
         raise UqdiffError("The benchmark makes its own cases. Leave out data.")
     suite = choose("suite", options.suite, configs.names("suites"))
     presets = [choose("preset", name.strip(), get_args(Preset)) for name in options.preset.split(",")]
-    out = options.out or Path("scorecards", f"{suite}-seed{options.seed}")
     own = {f"{group}.{key}": value for group, given in groups.items() for key, value in given.items()}
+    changed = f"-{digest(presets, repr(own))[:8]}" if own or presets != ["tuned"] else ""
+    out = options.out or Path("scorecards", f"{suite}-seed{options.seed}{changed}")
     common = {key: getattr(options, key) for key in ("seed", "devices", "batch", "ksd")}
     common |= {"solver": listed if options.solver is None else options.solver, "wandb": "disabled"}
     exams = {

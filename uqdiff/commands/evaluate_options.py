@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -77,6 +77,8 @@ def plan_evaluation(
     from_file = read_config(config)
     values, groups = split(from_file | read_assignments(assignments), flags, GROUPS)
     options = build(EvaluateOptions, values, "")
+    if "task" not in values and is_built_in(options.prior):
+        options = replace(options, task=_about_prior(options).get("task", options.task))
     if stored is None and options.out and is_run(options.out):
         stored = StoredCommand(options.out)
     if stored and "task" in values and choose("task", options.task, configs.names("tasks")) != stored.task:
@@ -133,11 +135,15 @@ def solver_presets(task: str, preset: str) -> dict[str, Any]:
     return tuned | configs.load(preset, name)
 
 
+def _about_prior(options: EvaluateOptions) -> dict[str, Any]:
+    return configs.load("references", options.prior.removeprefix(BUILT_IN))
+
+
 def _suiting_prior(options: EvaluateOptions, task: Mapping[str, Any]) -> dict[str, Any]:
     """Return the task settings under which a built-in prior is a hard test. They are for simulated scans."""
     if not is_built_in(options.prior) or options.measurement or options.operator:
         return {}
-    suiting = configs.load("references", options.prior.removeprefix(BUILT_IN))["tasks"]
+    suiting = _about_prior(options)["settings"]
     usable = {*task["task"], *(() if options.data else ["truth"])}
     return {key: value for key, value in suiting.items() if key in usable}
 

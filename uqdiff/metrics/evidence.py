@@ -12,6 +12,8 @@ from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.features import features_of
 
 WINDOW = 3  # pixels a side
+# Only a few windows are kept: the worst one after each of these multiples of chance is taken off.
+_ALLOWANCES = torch.tensor([-3.0, -2, 0, 1, 2, 4, 6, 8, 16, 64])
 LEAST_DRAWS = 10  # for a solver to match
 
 
@@ -32,10 +34,11 @@ class Gap(NamedTuple):
 
 
 class Spot(NamedTuple):
-    """The RMS error of the mean in each window, in true deviations, and what chance alone leaves there."""
+    """The RMS error of the mean in the worst windows, in true deviations, and what chance leaves there."""
 
-    found: Tensor  # [windows]
+    found: Tensor
     chance: Tensor
+    windows: int  # in the whole image
 
 
 class Evidence(NamedTuple):
@@ -119,4 +122,7 @@ def _spot(e: Ensemble) -> Spot:
     errors = (e.values.mean - exact.mean) ** 2 / variance
     chance = (e.values.variance / variance).clamp(min=1) / e.count + 1 / exact.effective_draws
     side = min(WINDOW, *variance.shape[1:])
-    return Spot(*(avg_pool2d(values, side, stride=1).sqrt().flatten().float() for values in (errors, chance)))
+    found, chance = (avg_pool2d(values, side, stride=1).sqrt().flatten() for values in (errors, chance))
+    scores = [*(found - _ALLOWANCES[:, None] * chance), found**2 - chance**2]
+    worst = torch.stack(scores).argmax(1)
+    return Spot(found[worst], chance[worst], len(found))

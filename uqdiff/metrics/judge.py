@@ -147,9 +147,9 @@ def _gap_check(name: str, parts: Sequence[Gap], freedom: int, level: float) -> C
 
 def _spot_checks(cases: Mapping[int, Evidence], level: float) -> Iterator[Check]:
     """The worst of many windows is large by chance, so its lower bound allows for their number."""
-    windows, unit = sum(len(case.spot.found) for case in cases.values()), TOLERANCES["spot"]
+    windows, unit = sum(case.spot.windows for case in cases.values()), TOLERANCES["spot"]
     for number, case in cases.items():
-        found, chance = case.spot
+        found, chance, _ = case.spot
         size = float((found**2 - chance**2).clamp(min=0).max().sqrt())
         low = float((found - _reach(level / (2 * windows), case.draws - 1) * chance).clamp(min=0).max())
         high = float((found + _reach(ONE_SIDED, case.draws - 1) * chance).max())

@@ -20,19 +20,13 @@ _WORSE_DB = 1.0
 _TRAIN = "Train a prior on images like these (python train.py --data DIR)"
 _CHECK = "Check task.noise, and the geometry and the scale of the measurement"
 
-# What each ratio that `case_ratios` returns says when it is large, and what to do.
+# What each ratio says when it is large.
 _MEANINGS = {
-    "unexplained": (
-        "what no image can explain of the measurement is {} times the stated noise power",
-        _CHECK,
-    ),
-    "misfit": ("the prior's own posterior misses the measurement by χ²/m = {}", f"{_CHECK}. {_TRAIN}"),
-    "error": ("the error of the prior's own posterior is {} times what it predicts", _TRAIN),
-    "surprise": ("the measurement lies {} times as far from the prior as it should", f"{_CHECK}. {_TRAIN}"),
-    "held_out": (
-        "the prior's own posterior misses held-out data by {} times its variance",
-        f"{_CHECK}. {_TRAIN}",
-    ),
+    "unexplained": "what no image explains of the measurement has {} times the stated noise's variance",
+    "misfit": "the prior's own posterior misses the measurement by χ²/m = {}",
+    "error": "the squared error of the prior's own posterior is {} times what it predicts",
+    "surprise": "the measurement's squared distance from the prior is {} times what it should be",
+    "held_out": "the prior's own posterior misses held-out measurements by {} times their predicted variance",
 }
 
 
@@ -75,8 +69,9 @@ def prior_fit(cases: Sequence[Scores], summary: Mapping[str, Any], truths_from_p
     phantom = "The prior was fitted to phantoms, and these are real data. " * is_phantom
     if excesses and excesses[0][0] > DOES_NOT_FIT:
         _, name, figure = excesses[0]
-        reason, remedy = _MEANINGS[name]
-        return _unfit(phantom, reason.format(figure), _TRAIN if is_phantom and name == "error" else remedy)
+        is_users_scan = not any("error" in case for case in cases)  # it has no truth
+        remedy = _CHECK if name == "unexplained" else f"{_CHECK}. {_TRAIN}" if is_users_scan else _TRAIN
+        return _unfit(phantom, _MEANINGS[name].format(figure), remedy)
     if not has_reference and (loss := _loss_to_baseline(summary, is_phantom)) > _WORSE_DB:
         return _unfit(phantom, f"the best mean of draws is {loss:.1f} dB worse than the baseline", _TRAIN)
     if is_phantom:

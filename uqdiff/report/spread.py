@@ -54,6 +54,7 @@ class SpreadPanel(Panel):
         rows = [("true posterior", posterior | beside)] if posterior else [("", images)] if images else []
         rows += [(title(label, self._entries[label]), row) for label, row in self.solvers.items()]
         figure = Figure(figsize=(1.8 * len(keys) + 0.5, 2 * len(rows) + 1.1), layout="constrained")
+        figure.supxlabel(" ", fontsize=3)  # a margin below the colour bars
         put_title(figure, self.title, self.summary)
         grid = figure.subplots(len(rows), len(keys), squeeze=False)
         for line, (name, row) in zip(grid, rows, strict=True):

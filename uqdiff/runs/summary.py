@@ -62,7 +62,7 @@ def summarise(
         endless = {name: METRICS[name].pooled(analytic) for name in ANALYTIC}
         endless["coverage"] = expected_coverage(store.draws) if from_prior else None
         exact = {"analytic": endless, "sampler": entries.get("exact"), "chains": chains or None}
-    observation = target.case.observation
+    observation, has_truth = target.case.observation, target.truth is not None
     summary = {
         "format": SUMMARY_FORMAT,
         "task": identity["task"]["name"],
@@ -89,7 +89,9 @@ def summarise(
         "version": __version__,
     }
     strict: dict[str, Any] = finite(summary)
-    fit = prior_fit(ratios, strict, from_prior and target.truth is not None)
+    # The toy's truths are draws of its built-in prior, but not of a prior that a user brings.
+    is_own_toy = domain.has_true_prior and manifest["prior"]["source"] == "built-in"
+    fit = prior_fit(ratios, strict, (identity["task"]["truth"] == "prior" or is_own_toy) and has_truth)
     strict |= {"prior_fits": fit.fits, "prior_notice": fit.notice}
     if fit.fits is False:
         for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
