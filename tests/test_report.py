@@ -167,8 +167,8 @@ def test_the_page_works_offline_in_a_browser(reported, tmp_path):
                 page.select_option("#case", str(case))
                 page.select_option("#solver", name)
                 figures, shown = summary["solvers"][label]["per_case"][case], page.locator(".solver:visible")
-                assert f"PSNR {figures['psnr_max']:.2f} dB" in shown.inner_text()
-                assert f"{figures['pixel_variance']:.2e}" in shown.inner_text()
+                assert f"mean, {figures['psnr_of_mean']:.1f} dB" in shown.inner_text()
+                assert f"RMS {2000 * figures['pixel_variance'] ** 0.5:.3g} HU" in shown.inner_text()
                 pictures.add(shown.locator("img").last.get_attribute("src"))
         assert len(pictures) == 4
 
