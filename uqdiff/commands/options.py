@@ -1,18 +1,20 @@
 """Merge a command's config file, its `--set` pairs and its flags, in rising order of precedence."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator
 
 from uqdiff import configs
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.names import unknown
 from uqdiff.support.settings import Count, Seed, settings
+from uqdiff.support.yaml_text import parse
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = "built-in/"  # before a prior's name, it means the built-in one whatever folders there are
 MAX_CONFIG_BYTES = 1_000_000
@@ -37,6 +39,7 @@ UserPath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expa
 @settings
 class CommonOptions:
     data: UserPath | None = None
+    device: Literal["cpu", "cuda"] | None = None
     devices: Count = 1
     seed: Seed = 0
     out: UserPath | None = None
@@ -56,12 +59,15 @@ def read_config(path: StrPath | None) -> dict[str, Any]:
         return {}
     path = Path(path).expanduser()
     if not path.is_file():
-        raise UqdiffError(f"The config file {path} does not exist.")
+        hint = f" There is a {hidden.name}." if (hidden := Path(f"{path}.txt")).is_file() else ""
+        raise UqdiffError(f"The config file {path} does not exist.{hint}")
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise UqdiffError(f"The config file {path} is larger than the limit of {MAX_CONFIG_BYTES} bytes.")
-    tree = _parse(path.read_bytes(), f"The config file {path}")
+    tree = parse(path.read_bytes(), f"The config file {path}")
     if not isinstance(tree, dict | None):
-        raise UqdiffError(f"The config file {path} must hold `key: value` lines.")
+        raise UqdiffError(
+            f"The config file {path} must hold `key: value` lines, with a space after the colon."
+        )
     return _flatten(tree or {})
 
 
@@ -74,7 +80,9 @@ def read_assignments(assignments: Assignments | None) -> dict[str, Any]:
         key, equals, text = pair.partition("=")
         if not (equals and key.strip() and text.strip()):
             raise UqdiffError(f"--set takes KEY=VALUE, as in task.views=30, not {pair!r}.")
-        values[key.strip()] = _parse(text, f"The value in --set {pair}")
+        if key.strip() in values:
+            log.warning("--set gives %s twice. The last one counts: %s.", key.strip(), pair)
+        values[key.strip()] = parse(text, f"The value in --set {pair}")
     return _flatten(values)
 
 
@@ -95,38 +103,23 @@ def split(
     return options | {key: value for key, value in flags.items() if value is not None}, grouped
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which plain YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 would read 1e-5 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789"
-)
+def _flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return nested values under dotted keys. One key in two spellings is refused."""
+    flat, meanings = {}, set()
+    for key, value in _leaves(tree, ""):
+        meaning = f"{key}.name" if key in SHARED_KEYS else key
+        if meaning in meanings:
+            raise UqdiffError(f"The setting {key} is set twice. Remove one of the two.")
+        meanings.add(meaning)
+        flat[key] = value
+    return flat
 
 
-def _parse(text: str | bytes, what: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise UqdiffError(f"{what} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def _leaves(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     if prefix.count(".") >= MAX_DEPTH:
         raise UqdiffError(f"The setting {prefix[:-1]} is nested more than {MAX_DEPTH} levels deep.")
-    flat = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
-            flat.update(_flatten(value, f"{prefix}{key}."))
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
-            flat[f"{prefix}{key}"] = None if isinstance(value, Mapping) else value
-    return flat
+            yield f"{prefix}{key}", None if isinstance(value, Mapping) else value

@@ -35,12 +35,20 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
         if key not in names:
             raise unknown("setting", f"{prefix}{key}", [prefix + name for name in names])
     try:
-        return cls(**values)
+        built = cls(**values)
     except pydantic.ValidationError as failure:
         error = failure.errors()[0]
         reason = error["msg"].removeprefix("Value error, ")
         where = f"{prefix}{error['loc'][0]} = {error['input']!r}" if error["loc"] else prefix.rstrip(".")
         raise UqdiffError(f"Bad setting {where}: {reason}.") from None
+    for key, given in values.items():
+        if _has_truth_value(given) and not _has_truth_value(getattr(built, key)):
+            raise UqdiffError(f"Bad setting {prefix}{key} = {given!r}: it must be a number, not yes or no.")
+    return built
+
+
+def _has_truth_value(value: object) -> bool:
+    return any(map(_has_truth_value, value)) if isinstance(value, list | tuple) else isinstance(value, bool)
 
 
 def plain(instance: object) -> dict[str, Any]:
