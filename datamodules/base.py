@@ -16,7 +16,7 @@ from uqdiff.datamodules.splits import Split
 from uqdiff.domains import Domain, Shape, image_shape
 from uqdiff.observation import Case
 from uqdiff.priors.base import Model
-from uqdiff.priors.prior import Patients, Prior
+from uqdiff.priors.prior import Marks, Patients, Prior
 from uqdiff.support.errors import UqdiffError
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.presets import load_task
@@ -102,16 +102,30 @@ class ImageDataModule(LightningDataModule, ABC):
     def validation_set(self) -> Images:
         """The validation patients' images."""
 
+    @property
+    def marks(self) -> Marks:
+        """The hashes by which each patient is known under any name."""
+        return {}
+
     @abstractmethod
-    def slices(self, counts: Sequence[int], seen: Patients, part: str, seed: int) -> list[LazySlice]:
+    def slices(
+        self,
+        counts: Sequence[int],
+        seen: Patients,
+        part: str,
+        seed: int,
+        marks: Marks | None = None,
+        distinct_positions: bool = True,
+    ) -> list[LazySlice]:
         """Choose slices of the `part` "test" or "validation", for a prior that has `seen` some patients.
 
         `counts` are the rising numbers of cases that a run has had. Each keeps the slices of the one before.
+        `marks` are the prior's. Runs of release 0.1 did not have `distinct_positions`.
         """
 
     def prior_of(self, model: Model) -> Prior:
         """Describe a model that was trained on this data, so that its patients never become test cases."""
-        return Prior(model, self.domain, self._own_patients(), self.synthetic)
+        return Prior(model, self.domain, self._own_patients(), self.synthetic, marks=self.marks)
 
     def cases(self, prior: Prior | None = None) -> list[Case]:
         """Measure the cases, on patients that `prior` has not seen, or else on the test patients."""
@@ -133,7 +147,8 @@ class ImageDataModule(LightningDataModule, ABC):
                 "A DataModule's truths come from its data. For truth='prior', use uqdiff.evaluate."
             )
         seen = prior.patients if prior else self._own_patients()
-        slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed)
+        marks = prior.marks if prior else self.marks
+        slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed, marks)
         return _MeasuredOnUse(slices, Scanner(self.acquisition, self.shape), self.seed)
 
     def _own_patients(self) -> Patients:

@@ -11,23 +11,20 @@ import h5py
 import numpy as np
 from filelock import FileLock
 
-from uqdiff.datamodules.scans import Array, PreparedScan, Scan
+from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan
 from uqdiff.observation import Geometry
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import cache_path, digest, new_hdf5
+from uqdiff.support.files import cache_path, digest, is_whole_hdf5, new_hdf5
 from uqdiff.tasks.base import Slice
 
 log = logging.getLogger(__name__)
-
-# Part of every cache key. Raise it when a reader or the file layout changes what a scan's file holds.
-CACHE_REVISION = 2
 
 
 @dataclass(frozen=True)
 class CachedScan:
     patient: str
     path: Path
-    length: int
+    positions: list[float]  # of each slice
 
     def image(self, index: int) -> Array:
         with _opened(self.path) as file:
@@ -48,12 +45,12 @@ def cached(scan: Scan, settings: object) -> CachedScan:
     """Return the scan's cache file, which is made now unless one exists for these very files and settings."""
     path = cache_path("scans", f"{digest(CACHE_REVISION, scan.source, settings)}.h5")
     with FileLock(path.with_suffix(".lock")):
-        if not _is_whole(path):
+        if not is_whole_hdf5(path):
             _write(path, scan.read())
     with _opened(path) as file:
         for note in file["notes"].asstr():
             log.warning("%s: %s", scan.patient, note)
-        return CachedScan(scan.patient, path, len(file["images"]))
+        return CachedScan(scan.patient, path, file["positions"][()].tolist())
 
 
 def _as_float(image: Any) -> Array:
@@ -72,14 +69,6 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _is_whole(path: Path) -> bool:
-    try:
-        h5py.File(path, locking=False).close()
-    except OSError:
-        return False
-    return True
-
-
 def _write(path: Path, scan: PreparedScan) -> None:
     with new_hdf5(path) as file:
         file.create_group("arrays")
@@ -88,5 +77,6 @@ def _write(path: Path, scan: PreparedScan) -> None:
             if values is not None:
                 file.create_dataset(name, data=values, chunks=(1, *values.shape[1:]), fletcher32=True)
         file["boxes"] = np.array([(at, *box) for at, box in scan.boxes], dtype=np.int64).reshape(-1, 5)
+        file["positions"] = np.array(scan.positions or range(len(scan.images)), dtype=np.float64)
         file["names"] = np.array(scan.names, dtype=h5py.string_dtype())
         file["notes"] = np.array(scan.notes, dtype=h5py.string_dtype())

@@ -11,11 +11,12 @@ import numpy as np
 
 from uqdiff.datamodules.formats import lmdb_files
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
-from uqdiff.datamodules.scans import PreparedScan, file_key, has_suffix, walk
-from uqdiff.datamodules.splits import official_part
+from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, remembered, walk
 from uqdiff.domains import MRI
-from uqdiff.operators.kspace import Complex, crop, espirit, fft, ifft, mvue, unit_maps
+from uqdiff.operators.coil_maps import espirit, hole_notes, resampled_maps
+from uqdiff.operators.kspace import Complex, crop, mvue, narrowed, require_centred, unit_maps
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
 from uqdiff.support.progress import progress
 
 MAX_SLICE_VALUES = 64 * 1024 * 1024  # coils * rows * columns
@@ -28,25 +29,25 @@ class FastMRIDataModule(MultiCoilDataModule):
     domain: MRI
     title = "fully sampled multi-coil fastMRI files or InverseBench LMDB folders"
 
-    def find_volumes(self) -> list[Volume]:
-        volumes, prepared = [], set()
+    def find_scans(self) -> list[Scan]:
+        volumes: list[Scan] = []
+        prepared = set()
         for path in progress(list(walk(self.root)), "Reading headers", unit="file"):
-            part = official_part(path, self.root)
             if path.name == lmdb_files.DATA:
                 if (folder := path.absolute().parent.parent) not in prepared:
                     prepared.add(folder)
-                    volumes += self._lmdb_volumes(folder, path, part)
+                    volumes += self._lmdb_volumes(folder, path)
             elif has_suffix(path, ".h5", ".hdf5"):
-                found = self._file_volume(path, part)
+                found = self._file_volume(path)
                 if isinstance(found, str):
                     self.skipped.add(found, example=path)
                 else:
                     volumes.append(found)
             elif path.name != "lock.mdb":
-                self.skipped.add("other files")
+                self.skipped.add_other(path)
         return volumes
 
-    def _file_volume(self, path: Path, part: str | None) -> Volume | str:
+    def _file_volume(self, path: Path) -> Volume | str:
         """Return the file's volume, or the reason for skipping it."""
         with _opened(path) as file:
             if "kspace" not in file:
@@ -66,32 +67,50 @@ class FastMRIDataModule(MultiCoilDataModule):
                     f"[slices, coils, rows, columns], with at most {MAX_SLICE_VALUES} values a slice."
                 )
             rows = min(file["reconstruction_rss"].shape[-2], shape[2])
-            patient = file.attrs.get("patient_id", path.stem)
+            patient = np.array(file.attrs.get("patient_id", ""), dtype=str).item().strip()
+            # One line of each slice tells the scan, since its noise is like no other's.
+            lines = file["kspace"][:, 0, shape[2] // 2].astype(np.complex64)
         if min(rows, shape[3]) < self.size:
             return f"files with fewer than {self.size} rows or columns"
         slices = range(self.domain.trim, shape[0] - self.domain.trim)
         if not slices:
             return f"files with no slice left after data.trim = {self.domain.trim} at each end"
-        patient = patient.decode() if isinstance(patient, bytes) else str(patient)
-        return Volume(patient, path.stem, file_key(path), slices, partial(self._read_file, path, rows), part)
+        return Volume.of(
+            patient or path.stem,
+            file_key(path),
+            slices,
+            partial(self._read_file, path, rows),
+            folders=[path.parent],
+            content=digest(lines.tobytes()),
+            marks=[digest(line.tobytes()) for line in lines if line.any()],
+            has_id=bool(patient),
+        )
 
     def _read_file(self, path: Path, rows: int, index: int) -> PreparedScan:
-        """Remove the readout's oversampling, keep the centre of k-space, and only then estimate the maps."""
+        """Keep the centre of k-space, estimate the maps, and only then remove the readout's oversampling.
+
+        Where the leg crosses the edge of the crop, no smooth and periodic maps fit the cropped image.
+        """
         name = f"{path.name} slice {index}"
         with _opened(path) as file:
             raw = _checked(file["kspace"][index], name)
-        kspace = crop(fft(crop(ifft(raw, (-2,)), rows, raw.shape[-1]), (-2,)), self.size, self.size)
-        maps = espirit(kspace)
-        return prepared_slice(name, mvue(kspace, maps), kspace, maps)
+        require_centred(raw, name)
+        whole = crop(raw, round(self.size * raw.shape[1] / rows), self.size)
+        maps, notes = espirit(whole)
+        kspace, maps = narrowed(whole, self.size, axis=-2), crop(maps, self.size, self.size)
+        return prepared_slice(name, mvue(kspace, maps), kspace, maps, notes)
 
-    def _lmdb_volumes(self, folder: Path, found: Path, part: str | None) -> list[Volume]:
+    def _lmdb_volumes(self, folder: Path, found: Path) -> list[Volume]:
         paths = [folder / name / lmdb_files.DATA for name in _LMDB_FOLDERS]
         if missing := [path.parent.name for path in paths if not path.is_file()]:
             raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
         source = [file_key(path) for path in paths]
-        return [
-            Volume(identity, "", (source, i), range(i, i + 1), partial(self._read_lmdb, paths), part)
-            for i, identity in enumerate(lmdb_files.item_ids(paths[0]))
+        items = lmdb_files.each_item(paths[0], "<c8")
+        ids = remembered(paths[0], "items", lambda: [digest(item.tobytes()) for item in items])
+        read = partial(self._read_lmdb, paths)
+        return [  # an item has no identity but its values
+            Volume.of(identity, (source, i), range(i, i + 1), read, folders=[found.parent], content=identity)
+            for i, identity in enumerate(ids)
         ]
 
     def _read_lmdb(self, paths: list[Path], index: int) -> PreparedScan:
@@ -108,14 +127,12 @@ class FastMRIDataModule(MultiCoilDataModule):
             )
         if side < self.size:
             raise UqdiffError(f"{kspace_path} has {side} px, fewer than the {self.size} px that are needed.")
-        kspace, maps = (
-            crop(kspace.reshape(-1, side, side), self.size, self.size),
-            maps.reshape(-1, side, side),
-        )
-        # Their root sum of squares is 7% above 1. Maps are smooth, so a coarser grid takes the nearest value.
-        grid = np.rint((np.arange(self.size) - self.size // 2) * side / self.size).astype(int) + side // 2
-        maps = unit_maps(maps[:, grid[:, None], grid])
-        return prepared_slice(name, mvue(kspace, maps), kspace, maps)
+        kspace = kspace.reshape(-1, side, side)
+        require_centred(kspace, f"{kspace_path} {name}")
+        kspace = crop(kspace, self.size, self.size)
+        # As stored, their root sum of squares is 7% above 1.
+        maps = unit_maps(resampled_maps(maps.reshape(-1, side, side), self.size, self.size))
+        return prepared_slice(name, mvue(kspace, maps), kspace, maps, hole_notes(kspace, maps))
 
 
 def _checked(values: Complex, name: str) -> Complex:

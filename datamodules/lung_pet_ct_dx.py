@@ -1,20 +1,24 @@
 """Lung-PET-CT-Dx: the acquired CT slices on which clinicians boxed a tumour."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from uqdiff.datamodules.formats import dicom
-from uqdiff.datamodules.formats.hounsfield import resized, size_notes, windowed
-from uqdiff.datamodules.formats.voc import read_annotations
+from uqdiff.datamodules.formats.hounsfield import air_notes, size_notes, windowed
+from uqdiff.datamodules.formats.voc import Annotation, read_annotations
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, walk
 from uqdiff.domains import CT
 from uqdiff.support.errors import UqdiffError
 
+log = logging.getLogger(__name__)
+
 LABELS = {"A", "B", "E", "G"}  # adenocarcinoma, small cell, large cell, squamous cell
+Boxes = Mapping[str, Sequence[Annotation]]  # by the UID of their slice
 
 
 class LungPETCTDxDataModule(PatientDataModule):
@@ -27,42 +31,55 @@ class LungPETCTDxDataModule(PatientDataModule):
     def find_scans(self) -> list[Scan]:
         files = list(walk(self.root))
         slices = dicom.find_slices(self.root, [path for path in files if not _is_xml(path)], self.skipped)
-        uids = {item.uid for item in slices}
-        box_files: dict[str, Path] = {}  # a file's name is the only link to its slice
-        for path in filter(_is_xml, files):
-            if path.stem not in uids:
-                self.skipped.add("orphan box files")
-            elif not (boxes := read_annotations(path)):
-                self.skipped.add("box files without a box")
-            elif boxes != read_annotations(first := box_files.setdefault(path.stem, path)):
-                raise UqdiffError(f"{first} and {path} give one slice different boxes. Remove one of them.")
-        annotated = [item for item in slices if item.uid in box_files]
-        self.skipped.add("slices without a box", len(slices) - len(annotated))
-        return [
-            Scan(
-                series[0].patient,
-                series[0].series,
-                [(file_key(item.path), file_key(box_files[item.uid])) for item in series],
-                partial(self._read, series, {item.uid: box_files[item.uid] for item in series}),
-            )
-            for series in dicom.group_series(annotated, self.skipped)
-        ]
+        boxes = self._find_boxes(filter(_is_xml, files), {item.uid: item for item in slices})
+        self.skipped.add("slices without a box", sum(item.uid not in boxes for item in slices))
+        # Of two slices at one z, the one with a box stays.
+        ranked = [item._replace(instance=-1) if item.uid in boxes else item for item in slices]
+        scans = []
+        for series in dicom.group_series(ranked, self.skipped):
+            if annotated := [item for item in series.slices if item.uid in boxes]:
+                source = [(file_key(item.path), repr(boxes[item.uid])) for item in annotated]
+                scans.append(series.scan(source, partial(self._read, annotated, boxes)))
+        return scans
 
-    def _read(self, series: Sequence[dicom.Header], box_files: Mapping[str, Path]) -> PreparedScan:
-        images, boxes, notes = [], [], set()
+    def _find_boxes(self, paths: Iterable[Path], slices: Mapping[str, dicom.Header]) -> Boxes:
+        """A file's name is the only link to its slice. One that cannot be used is named and skipped."""
+        boxes: dict[str, Sequence[Annotation]] = {}
+        sources: dict[str, Path] = {}
+        for path in paths:
+            if path.stem not in slices:
+                self.skipped.add("orphan box files", example=path)
+                continue
+            try:
+                found = read_annotations(path)
+                if not all(box.in_pixels(slices[path.stem].shape) for box in found):
+                    raise UqdiffError(f"The box file {path} has a box that lies outside its image.")
+            except UqdiffError as error:
+                log.warning("%s It is skipped.", error)
+                self.skipped.add("box files that cannot be used", example=path)
+                continue
+            if not found:
+                self.skipped.add("box files without a box", example=path)
+            elif found != boxes.setdefault(path.stem, found):
+                first = sources[path.stem]
+                raise UqdiffError(f"{first} and {path} give one slice different boxes. Remove one of them.")
+            else:
+                sources[path.stem] = path
+        return boxes
+
+    def _read(self, series: Sequence[dicom.Header], annotations: Boxes) -> PreparedScan:
+        hu = np.stack([item.frame.image(dicom.read_hu(item.path), self.size) for item in series])
+        boxes, notes = [], set(air_notes(hu, self.domain))
         for index, item in enumerate(series):
-            hu = dicom.read_hu(item.path)
-            images.append(resized(hu, self.size))
-            notes.update(size_notes(min(hu.shape), self.size))
-            for annotation in read_annotations(box_files[item.uid]):
-                box = annotation.on_grid(self.size, hu.shape)
-                if box is None:
-                    raise UqdiffError(f"A box in {box_files[item.uid]} lies outside its image. Repair it.")
-                boxes.append((index, box))
+            notes.update(size_notes(max(item.shape), self.size))
+            for annotation in annotations[item.uid]:
+                edges = annotation.in_pixels(item.shape)
+                assert edges
+                boxes.append((index, item.frame.box(edges, item.shape, self.size)))
                 if annotation.label.upper() not in LABELS:
                     notes.add(f"kept a box with the unknown label {annotation.label!r}")
-        names = [f"z = {item.z:g} mm" for item in series]
-        return PreparedScan(windowed(np.stack(images), self.domain), names, boxes, sorted(notes))
+        names, positions = [f"z = {item.z:g} mm" for item in series], [item.z for item in series]
+        return PreparedScan(windowed(hu, self.domain), names, boxes, sorted(notes), positions=positions)
 
 
 def _is_xml(path: Path) -> bool:

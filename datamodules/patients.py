@@ -3,11 +3,9 @@
 import logging
 from abc import abstractmethod
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +14,11 @@ from torch import Tensor
 from uqdiff.datamodules.base import ImageDataModule, LazySlice
 from uqdiff.datamodules.batches import Images
 from uqdiff.datamodules.cache import CachedScan, cached
+from uqdiff.datamodules.identity import Patient, among, find_patients
+from uqdiff.datamodules.positions import by_position, spread_in_stages
 from uqdiff.datamodules.scans import Scan, Skipped
-from uqdiff.datamodules.splits import Split, by_hash, split_patients, spread_in_stages, unseen_patients
-from uqdiff.priors.prior import Patients
+from uqdiff.datamodules.splits import Split, by_hash, split_patients, unseen_patients
+from uqdiff.priors.prior import Marks, Patients
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import identifying
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class CachedImages(Images):
     def __init__(self, scans: Sequence[CachedScan]) -> None:
         self.scans = scans
-        self._starts = [0, *accumulate(scan.length for scan in scans)]
+        self._starts = [0, *accumulate(len(scan.positions) for scan in scans)]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -42,36 +42,55 @@ class CachedImages(Images):
 class PatientDataModule(ImageDataModule):
     """Only the scans that a command uses are prepared, and only one is in memory at a time."""
 
+    _is_announced = False
+
     @cached_property
     def skipped(self) -> Skipped:
         return Skipped()
 
     @abstractmethod
     def find_scans(self) -> list[Scan]:
-        """List the scans without reading their pixels, noting what is left out in `skipped`."""
+        """List the scans without preparing them, noting what is left out in `skipped`."""
 
     @cached_property
-    def scans(self) -> list[Scan]:
-        found: dict[tuple[str, str], Scan] = {}
-        for scan in sorted(
-            self.find_scans(), key=lambda scan: (scan.patient, scan.series, scan.part != "train")
-        ):
-            if found.setdefault((scan.patient, scan.series), scan) is not scan:
-                self.skipped.add("copies of a scan")
-        scans = list(found.values())
-        if not scans:
+    def _found(self) -> list[Scan]:
+        if not (scans := self.find_scans()):
             reason = f"skipped {self.skipped}" if self.skipped else "it is empty"
             raise UqdiffError(f"{self.root} holds no {self.title} ({reason}). Check --data.")
-        if not self.synthetic:
-            patients = len({scan.patient for scan in scans})
-            log.info(
-                "Found %d scans of %d patients; skipped %s.", len(scans), patients, self.skipped or "nothing"
-            )
         return scans
+
+    def _patients(self, known: Marks) -> dict[str, Patient]:
+        """Return the patients, under the names that a prior with the marks `known` has for them."""
+        patients = find_patients(self._found, self.root, known)
+        if not (self.synthetic or self._is_announced):
+            self._is_announced, scans = True, sum(len(patient.scans) for patient in patients.values())
+            self.skipped.add("copies of a scan", len(self._found) - scans)
+            log.info(
+                "Found %d scans of %d patients; skipped %s.", scans, len(patients), self.skipped or "nothing"
+            )
+        return patients
+
+    @cached_property
+    def patients(self) -> dict[str, Patient]:
+        return self._patients({})
+
+    @property
+    def scans(self) -> list[Scan]:
+        return self.scans_of(self.patients)
+
+    @property
+    def marks(self) -> Marks:
+        return {name: sorted(patient.marks) for name, patient in sorted(self.patients.items())}
 
     @cached_property
     def split(self) -> Split:
-        return split_patients((scan.patient, scan.part) for scan in self.scans)
+        if torn := [name for name, patient in self.patients.items() if len(patient.parts - {None}) > 1]:
+            log.warning(
+                "%d patients, such as %s, lie in several of the train, val and test folders. Each counts "
+                "under the first of these.",
+                *(len(torn), min(torn)),
+            )
+        return split_patients(_placed(self.patients))
 
     @cached_property
     def training_set(self) -> Images:
@@ -81,35 +100,72 @@ class PatientDataModule(ImageDataModule):
     def validation_set(self) -> Images:
         return CachedImages(self.prepared(self.scans_of(self.split.validation)))
 
-    def slices(self, counts: Sequence[int], seen: Patients, part: str, seed: int) -> list[LazySlice]:
-        """The slices are spread across the patients, and evenly through each one's scans."""
-        count = counts[-1]
+    def slices(
+        self,
+        counts: Sequence[int],
+        seen: Patients,
+        part: str,
+        seed: int,
+        marks: Marks | None = None,
+        distinct_positions: bool = True,
+    ) -> list[LazySlice]:
+        """The slices are spread across the patients, and evenly along each one's body."""
+        patients, count = self._patients(marks or {}), counts[-1]
+        offered: list[list[LazySlice]] = []
+        repeats: list[LazySlice] = []
+        for name in self._usable(patients, seen, marks or {}, part, count):
+            scans = self.candidates(patients[name].scans)
+            in_order = [one for scan in scans for _, one in scan]
+            first, again = by_position(scans) if distinct_positions else (in_order, [])
+            offered.append(first)
+            repeats += again
+        lengths = [len(own) for own in offered]
+        if (total := sum(lengths) + len(repeats)) < count:
+            raise UqdiffError(f"--cases is {count}, but the data has only {total} that can be used.")
+        if (short := max(count - sum(lengths), 0)) > 0:
+            log.warning("%d cases show a position that another case shows too, from another scan.", short)
+        return [offered[who][index] for who, index in spread_in_stages(lengths, counts)] + repeats[:short]
+
+    def _usable(
+        self, patients: Mapping[str, Patient], seen: Patients, marks: Marks, part: str, count: int
+    ) -> list[str]:
+        """Return up to `count` patients for the cases, in the order in which they are taken."""
+        trained, validated = (
+            among(patients.values(), seen[key], marks) for key in ("training", "validation")
+        )
+        if seen["training"] and not marks and any(patient.file_names for patient in patients.values()):
+            log.info("This prior knows its patients by name alone, so it would not notice a renamed file.")
         if part == "validation":
-            if not (patients := {scan.patient for scan in self.scans} & set(seen["validation"])):
+            if not validated - trained:
                 raise UqdiffError(
                     f"None of the prior's validation patients is in {self.source}. Check --data."
                 )
-        elif not (patients := unseen_patients(((scan.patient, scan.part) for scan in self.scans), seen)):
+            return by_hash(validated - trained)[:count]
+        if not (unseen := unseen_patients(_placed(patients), trained | validated)):
             raise UqdiffError(
                 f"The prior was trained or validated on every patient in {self.source}. "
                 "Give --data patients that it has not seen."
             )
-        chosen = by_hash(patients)[:count]
-        scans, offered = self.scans_of(chosen), defaultdict[str, list[Any]](list)
-        for scan, cases in zip(scans, self.candidates(scans), strict=True):
-            offered[scan.patient] += cases
-        lengths = [len(offered[patient]) for patient in chosen]
-        if sum(lengths) < count:
-            raise UqdiffError(f"--cases is {count}, but the data has only {sum(lengths)} that can be used.")
-        return [offered[chosen[who]][index] for who, index in spread_in_stages(lengths, counts)]
+        # Such a file may be a seen scan that was saved in another way, so it is taken last.
+        namesakes = unseen & {*seen["training"], *seen["validation"]}
+        chosen = (by_hash(unseen - namesakes) + by_hash(namesakes))[:count]
+        if doubtful := sorted(namesakes.intersection(chosen)):
+            log.warning(
+                "The prior saw a file called %s, but with other content, so this one counts as unseen. Make "
+                "sure that it is of another patient.",
+                doubtful[0],
+            )
+        return chosen
 
-    def candidates(self, scans: Sequence[Scan]) -> list[list[LazySlice]]:
-        """List the slices of each scan that could be cases."""
-        return [[partial(scan.slice, index) for index in range(scan.length)] for scan in self.prepared(scans)]
+    def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
+        """List the slices of each scan that could be cases, each with its position."""
+        return [
+            [(position, partial(scan.slice, index)) for index, position in enumerate(scan.positions)]
+            for scan in self.prepared(scans)
+        ]
 
-    def scans_of(self, patients: Collection[str]) -> list[Scan]:
-        wanted = set(patients)
-        return [scan for scan in self.scans if scan.patient in wanted]
+    def scans_of(self, names: Collection[str]) -> list[Scan]:
+        return [scan for name in sorted(names) for scan in self.patients[name].scans]
 
     def prepared(self, scans: Sequence[Scan]) -> list[CachedScan]:
         key = (self.size, identifying(self.domain))
@@ -117,3 +173,7 @@ class PatientDataModule(ImageDataModule):
             cached(scan, key)
             for scan in progress(scans, "Preparing scans", unit="scan", disable=len(scans) < 2)
         ]
+
+
+def _placed(patients: Mapping[str, Patient]) -> Iterator[tuple[str, str | None]]:
+    return ((name, part) for name, patient in patients.items() for part in patient.parts)

@@ -1,27 +1,30 @@
 """Images with values in [0, 1]: InverseBench's LMDB folders, picture files and `.npy` arrays."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import skimage.io
 from numpy.typing import NDArray
 from skimage.transform import resize_local_mean
 from skimage.util import img_as_float32
 
-from uqdiff.datamodules.formats import lmdb_files
+from uqdiff.datamodules.formats import lmdb_files, picture_files
 from uqdiff.datamodules.formats.hounsfield import size_notes
+from uqdiff.datamodules.identity import slice_marks
 from uqdiff.datamodules.patients import PatientDataModule
-from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, walk
-from uqdiff.datamodules.splits import official_part
+from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, remembered, walk
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.progress import progress
 
+log = logging.getLogger(__name__)
+
 MAX_SIDE = 4096
 _ROUNDING = 1e-5
+_TWELVE_BITS, _FOURTEEN_BITS = 1 / 16, 1 / 4  # as shares of the range of 16 bits
 Reader = Callable[[], Array]  # gives [C, H, W]
 
 
@@ -41,55 +44,46 @@ class PictureDataModule(PatientDataModule):
         return self.shape[0]
 
     def find_scans(self) -> list[Scan]:
-        scans = []
+        scans, brightest = [], {}
         for path in progress(list(walk(self.root)), "Reading files", unit="file"):
-            part = official_part(path, self.root)
-            for identity, name, read in self._items(path):
-                source = (identity, name, self.channels)
-                scans.append(Scan(identity, "", source, partial(self._slices, read, name), part))
+            is_lmdb = path.name == lmdb_files.DATA
+            if not (is_lmdb or has_suffix(path, *picture_files.SUFFIXES)):
+                if path.name != "lock.mdb":
+                    self.skipped.add_other(path)
+                continue
+            about = remembered(path, f"{self.channels} channels", partial(self._describe, path))
+            if about["brightest"]:
+                brightest[path] = about["brightest"]
+            is_stack = len(about["images"]) > 1 and not is_lmdb
+            folder = path.with_suffix("") if is_stack else path.parent  # as in train.npy and test.npy
+            for number, (identity, marks) in enumerate(about["images"]):
+                name = f"item {number}" if is_lmdb else f"{path.name} [{number}]" if is_stack else path.name
+                read = partial(self._slices, partial(self._read, path, number), name)
+                scans.append(
+                    Scan(identity, "", (identity, name, self.channels), read, [folder], identity, marks)
+                )
+        _check_range(brightest)
         return scans
 
-    def _items(self, path: Path) -> Iterator[tuple[str, str, Reader]]:
+    def _describe(self, path: Path) -> dict[str, Any]:
+        """Return each image's hash and marks, and for whole numbers the share of their range that is used."""
+        images: Iterator[NDArray[Any]]
         if path.name == lmdb_files.DATA:
-            for number, identity in enumerate(lmdb_files.item_ids(path)):
-                yield identity, f"item {number}", partial(self._read_lmdb, path, number)
-        elif has_suffix(path, ".npy", ".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp"):
-            stack = self._stack(path)
-            for number, image in enumerate(stack):
-                name = path.name if len(stack) == 1 else f"{path.name} [{number}]"
-                yield (
-                    digest(self._checked(image, path).tobytes()),
-                    name,
-                    partial(self._read_file, path, number),
-                )
-        elif path.name != "lock.mdb":
-            self.skipped.add("other files", example=path)
+            images = (_as_image(values, path) for values in lmdb_files.each_item(path, "<f4"))
+        else:
+            images = iter(picture_files.read_stack(path, self.channels))
+        hashes, brightest = [], 0.0
+        for stored in images:
+            image = self._checked(stored, path)
+            values = stored if path.name == lmdb_files.DATA else image  # as released priors name them
+            hashes.append((digest(values.tobytes()), slice_marks([np.rint(255 * image).sum(0)])))
+            brightest = max(brightest, float(image.max()) if stored.dtype.kind == "u" else 0)
+        return {"images": hashes, "brightest": brightest}
 
-    def _read_lmdb(self, path: Path, number: int) -> Array:
-        values = lmdb_files.read_item(path, number, "<f4")
-        return self._checked(values.reshape(-1, lmdb_files.square_side(values, path), 1), path)
-
-    def _read_file(self, path: Path, number: int) -> Array:
-        return self._checked(self._stack(path)[number], path)
-
-    def _stack(self, path: Path) -> NDArray[Any]:
-        """Read the file's images as [N, H, W, C]."""
-        try:
-            is_array = has_suffix(path, ".npy")
-            values = np.load(path, mmap_mode="r", allow_pickle=False) if is_array else skimage.io.imread(path)
-        except Exception as error:  # the decoders share no exception type
-            raise UqdiffError(
-                f"Cannot read {path}: {str(error).splitlines()[0]}. Repair or remove it."
-            ) from None
-        if values.ndim == 4 and values.shape[1] <= 4 < values.shape[3]:
-            values = np.moveaxis(values, 1, 3)
-        elif values.ndim in (2, 3) and values.shape[-1] > 4:
-            values = values[..., None]
-        if values.ndim not in (3, 4) or values.shape[-1] > 4 or not values.size:
-            raise UqdiffError(
-                f"{path} has shape {list(values.shape)}, which is not an image or a stack of them."
-            )
-        return np.reshape(values, (-1, *values.shape[-3:]))
+    def _read(self, path: Path, number: int) -> Array:
+        if path.name == lmdb_files.DATA:
+            return self._checked(_as_image(lmdb_files.read_item(path, number, "<f4"), path), path)
+        return self._checked(picture_files.read_stack(path, self.channels)[number], path)
 
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
         """Check an image [H, W, C], and convert it to [channels, H, W] in [0, 1]."""
@@ -100,7 +94,7 @@ class PictureDataModule(PatientDataModule):
             )
         if image.dtype.kind != "f" and image.dtype.name not in ("bool", "uint8", "uint16"):
             raise UqdiffError(f"{path} holds {image.dtype}. Save it as floats in [0, 1], uint8 or uint16.")
-        values = np.moveaxis(img_as_float32(image), 2, 0)
+        values = np.moveaxis(img_as_float32(image.astype(image.dtype.name)), 2, 0)
         if not (values.min() >= -_ROUNDING and values.max() <= 1 + _ROUNDING):
             raise UqdiffError(
                 f"{path} has values from {values.min():g} to {values.max():g}. Scale them to [0, 1]."
@@ -121,3 +115,16 @@ class PictureDataModule(PatientDataModule):
         return PreparedScan(
             resized[None].astype(np.float32), [name], notes=size_notes(image.shape[-1], self.size)
         )
+
+
+def _as_image(values: NDArray[Any], path: Path) -> NDArray[Any]:
+    return values.reshape(-1, lmdb_files.square_side(values, path), 1)
+
+
+def _check_range(brightest: Mapping[Path, float]) -> None:
+    """Whole numbers are divided by their type's largest, which is wrong for 12 bits that are stored in 16."""
+    cause = "as 12 bits do in a 16-bit file. Scale the values to the whole range, or to floats in [0, 1]."
+    if brightest and (top := max(brightest.values())) <= _TWELVE_BITS:
+        raise UqdiffError(f"{min(brightest)} and any others use only {top:.1%} of their range, {cause}")
+    if dark := [path for path, share in brightest.items() if share <= _FOURTEEN_BITS]:
+        log.warning("%d files, such as %s, use under a quarter of their range, %s", len(dark), dark[0], cause)

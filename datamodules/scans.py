@@ -1,8 +1,10 @@
 """What every data set is made of: files, and the scans in them."""
 
+import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,13 @@ from numpy.typing import NDArray
 
 from uqdiff.observation import Box
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import cache_path, digest, write_json
 
 Array = NDArray[np.float32]
+
+# Part of every cache key. Raise it when a reader or the file layout changes what a scan's file holds.
+CACHE_REVISION = 3
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class PreparedScan:
     kspace: NDArray[Any] | None = None  # [S, coils, H, W]
     coil_maps: NDArray[Any] | None = None
     noise: NDArray[Any] | None = None  # [S]
+    positions: Sequence[float] = ()  # along the body in mm, where the format states them
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,10 @@ class Scan:
     series: str
     source: object
     read: Callable[[], PreparedScan]
-    part: str | None = None  # the official folder that it lies in: "train", "val" or "test"
+    folders: Collection[Path] = ()  # those that hold its files
+    content: str = ""  # a hash that only its copies share
+    marks: Sequence[str] = ()  # hashes that another scan shares only if it is of the same patient
+    has_id: bool = True  # whether the file states `patient`; if not, that is the file's name
 
 
 class Skipped:
@@ -55,6 +66,15 @@ class Skipped:
         self.counts += {reason: count}
         if example:
             self._examples.setdefault(reason, example)
+
+    def add_other(self, path: Path) -> None:
+        """Count a file that is of no kind that the data set reads."""
+        if has_suffix(path, ".nii") or path.name.lower().endswith(".nii.gz"):
+            self.add("NIfTI files (convert them to a format of docs/data.md)", example=path)
+        elif has_suffix(path, *_ARCHIVES):
+            self.add("archives (unpack them first)", example=path)
+        else:
+            self.add("other files", example=path)
 
     def __bool__(self) -> bool:
         return bool(self.counts)
@@ -97,3 +117,12 @@ def file_key(path: Path) -> str:
     """Return a text that changes when the file does, without reading the file."""
     stat = path.stat()
     return f"{path.absolute()}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+
+
+def remembered(path: Path, name: str, compute: Callable[[], Any]) -> Any:
+    """Return the JSON value `compute()`, which is cached under `name` while the file `path` is unchanged."""
+    entry = cache_path("headers", f"{digest(CACHE_REVISION, name, file_key(path))}.json")
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(entry.read_bytes())
+    write_json(entry, value := compute())
+    return value

@@ -1,5 +1,7 @@
 """Small files in the data sets' real formats."""
 
+from pathlib import Path
+
 import h5py
 import lmdb
 import numpy as np
@@ -107,3 +109,30 @@ def write_fastmri(path, patient, slices=11, coils=4, columns=36, noise=0.02, tes
             file["reconstruction_rss"] = np.float32(
                 [1e-4 * image[16:48, left : left + 32] for image, _ in scenes]
             )
+
+
+def noisy_scan(seed, slices=4, rows=16, columns=16):
+    """A disc in air, in whole HU, with noise that makes each slice like no other."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:rows, :columns]
+    disc = np.hypot(y - rows / 2 + 0.5, x - columns / 2 + 0.5) < 5.5
+    return (np.where(disc, 100, -980) + rng.integers(-20, 20, (slices, rows, columns))).astype(np.int16)
+
+
+def write_npz(path, hu, **arrays):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, **{"hu": hu, "z_mm": np.arange(len(hu)), **arrays})
+
+
+def write_series(folder, hu, patient="P1", series="S1", **tags):
+    return [
+        write_dicom(Path(folder, f"{z}.dcm"), image, z, patient, series, z + 1, **tags)
+        for z, image in enumerate(hu)
+    ]
+
+
+def ring_coils(rows, columns, coils):
+    """Unit maps of coils round the centre, for square pixels."""
+    v, u = (np.arange(rows)[:, None] - rows // 2) / columns, (np.arange(columns) - columns // 2) / columns
+    angles = 2 * np.pi * np.arange(coils)[:, None, None] / coils
+    maps = np.exp((2.5 + 3j) * (u * np.cos(angles) + v * np.sin(angles)))
+    return maps / np.linalg.norm(maps, axis=0)

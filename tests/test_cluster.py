@@ -17,6 +17,7 @@ from stored import chunk_times, draws, same
 import uqdiff
 from uqdiff import load_prior
 from uqdiff.lightning.filling import share_of
+from uqdiff.lightning.trainer import make_trainer
 from uqdiff.runs.chunks import Chunk
 
 
@@ -31,8 +32,17 @@ def two_nodes(launcher, script, arguments):
             start = f"-m torch.distributed.run --nnodes 2 --node-rank {node} --master-addr 127.0.0.1"
             start += f" --master-port {port} --local-addr 127.0.0.1"
         else:
-            job = {"NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1, "PROCID": node, "NODEID": node}
-            job |= {"LOCALID": 0, "JOB_ID": 1, "JOB_NAME": "test", "NODELIST": "127.0.0.1"}
+            job = {
+                "NTASKS": 2,
+                "NNODES": 2,
+                "NTASKS_PER_NODE": 1,
+                "PROCID": node,
+                "NODEID": node,
+                "LOCALID": 0,
+            }
+            if launcher == "slurm --ntasks":  # both on one node, and no count for each node
+                job = {"NTASKS": 2, "NNODES": 1, "PROCID": node, "NODEID": 0, "LOCALID": node}
+            job |= {"JOB_ID": 1, "JOB_NAME": "test", "NODELIST": "127.0.0.1"}
             environment |= {f"SLURM_{name}": str(value) for name, value in job.items()}
             environment["MASTER_PORT"] = str(port)
         words = [sys.executable, *start.split(), str(ROOT / script), *arguments.split()]
@@ -68,7 +78,7 @@ def test_a_mistake_in_a_worker_reaches_the_caller_as_it_was_raised():
 def test_two_nodes_give_the_same_draws_also_with_one_chunk_left(ct, mixtures):
     arguments = f"--task ct_ood --solver diffpir --cases 2 --draws 30 --prior {mixtures('ct')} --out nodes"
     alone = draws(ct(draws=30))
-    for launcher in ("torchrun", "slurm"):
+    for launcher in ("torchrun", "slurm", "slurm --ntasks"):
         before = chunk_times("nodes")
         codes, outputs = two_nodes(launcher, "evaluate.py", f"{arguments} --set task.views=5")
         assert codes == [0, 0], outputs
@@ -78,11 +88,24 @@ def test_two_nodes_give_the_same_draws_also_with_one_chunk_left(ct, mixtures):
         next(Path("nodes/draws/diffpir").iterdir()).unlink()
 
 
-def test_two_nodes_train_the_same_prior(tmp_path):
+@pytest.mark.parametrize(("visible", "index"), [(1, 0), (4, 3)])
+def test_a_slurm_task_takes_its_own_gpu_whether_it_sees_one_or_all(monkeypatch, visible, index):
+    job = {"NTASKS": 7, "NNODES": 2, "PROCID": 3, "LOCALID": 3, "JOB_ID": 1, "NODELIST": "127.0.0.1"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with make_trainer(torch.device("cuda"), 1) as trainer:
+        assert trainer.strategy.root_device == torch.device("cuda", index)
+        assert (trainer.world_size, trainer.global_rank) == (7, 3)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "slurm --ntasks"])
+def test_two_nodes_train_the_same_prior(tmp_path, launcher):
     write_ct(tmp_path / "scans", patients=4)
     settings = ["model.channels=[8,8]", "train.batch=5", "train.warmup=1", "train.every=3"]
     arguments = f"--task ct --data scans --size 16 --steps 6 --out nodes --set {' '.join(settings)}"
-    codes, outputs = two_nodes("torchrun", "train.py", arguments)
+    codes, outputs = two_nodes(launcher, "train.py", arguments)
     assert codes == [0, 0], outputs
     alone = uqdiff.train(task="ct", data="scans", size=16, steps=6, set=settings)
     x = torch.randn(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))

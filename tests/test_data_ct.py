@@ -9,11 +9,12 @@ from makers import hu_slice, voc, write_ct, write_dicom
 from pydicom.uid import RLELossless
 
 from uqdiff.datamodules.formats import dicom
-from uqdiff.datamodules.formats.voc import Annotation
+from uqdiff.datamodules.formats.hounsfield import Frame
 from uqdiff.datamodules.lidc import LIDCDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
-from uqdiff.datamodules.splits import split_patients, spread, unseen_patients
+from uqdiff.datamodules.positions import spread
+from uqdiff.datamodules.splits import split_patients, unseen_patients
 from uqdiff.domains import CT
 from uqdiff.support.errors import UqdiffError
 
@@ -173,10 +174,27 @@ def test_cases_are_the_annotated_slices_with_boxes_rounded_outwards(tumours, tmp
 @pytest.mark.parametrize(
     "text", ["<annotation>", voc((9, 9, 5, 5)), voc((40, 40, 50, 50)), voc(("x", 1, 2, 3))]
 )
-def test_a_bad_box_file_is_named(tumours, tmp_path, text):
+def test_a_bad_box_file_is_named_and_skipped(tumours, tmp_path, text, caplog):
     tumours.write_text(text)
-    with pytest.raises(UqdiffError, match=tumours.name):
-        read(tmp_path, 2, LungPETCTDxDataModule)
+    (case,), data = read(tmp_path, 1, LungPETCTDxDataModule)
+    assert (case.name, data.skipped.counts["box files that cannot be used"]) == ("z = 4 mm", 1)
+    assert any(tumours.name in record.message for record in caplog.records if record.levelname == "WARNING")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "start"),
+    [
+        ("utf-8-sig", ""),
+        ("utf-16", ""),
+        ("utf-8", '<?xml version="1.0"?>\r\n'),
+        ("cp1252", '<?xml version="1.0" encoding="windows-1252"?>'),
+    ],
+)
+def test_a_box_file_reads_the_same_however_it_was_saved(tumours, tmp_path, encoding, start):
+    text = voc((" 5.0 ", 9, 12, 21)).replace("<annotation>", '<annotation xmlns="voc"><path>C:\\é</path>')
+    tumours.write_bytes((start + text.replace("</size>", "<depth>3</depth></size>\r\n")).encode(encoding))
+    (tumours.parent / f"._{tumours.name}").write_bytes(b"\0\5\26\7")
+    assert read(tmp_path, 2, LungPETCTDxDataModule)[0][0].boxes == [(5, 9, 12, 21)]
 
 
 def test_images_without_their_annotations_say_so(tumours, tmp_path):
@@ -194,7 +212,7 @@ def test_lesion_phantoms_have_a_mass_in_their_box():
 
 @given(st.integers(0, 500), st.integers(1, 11), st.integers(8, 512))
 def test_a_scaled_box_encloses_the_original(start, length, size):
-    x0, _, x1, _ = Annotation("", (start, 0, start + length, 1), (512, 512)).on_grid(size, (512, 512))
+    x0, _, x1, _ = Frame().box((start, 0, start + length, 1), (512, 512), size)
     assert 0 <= x0 <= start * size / 512 < x0 + 1
     assert x1 - 1 < (start + length) * size / 512 <= x1 <= size
 
@@ -211,9 +229,7 @@ def test_no_patient_is_in_two_parts_whatever_the_order(scans):
     assert sorted(split.training + split.validation + split.test) == sorted({name for name, _ in scans})
     assert split.training
     assert split.validation
-    assert unseen_patients(scans, {"training": split.training, "validation": split.validation}) <= set(
-        split.test
-    )
+    assert unseen_patients(scans, split.training + split.validation) <= set(split.test)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.integers(1, 40))

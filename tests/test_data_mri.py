@@ -101,7 +101,7 @@ def test_official_folders_decide_and_no_patient_leaks(tmp_path):
     assert data.split.training == ["a", "b"]
     assert sorted(data.split.validation + data.split.test) == ["c", "d"]
     assert len(data.split.test) == 1
-    assert data.training_set.evenly(9).shape == (3, 2, 16, 16)
+    assert data.training_set.evenly(9).shape == (2, 2, 16, 16)  # the copy of a counts once
     assert {case.patient for case in read(tmp_path, 2, size=16)} == {"c", "d"}
 
 

@@ -11,14 +11,16 @@ from stored import draws
 from test_solvers_shared import SHORT
 
 import uqdiff
+from uqdiff.noise import Gaussian
 from uqdiff.observation import Problem
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.operators.scatter import Born
+from uqdiff.priors.memory import is_out_of_memory
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.unet import EDMUNet, UNetConfig
-from uqdiff.rng import Rng
+from uqdiff.rng import Purpose, Rng, fill_rows, stream
 from uqdiff.solvers import SOLVERS, solver_class
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -70,3 +72,48 @@ def test_training_and_evaluation_run_on_every_gpu(precision):
     prior = uqdiff.train(task="ct", size=16, steps=4, devices=devices, set=small)
     run = uqdiff.evaluate(task="ct", prior=prior, cases=2, draws=3, devices=devices, precision=precision)
     assert all(np.isfinite(draws(run, solver)).all() for solver in run.solvers)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_gpu_that_cannot_be_used_is_named_and_the_device_is_stored(monkeypatch, caplog):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # as with a driver that is too old
+    options = {"solver": "ddrm", "cases": 1, "draws": 2}
+    assert uqdiff.evaluate(device="cpu", **options).summary["device"] == "cpu"
+    assert "Device: cpu" in caplog.text
+    assert "GPU" not in caplog.text
+    uqdiff.evaluate(**options)
+    assert "has a GPU that cannot be used" in caplog.text
+    with pytest.raises(uqdiff.UqdiffError, match="driver is too old"):
+        uqdiff.train(device="cuda")
+
+
+def test_fp32_is_not_tf32_while_sampling():
+    allowed = []
+
+    def denoiser(x, sigma):
+        allowed.append(torch.backends.cudnn.allow_tf32)
+        return x / 2
+
+    observation = uqdiff.Observation(OPERATORS["matrix"](), Gaussian(0.1), torch.ones(32))
+    uqdiff.sample(solver_class("ddrm")(steps=2), denoiser, observation, draws=2)
+    assert (allowed[-1], torch.backends.cudnn.allow_tf32) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA error: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED",
+        "cuFFT error: CUFFT_ALLOC_FAILED",
+    ],
+)
+def test_cudas_libraries_run_out_of_memory_in_their_own_words(text):
+    assert is_out_of_memory(RuntimeError(text))
+    assert not is_out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
+
+
+def test_threads_change_no_random_number():
+    rows = np.empty((5, 2000), np.float32)
+    fill_rows([stream(0, Purpose.DRAW, row) for row in range(5)], rows, threads=3)
+    np.testing.assert_array_equal(rows, Rng(0, [(row,) for row in range(5)]).normal([2000]))

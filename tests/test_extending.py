@@ -169,7 +169,7 @@ def test_own_kspace_with_any_mask(mixtures, columns):
     assert record["sigma_y"] * record["scale"] == pytest.approx(3, rel=0.15)
     assert not (record["sampled"] & record["held_out"]).any()
     assert ((record["sampled"] | record["held_out"]) == mask).all()
-    estimate = np.linalg.norm(run.samples("ddnm", 0).mean(0), axis=0) * record["scale"] / 300
+    estimate = np.linalg.norm(run.samples("ddnm", 0).mean(0), axis=0) / 300
     assert np.abs(estimate - image).mean() < 0.08
     assert {"mean_ddnm_case0.png", "variance_ddnm_case0.png"} < {
         p.name for p in (run.path / "figures").iterdir()

@@ -10,6 +10,7 @@ from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.scans import Skipped, walk
 from uqdiff.domains import CT
 from uqdiff.operators import kspace
+from uqdiff.operators.coil_maps import espirit
 from uqdiff.operators.mri import MultiCoil
 from uqdiff.operators.scatter import Born
 
@@ -17,9 +18,9 @@ from uqdiff.operators.scatter import Born
 def test_lidc_dicom(samples):
     root, skipped = samples / "lidc", Skipped()
     (series,) = (
-        s
+        s.slices
         for s in dicom.group_series(dicom.find_slices(root, list(walk(root)), skipped), skipped)
-        if len(s) > 99
+        if len(s.slices) > 99
     )
     hu = dicom.read_hu(series[66].path)
     assert (series[0].z, series[-1].z, series[66].path.name, hu[256, 256]) == (-340, -10, "1-067.dcm", 399)
@@ -61,7 +62,7 @@ def test_the_fft_and_the_maps_explain_real_kspace(samples):
     raw = np.load(samples / "mri" / "cartesian_ksp.npy")
     np.testing.assert_allclose(kspace.ifft(raw), sigpy.ifft(raw, axes=(1, 2)), atol=1e-5 * np.abs(raw).max())
     centre = kspace.crop(raw, 24, 24)  # the fully sampled part
-    maps = kspace.espirit(centre)
+    maps, _ = espirit(centre)
     image, operator = (
         kspace.mvue(centre, maps),
         MultiCoil(torch.from_numpy(maps), torch.ones(24, dtype=torch.bool)),

@@ -39,7 +39,7 @@ def test_a_wandb_failure_costs_no_result(ct, monkeypatch, caplog):
 def test_without_a_login_wandb_logs_offline(ct, monkeypatch, tmp_path):
     for name in [name for name in os.environ if name in ("WANDB_MODE", "WANDB_API_KEY")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr("wandb.login", lambda **options: False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
     assert list(ct().path.glob("wandb/offline-run-*"))
 
 

@@ -14,6 +14,7 @@ from uqdiff.domains import Shape
 from uqdiff.noise import Gaussian, Noise
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.function import followed_by
+from uqdiff.operators.guarded import guarded
 from uqdiff.references.base import Reference
 from uqdiff.rng import Rng
 from uqdiff.support.arrays import numbers
@@ -43,7 +44,7 @@ class Observation:
             raise UqdiffError(
                 f"The noise must be one of uqdiff.noise, such as Gaussian(0.01), not {noise!r}."
             )
-        values, size = numbers(y, "The measurement y"), operator.measurement_size
+        values, size = numbers(y, "The measurement y"), guarded(operator).measurement_size
         if values.shape not in ((size,), (1, size)):
             raise UqdiffError(
                 f"The measurement y has shape {list(values.shape)}, and this operator gives [{size}]. "
@@ -57,7 +58,7 @@ class Observation:
         if isinstance(self.noise, Gaussian):
             return self
         whiten = self.noise.whitening(self.y)
-        return Observation(followed_by(self.operator, whiten), Gaussian(1), whiten(self.y[None]))
+        return Observation(followed_by(guarded(self.operator), whiten), Gaussian(1), whiten(self.y[None]))
 
     @property
     def sigma_y(self) -> float:

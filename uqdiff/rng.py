@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 __all__ = ["Rng"]
@@ -14,6 +16,7 @@ __all__ = ["Rng"]
 REVISION = 1
 
 _READ_AHEAD = 1024
+_WORTH_THREADS = 2**17  # values
 
 
 class Purpose(IntEnum):
@@ -39,6 +42,20 @@ class Purpose(IntEnum):
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
     """Return an independent generator. Its state is far too large for two keys to collide."""
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(purpose, *key))))
+
+
+def fill_rows(streams: Sequence[np.random.Generator], rows: NDArray[np.float32], threads: int) -> None:
+    """Fill each row from its own stream. The number of threads changes no value."""
+
+    def fill(first: int) -> None:
+        for generator, row in zip(streams[first::threads], rows[first::threads], strict=True):
+            generator.standard_normal(dtype=np.float32, out=row)
+
+    if threads == 1:
+        fill(0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(threads)))
 
 
 class Rng:
@@ -74,8 +91,8 @@ class Rng:
             # From pinned memory a GPU copies without the host waiting for it.
             size, pinned = (len(self._streams), max(count - held, _READ_AHEAD)), self._unused.is_cuda
             fresh = torch.empty(size, dtype=torch.float32, device="cpu", pin_memory=pinned)
-            for generator, row in zip(self._streams, fresh.numpy(), strict=True):
-                generator.standard_normal(dtype=np.float32, out=row)
+            is_slow = pinned and fresh.numel() >= _WORTH_THREADS  # a GPU would wait for one thread
+            fill_rows(self._streams, fresh.numpy(), torch.get_num_threads() if is_slow else 1)
             new = fresh.to(self._unused, non_blocking=True)
             self._unused = torch.cat([self._unused, new], dim=1) if held else new
         values, self._unused = self._unused[:, :count], self._unused[:, count:]

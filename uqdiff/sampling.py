@@ -4,8 +4,8 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -17,15 +17,19 @@ from uqdiff.domains import Plain
 from uqdiff.observation import Observation, Problem
 from uqdiff.operators.base import LinearOperator, Operator, Scaled
 from uqdiff.operators.function import Function
-from uqdiff.priors.base import KnownModel, Model
-from uqdiff.priors.function import as_model
+from uqdiff.operators.guarded import guarded
+from uqdiff.priors.base import KnownModel
+from uqdiff.priors.counting import CountingDenoiser
+from uqdiff.priors.function import FunctionModel, as_model
 from uqdiff.priors.memory import images_per_pass, is_out_of_memory
 from uqdiff.priors.prior import Prior
+from uqdiff.priors.probes import warn_unless_denoiser, why_no_gradient
 from uqdiff.references import reference_for
 from uqdiff.references.base import Marginals
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver
 from uqdiff.solvers.plugin import as_solver
+from uqdiff.support.devices import choose_device, true_float32
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_DRAWS, Count, Seed, build, settings
 
@@ -76,7 +80,7 @@ def sample(
         case: The number under which a run would hold this observation. Each gives other random numbers.
         batch: How many draws are made at once. By default the free memory decides.
         precision: "fp32", or "bf16" for the network alone.
-        device: Where to compute. By default it is a GPU if there is one.
+        device: Where to compute. By default it is a GPU if one works.
 
     Returns:
         The draws [K, C, H, W] on the CPU, in the data's units and unclipped. One that diverged is NaN.
@@ -86,12 +90,13 @@ def sample(
         raise UqdiffError("The third argument must be a uqdiff.Observation(operator, noise, y).")
     if not isinstance(prior, Prior):
         prior = Prior(as_model(prior, observation.operator.shape), Plain())
+        warn_unless_denoiser(prior.model, "The prior")
     label = type(solver).__name__
     sampler, solver = Sampler(prior, options), as_solver(solver, label)
     sampler.require_runnable(label, solver, observation)
-    home = next(iter(prior.model.state_dict().values()), torch.empty(0)).device
+    home = prior.model.device
     try:
-        sampler.device = torch.device(device or default_device())
+        sampler.device = choose_device(device)
         prior.model.to(sampler.device)
         samples = sampler.draw(solver, [Row(observation, case, k) for k in range(options.draws)])["samples"]
     finally:
@@ -99,37 +104,6 @@ def sample(
     if failed := int(samples.isnan().flatten(1).any(1).sum()):
         log.warning("%s: %d of %d draws diverged, and are NaN.", label, failed, draws)
     return samples
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-class CountingDenoiser:
-    """The denoiser that a solver gets. It counts the images that pass through it, forward and backward."""
-
-    def __init__(self, model: Model, precision: str) -> None:
-        self.model, self._low_precision = model, precision == "bf16"
-        self.calls = self.backward_passes = 0
-        self.limit = 2**31  # the most images in one pass; the particles of one draw may be more
-        self.on_call: Callable[[int], object] | None = None
-
-    def __call__(self, x: Tensor, sigma: float) -> Tensor:
-        self.calls += len(x)
-        if self.on_call:
-            self.on_call(len(x))
-        # Autocast lowers only the network's products. Its preconditioning stays in float32.
-        with torch.autocast(x.device.type, torch.bfloat16) if self._low_precision else nullcontext():
-            if len(x) <= self.limit:
-                denoised: Tensor = self.model(x, float(sigma))
-            else:
-                denoised = torch.cat([self.model(part, float(sigma)) for part in x.split(self.limit)])
-        if denoised.requires_grad:
-            denoised.register_hook(self._count_backward)
-        return denoised
-
-    def _count_backward(self, gradient: Tensor) -> None:
-        self.backward_passes += len(gradient)
 
 
 class Sampler:
@@ -147,24 +121,28 @@ class Sampler:
         self.denoiser = CountingDenoiser(prior.model, options.precision)
         self.device, self.processes = torch.device("cpu"), 1  # the processes share this machine's memory
         self._blank: dict[tuple[Operator, float], Problem] = {}
+        self._moved: dict[torch.device, Operator] = {}  # the latest operator, by device
         self._images: dict[tuple[int, bool], int] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_blank": {}, "_images": {}}
+        return vars(self) | {"_blank": {}, "_moved": {}, "_images": {}}
 
     def problem(
         self, observations: Sequence[Observation], dtype: torch.dtype = torch.float32, device: Any = "cpu"
     ) -> Problem:
         """Pose observations that share their operator and noise level, one in each row."""
         if (key := _physics(observations[0])) not in self._blank:
-            self._blank = {key: self._blank_problem(*key)}
+            self._blank, self._moved = {key: self._blank_problem(*key)}, {}
         blank = self._blank[key]
+        if isinstance(linear := blank.operator, Scaled) and (device := torch.device(device)).type != "cpu":
+            moved = self._moved.setdefault(device, Scaled(linear.operator, linear.factor, device))
+            blank = replace(blank, operator=moved)
         y = torch.stack([observation.whitened.y for observation in observations])
         return replace(blank, y=(y + blank.y).to(device, dtype), diagnostics={})
 
     def _blank_problem(self, operator: Operator, sigma_y: float) -> Problem:
         """Pose the measurement 0. Images are offset + scale * x, so a linear A becomes scale * A."""
-        domain, shape = self.prior.domain, self.prior.shape
+        domain, shape, operator = self.prior.domain, self.prior.shape, guarded(operator)
         if tuple(operator.shape) != shape:
             raise UqdiffError(
                 f"The operator takes images {list(operator.shape)}, and the prior {list(shape)}."
@@ -197,8 +175,22 @@ class Sampler:
         assert problem.reference
         return [self.prior.domain.to_data(piece) for piece in problem.reference.own_draws(problem.y[0])]
 
+    def objection(self, solver: Solver, problem: Problem) -> str | None:
+        """Return the reason why `solver` cannot run on `problem` with this prior, or None."""
+        if reason := solver.objection(problem):
+            return reason
+        if solver.backward_passes and self._why_no_gradient:
+            return f"it needs gradients, but {self._why_no_gradient}"
+        return None
+
+    @cached_property
+    def _why_no_gradient(self) -> str | None:
+        model = self.prior.model
+        is_built_in = type(model).__module__.startswith("uqdiff.") and not isinstance(model, FunctionModel)
+        return None if is_built_in else why_no_gradient(model)
+
     def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:
-        if objection := solver.objection(self.problem([observation])):
+        if objection := self.objection(solver, self.problem([observation])):
             raise UqdiffError(f"{label} cannot run here: {objection}.")
 
     def batch_size(self, solver: Solver) -> int:
@@ -243,7 +235,12 @@ class Sampler:
         denoiser = self.denoiser
         denoiser.limit = self._images[_memory_use(solver)]
         # A caller's inference mode would forbid gradients, and a caller's autocast would reach the operator.
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(self.device.type, enabled=False),
+            true_float32(),
+        ):
             problem = self.problem([row.observation for row in rows], device=self.device)
             if not problem.operator.why_not_spectral:  # factorise first, so that no solver's time includes it
                 _ = problem.operator.spectral

@@ -1,9 +1,10 @@
 """Find CT slices among a folder's files and read them in Hounsfield units. Every fact comes from headers."""
 
 import json
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,28 +12,63 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
+from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_modality_lut
-from pydicom.uid import CTImageStorage
+from pydicom.uid import UID, CTImageStorage
 
-from uqdiff.datamodules.cache import CACHE_REVISION
-from uqdiff.datamodules.scans import Array, Skipped, file_key
+from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, whole_hu, why_bad_spacing
+from uqdiff.datamodules.identity import slice_marks, uid_marks
+from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan, Skipped, file_key, remembered
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import cache_path, digest, write_json
 from uqdiff.support.progress import progress
 
 SAME_Z_MM = 0.01
-MAX_SIDE = 4096
 _PREAMBLE_BYTES = 132
 _REMEDY = "Download it again, or move it out of the folder."
+_OTHER = "other files"
+_PROJECTION = re.compile(r"\b(MIP|MINIP|MIN IP|MAXIMUM|MINIMUM|VRT|PROJECTION IMAGE)\b")
+_HOUNSFIELD = re.compile("$|HU|HOUNSFIELD|US$|UNSPECIFIED|NORMALIZED")  # the start of a RescaleType
 
 
 class Header(NamedTuple):
     path: Path
-    patient: str
+    patient: str  # its PatientID, or without one its study's UID
     series: str
     uid: str
     instance: int
-    z: float  # mm along the slice normal
+    z: float  # mm along the slice normal, towards the head
+    shape: Sequence[int]
+    frame_fields: Sequence[Any]
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(*self.frame_fields)
+
+
+class Series(NamedTuple):
+    slices: list[Header]  # by rising z
+    folders: set[Path]  # that hold its files, or copies of them
+
+    def scan(self, source: object, read: Callable[[], PreparedScan]) -> Scan:
+        """Describe the series as a scan. Its first, middle and last slices stand for its content."""
+        first, count = self.slices[0], len(self.slices)
+        sampled = [_pixel_hashes(self.slices[index].path) for index in sorted({0, count // 2, count - 1})]
+        marks = [*uid_marks(first.series), *(mark for _, own in sampled for mark in own)]
+        marks.append(digest(count, [pixels for pixels, _ in sampled]))
+        content = digest(first.series, [item.uid for item in self.slices], marks[-1])
+        return Scan(first.patient, first.series, source, read, self.folders, content, marks)
+
+
+def _pixel_hashes(path: Path) -> tuple[str, list[str]]:
+    """Return a hash of a slice's values, and its marks."""
+
+    def hashed() -> tuple[str, list[str]]:
+        hu = whole_hu(read_hu(path))
+        return digest(hu.tobytes()), slice_marks([hu])
+
+    pixels, marks = remembered(path, "pixels", hashed)
+    return pixels, marks
 
 
 def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Header]:
@@ -47,7 +83,9 @@ def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Hea
         for path in progress(paths, "Reading headers", unit="file"):
             key = file_key(path)
             header = headers[key] = known.get(key) or _classify(path)
-            if isinstance(header, str):
+            if header == _OTHER:
+                skipped.add_other(path)
+            elif isinstance(header, str):
                 skipped.add(header)
             else:
                 slices.append(Header(path, *header))
@@ -57,7 +95,7 @@ def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Hea
     return slices
 
 
-def group_series(slices: Iterable[Header], skipped: Skipped) -> list[list[Header]]:
+def group_series(slices: Iterable[Header], skipped: Skipped) -> list[Series]:
     """Sort slices into series by rising z. Of slices at one z, the lowest InstanceNumber stays."""
     groups = defaultdict(list)
     for item in slices:
@@ -70,28 +108,49 @@ def group_series(slices: Iterable[Header], skipped: Skipped) -> list[list[Header
                 levels[-1].append(item)
             else:
                 levels.append([item])
+        if len(levels) == 1 and len({item.uid for item in group}) > 2:
+            skipped.add("series whose slices all state one position", example=group[0].path)
+            continue
         skipped.add("slices at a repeated z", len(group) - len(levels))
-        series.append([min(level, key=lambda item: (item.instance, item.uid)) for level in levels])
+        kept = [min(level, key=lambda item: (item.instance, item.uid)) for level in levels]
+        series.append(Series(kept, {item.path.parent for item in group}))
     return series
 
 
 def read_hu(path: Path) -> Array:
+    """Read a slice as it is stored, in Hounsfield units."""
     try:
         dataset = pydicom.dcmread(path)
-        return np.asarray(apply_modality_lut(dataset.pixel_array, dataset), dtype=np.float32)
+        _require_decoder(path, dataset.file_meta.TransferSyntaxUID)
+        hu = np.asarray(apply_modality_lut(dataset.pixel_array, dataset), dtype=np.float32)
+    except UqdiffError:
+        raise
     except Exception as error:  # the decoders share no exception type
         reason = " ".join(str(error).split())
         raise UqdiffError(f"Cannot decode the pixels of {path}: {reason}. {_REMEDY}") from None
+    cure = "Give it the right RescaleSlope and RescaleIntercept."
+    require_hounsfield(hu, path, cure, is_rescaled=bool(dataset.get("RescaleIntercept")))
+    return hu
 
 
-def _classify(path: Path) -> str | tuple[str, str, str, int, float]:
+def _require_decoder(path: Path, syntax: UID) -> None:
+    problem = f"{path} is compressed as {syntax.name}, for which no decoder is installed"
+    try:
+        decoder = get_decoder(syntax)
+    except NotImplementedError:
+        raise UqdiffError(f"{problem}. Save it without compression.") from None
+    if not decoder.is_available:
+        raise UqdiffError(f"{problem}. Install one of these: {'; '.join(decoder.missing_dependencies)}.")
+
+
+def _classify(path: Path) -> str | tuple[Any, ...]:
     """Return the fields of a usable slice, or the reason for skipping the file."""
     if path.name.startswith("._"):
         return "macOS stubs"
     if not is_dicom(path):
         if path.suffix.lower() == ".dcm" and path.stat().st_size < _PREAMBLE_BYTES:
             raise UqdiffError(f"{path} is truncated. {_REMEDY}")
-        return "other files"
+        return _OTHER
     try:
         with warnings.catch_warnings(action="ignore"):  # about the spelling of values that we do not use
             return _read_header(path)
@@ -99,7 +158,7 @@ def _classify(path: Path) -> str | tuple[str, str, str, int, float]:
         raise UqdiffError(f"{path} is truncated or damaged ({error}). {_REMEDY}") from None
 
 
-def _read_header(path: Path) -> str | tuple[str, str, str, int, float]:
+def _read_header(path: Path) -> str | tuple[Any, ...]:
     header = pydicom.dcmread(path, defer_size=1024)
     if not header:
         raise ValueError("it has no header")
@@ -114,6 +173,12 @@ def _read_header(path: Path) -> str | tuple[str, str, str, int, float]:
         return "colour images"
     if "LOCALIZER" in (header.get("ImageType") or ()):
         return "localizers"
+    if _PROJECTION.search(
+        f"{header.get('ImageType')} {header.get('SeriesDescription')}".upper().replace("_", " ")
+    ):
+        return "projections (MIP)"
+    if not _HOUNSFIELD.match(str(header.get("RescaleType") or "").upper()):
+        return "images that are not in HU"
     if int(header.get("NumberOfFrames") or 1) > 1:
         return "multi-frame images"
     if not header.get("ImagePositionPatient"):
@@ -122,14 +187,22 @@ def _read_header(path: Path) -> str | tuple[str, str, str, int, float]:
     normal = np.cross(axes[:3], axes[3:])
     if abs(normal[2]) < 0.8:  # a gantry tilts by 30 degrees at most
         return "non-axial slices"
-    if max(header.Rows, header.Columns) > MAX_SIDE:
-        raise ValueError(f"it claims more than the limit of {MAX_SIDE} pixels a side")
-    patient = str(header.get("PatientID") or "").strip()
-    if not patient:
-        return "slices without a PatientID"
-    z = float(normal @ np.array(header.ImagePositionPatient, dtype=float))
+    shape, spacing = (header.Rows, header.Columns), [*map(float, header.get("PixelSpacing") or (1, 1))]
+    if reason := why_bad_spacing(shape, spacing):
+        raise ValueError(reason)
+    series = str(header.SeriesInstanceUID)
+    patient = str(header.get("PatientID") or "").strip() or str(header.get("StudyInstanceUID") or series)
+    z = float(np.sign(normal[2]) * normal @ np.array(header.ImagePositionPatient, dtype=float))
     instance = int(header.get("InstanceNumber") or 0)
-    return patient, str(header.SeriesInstanceUID), str(header.SOPInstanceUID), instance, z
+    return patient, series, str(header.SOPInstanceUID), instance, z, shape, (spacing, *_turning(axes))
+
+
+def _turning(axes: Any) -> tuple[bool, tuple[bool, bool]]:
+    """Return a frame's `transposed` and `flipped`. Our columns must advance along x, and our rows along y."""
+    across, down = axes[:3], axes[3:]
+    transposed = bool(abs(across[1]) > abs(across[0]))
+    across, down = (down, across) if transposed else (across, down)
+    return transposed, (bool(down[1] < 0), bool(across[0] < 0))
 
 
 def _check_complete(path: Path, header: pydicom.Dataset) -> None:

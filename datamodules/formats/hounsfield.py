@@ -1,21 +1,115 @@
 """From Hounsfield units on the scanner's grid to images in [0, 1] on ours."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 from skimage.transform import resize_local_mean
 
 from uqdiff.datamodules.scans import Array
 from uqdiff.domains import CT
+from uqdiff.observation import Box
+from uqdiff.support.errors import UqdiffError
+
+T = TypeVar("T")
 
 HU_RANGE = (-1024, 3071)  # below lies the scanner's padding, above only metal artefacts
 GAP_FACTOR = 2.5  # a step this many times the usual one is a gap; one missing slice is not
 MAX_STEP_MM = 15.0
+MAX_SIDE = 4096
+AIR = -1000
+_BELOW_AIR, _NO_AIR, _FAT = -1200, -500, -30
+_PADDING_VALUES = 8  # padding has one value or a few, and misplaced air has noise
 
 
-def resized(hu: NDArray[np.number], size: int) -> Array:
-    """Clip one slice, and average it over the area of each new pixel."""
-    clipped = np.clip(hu.astype(np.float32), *HU_RANGE)
-    return np.asarray(resize_local_mean(clipped, (size, size), preserve_range=True), dtype=np.float32)
+@dataclass(frozen=True)
+class Frame:
+    """How a stored slice lies. Ours have the patient's front at the top and their left on the right.
+
+    Args:
+        spacing: The distances between the stored rows and between the stored columns.
+        transposed: Whether the stored rows run from front to back.
+        flipped: Whether, once transposed, the rows and the columns are in reverse order.
+    """
+
+    spacing: Sequence[float] = (1.0, 1.0)
+    transposed: bool = False
+    flipped: Sequence[bool] = (False, False)
+
+    def image(self, hu: NDArray[Any], size: int) -> Array:
+        """Clip and turn one slice, pad it with air to a square, and average it over each new pixel's area."""
+        clipped = np.clip(self._turned(hu).astype(np.float32), *HU_RANGE)
+        square = np.pad(clipped, self._padding(hu.shape), constant_values=AIR)
+        return np.asarray(resize_local_mean(square, (size, size), preserve_range=True), dtype=np.float32)
+
+    def box(self, edges: Sequence[float], shape: Sequence[int], size: int) -> Box:
+        """Place (xmin, ymin, xmax, ymax) of a stored slice of `shape` on its image, rounded outwards."""
+        xmin, ymin, xmax, ymax = edges
+        spans = self._by_axis([(ymin, ymax), (xmin, xmax)])
+        placed = []
+        for (low, high), side, flipped, (before, after) in zip(
+            spans, self._by_axis(shape), self.flipped, self._padding(shape), strict=True
+        ):
+            low, high = (side - high, side - low) if flipped else (low, high)
+            padded = before + side + after
+            placed.append(
+                (math.floor((before + low) * size / padded), math.ceil((before + high) * size / padded))
+            )
+        (top, bottom), (left, right) = placed
+        return left, top, right, bottom
+
+    def _by_axis(self, stored: Sequence[T]) -> Sequence[T]:
+        return stored[::-1] if self.transposed else stored
+
+    def _turned(self, hu: NDArray[Any]) -> NDArray[Any]:
+        return np.flip(hu.T if self.transposed else hu, tuple(np.flatnonzero(self.flipped)))
+
+    def _padding(self, shape: Sequence[int]) -> list[tuple[int, int]]:
+        """Return the pixels to add before and after, along each axis, for both to be equally long in mm."""
+        axes = list(zip(self._by_axis(shape), self._by_axis(self.spacing), strict=True))
+        longest = max(side * step for side, step in axes)
+        missing = [round(longest / step) - side for side, step in axes]
+        return [(count // 2, count - count // 2) for count in missing]
+
+
+def why_bad_spacing(shape: Sequence[int], spacing: Sequence[float]) -> str | None:
+    """Say why slices of this shape and spacing cannot be made square, if they cannot."""
+    if len(spacing) != 2 or not all(0 < step < math.inf for step in spacing):
+        return f"its pixel spacing {list(spacing)} is not two positive numbers"
+    longest = max(side * step for side, step in zip(shape, spacing, strict=True))
+    return f"as a square it has over {MAX_SIDE} pixels a side" if longest / min(spacing) > MAX_SIDE else None
+
+
+def require_hounsfield(hu: NDArray[Any], path: Path, cure: str, is_rescaled: bool = False) -> None:
+    """Refuse values that cannot be in HU. Of values that a header `is_rescaled`, less is asked."""
+    below_air = hu[hu < _BELOW_AIR]
+    if len(below_air) > hu.size / 5 and len(np.unique(below_air)) > _PADDING_VALUES:
+        raise UqdiffError(
+            f"{path} is not in Hounsfield units: {len(below_air) / hu.size:.0%} of its values lie far below "
+            f"air's -1000, as if the intercept had been applied twice. {cure}"
+        )
+    values = hu[hu >= _BELOW_AIR]
+    if not is_rescaled and values.size and _FAT < values.min() < values.max():
+        raise UqdiffError(
+            f"{path} is not in Hounsfield units: its values run from {values.min():.4g} to "
+            f"{values.max():.4g}, and air is -1000. {cure}"
+        )
+
+
+def air_notes(hu: Array, domain: CT) -> list[str]:
+    """Notice a scan that was clipped to a narrower window than the prior's."""
+    if (least := float(hu.min())) <= max(_NO_AIR, domain.window[0]):
+        return []
+    return [f"its least value is {least:.0f} HU, and air is -1000; check that no window was applied"]
+
+
+def whole_hu(hu: NDArray[Any]) -> NDArray[np.int16]:
+    """Return the values by which a slice is recognised, whatever type it was saved in."""
+    return np.asarray(np.rint(np.clip(hu.astype(np.float32), *HU_RANGE)), dtype=np.int16)
 
 
 def windowed(hu: Array, domain: CT) -> NDArray[np.uint16]:

@@ -1,8 +1,7 @@
 """InverseBench's LMDB folders: raw arrays under the keys "0", "1", ..."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,23 @@ import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.datamodules.scans import file_key
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import cache_path, digest, write_json
 from uqdiff.support.progress import progress
 
 DATA = "data.mdb"
 
 
-def item_ids(path: Path) -> list[str]:
-    """Hash each item of the file `data.mdb`, in key order. Items have no other identity."""
-    index = cache_path("headers", f"{digest(file_key(path))}.json")
-    with suppress(FileNotFoundError, ValueError):
-        return list(json.loads(index.read_bytes()))
+def each_item(path: Path, dtype: str) -> Iterator[NDArray[Any]]:
+    """Read the items of the file `data.mdb` as flat arrays, in key order."""
     with _transaction(path) as items:
-        numbers = progress(range(items.stat()["entries"]), "Reading items", unit="item")
-        ids = [digest(_get(items, path, number)) for number in numbers]
-    write_json(index, ids)
-    return ids
+        for number in progress(range(items.stat()["entries"]), "Reading items", unit="item"):
+            yield _get(items, path, number, dtype)
 
 
 def read_item(path: Path, number: int, dtype: str) -> NDArray[Any]:
     """Read one item as a flat array."""
     with _transaction(path) as items:
-        raw = _get(items, path, number)
-    if not raw or len(raw) % np.dtype(dtype).itemsize:
-        raise UqdiffError(
-            f"Item {number} of {path} has {len(raw)} bytes, so it is not raw {np.dtype(dtype)}."
-        )
-    return np.frombuffer(raw, dtype).copy()
+        return _get(items, path, number, dtype)
 
 
 def square_side(values: NDArray[Any], path: Path) -> int:
@@ -48,11 +35,15 @@ def square_side(values: NDArray[Any], path: Path) -> int:
     return int(side)
 
 
-def _get(items: Any, path: Path, number: int) -> bytes:
+def _get(items: Any, path: Path, number: int, dtype: str) -> NDArray[Any]:
     raw: bytes | None = items.get(str(number).encode())
     if raw is None:
         raise UqdiffError(f'{path} has no item "{number}". Its keys must be "0", "1", ... without a gap.')
-    return raw
+    if not raw or len(raw) % np.dtype(dtype).itemsize:
+        raise UqdiffError(
+            f"Item {number} of {path} has {len(raw)} bytes, so it is not raw {np.dtype(dtype)}."
+        )
+    return np.frombuffer(raw, dtype).copy()
 
 
 @contextmanager

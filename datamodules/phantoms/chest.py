@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from uqdiff.datamodules.formats.hounsfield import resized, windowed
-from uqdiff.datamodules.formats.voc import Annotation
+from uqdiff.datamodules.formats.hounsfield import Frame, windowed
 from uqdiff.datamodules.phantoms.base import SLICE_NAMES, SLICES, Phantoms, texture
 from uqdiff.datamodules.scans import Array, PreparedScan
 from uqdiff.domains import CT
@@ -84,6 +83,6 @@ def chest(rng: np.random.Generator, size: int, lesion: bool) -> tuple[Array, Box
         hu[mass] = MUSCLE
         rows, columns = np.nonzero(mass)
         edges = (int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
-        box = Annotation("", edges, None).on_grid(size, hu.shape)
+        box = Frame().box(edges, hu.shape, size)
     mottle = 18 * texture(rng, fine, 1 / 128)
-    return resized(gaussian_filter(hu + mottle * (hu > AIR), fine / 200), size), box
+    return Frame().image(gaussian_filter(hu + mottle * (hu > AIR), fine / 200), size), box

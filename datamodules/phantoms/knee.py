@@ -9,7 +9,7 @@ from skimage.transform import resize_local_mean
 
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
 from uqdiff.datamodules.phantoms.base import PATIENTS, SLICE_NAMES, SLICES, texture
-from uqdiff.datamodules.scans import PreparedScan
+from uqdiff.datamodules.scans import PreparedScan, Scan
 from uqdiff.operators.kspace import Complex, fft, unit_maps
 
 REVISION = 1  # raise it when the pictures change
@@ -23,9 +23,9 @@ class KneePhantoms(MultiCoilDataModule):
     title = "knee phantoms"
     synthetic = True
 
-    def find_volumes(self) -> list[Volume]:
+    def find_scans(self) -> list[Scan]:
         return [
-            Volume(f"knee-phantom-{n:03d}", "", ("knee", REVISION, n), range(SLICES), partial(self._draw, n))
+            Volume.of(f"knee-phantom-{n:03d}", ("knee", REVISION, n), range(SLICES), partial(self._draw, n))
             for n in range(PATIENTS)
         ]
 

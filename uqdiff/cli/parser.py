@@ -118,6 +118,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     flag("--trials", type=int, metavar="N", help="per solver (default: 20)")
     _add_settings(flag, "solver.steps=50 search.zeta=[0.01,1.0]")
+    _add_device(flag)
     return parser
 
 
@@ -159,8 +160,13 @@ def _add_ksd(flag: Flag) -> None:
     flag("--ksd", action="store_const", const=True, help="also compute Score-KSD")
 
 
+def _add_device(flag: Flag) -> None:
+    flag("--device", metavar="NAME", help="cpu or cuda (default: cuda if a GPU works)")
+
+
 def _add_devices(flag: Flag) -> None:
-    flag("--devices", type=int, metavar="N", help="GPUs, or CPU processes where there is none (default: 1)")
+    _add_device(flag)
+    flag("--devices", type=int, metavar="N", help="how many GPUs, or CPU processes (default: 1)")
 
 
 def _add_wandb(flag: Flag) -> None:

@@ -23,6 +23,7 @@ def train(
     profile: str | None = None,
     size: int | None = None,
     steps: int | None = None,
+    device: str | None = None,
     devices: int | None = None,
     seed: int | None = None,
     out: StrPath | None = None,
@@ -39,7 +40,8 @@ def train(
         profile: "small" (the default) or "paper", which gives the size, the network and the schedule.
         size: The side of the images in pixels, in place of the profile's.
         steps: The number of training steps, in place of the profile's. A larger one trains on.
-        devices: The number of GPUs, or of CPU processes where there is none.
+        device: "cpu" or "cuda". By default it is a GPU if one works.
+        devices: The number of GPUs, or of CPU processes.
         seed: The seed, 0 by default.
         out: The folder to write, by default priors/<task>.
         config: A YAML file of options and settings, which the other arguments override.
@@ -69,6 +71,7 @@ def evaluate(
     batch: int | None = None,
     precision: str | None = None,
     ksd: bool | None = None,
+    device: str | None = None,
     devices: int | None = None,
     seed: int | None = None,
     out: StrPath | None = None,
@@ -96,7 +99,8 @@ def evaluate(
         batch: How many draws are made at once. By default the free memory decides.
         precision: "fp32" (the default), or "bf16" for the network alone.
         ksd: Whether to compute Score-KSD too. It takes four more passes for each draw.
-        devices: The number of GPUs, or of CPU processes where there is none.
+        device: "cpu" or "cuda". By default it is a GPU if one works.
+        devices: The number of GPUs, or of CPU processes.
         seed: The seed of the measurement noise and of the draws, 0 by default.
         out: The run's folder, by default runs/<task>-<hash of its settings>.
         config: A YAML file of options and settings, which the other arguments override.
@@ -122,6 +126,7 @@ def rerun(
     operator: Any = None,
     measurement: StrPath | None = None,
     batch: int | None = None,
+    device: str | None = None,
     devices: int | None = None,
     wandb: str | None = None,
 ) -> "Run":
@@ -138,7 +143,8 @@ def rerun(
         operator: The operator, if it has moved or was given as a Python object.
         measurement: The measurements' file, if it has moved.
         batch: How many draws are made at once.
-        devices: The number of GPUs, or of CPU processes where there is none.
+        device: "cpu" or "cuda". By default it is a GPU if one works.
+        devices: The number of GPUs, or of CPU processes.
         wandb: "online", "offline" or "disabled".
     """
     flags = {name: value for name, value in locals().items() if name != "run"}
@@ -201,6 +207,7 @@ def tune(
     draws: int | None = None,
     batch: int | None = None,
     precision: str | None = None,
+    device: str | None = None,
     seed: int | None = None,
     out: StrPath | None = None,
     config: StrPath | None = None,
@@ -226,6 +233,7 @@ def tune(
         draws: The number of draws of each case in a trial: 2 by default, and 40 for "distance".
         batch: As in `evaluate`.
         precision: As in `evaluate`.
+        device: As in `evaluate`.
         seed: The seed of the search and of the draws.
         out: A `.yaml` file to write, or a folder for `config.yaml`. By default it is tuned/<task>.
         config: As in `evaluate`.
@@ -247,6 +255,7 @@ def benchmark(
     preset: str | None = None,
     batch: int | None = None,
     ksd: bool | None = None,
+    device: str | None = None,
     devices: int | None = None,
     seed: int | None = None,
     out: StrPath | None = None,
@@ -264,6 +273,7 @@ def benchmark(
         preset: The settings of named solvers, as in `evaluate`. "tuned,calibrated" runs each at both.
         batch: As in `evaluate`.
         ksd: As in `evaluate`.
+        device: As in `evaluate`.
         devices: As in `evaluate`.
         seed: The seed that decides the cases and the draws, 0 by default.
         out: The folder to write, by default scorecards/<suite>-seed<seed>, with a hash of any settings.

@@ -28,7 +28,7 @@ _OUTPUTS = (RESULTS, PAGE, "tables/*", "figures/*")
 
 def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
     """Return the contents of benchmark.json. Processes other than a cluster job's first return nothing."""
-    with joined() as team, team.claim(plan.out):
+    with joined(plan.options.device) as team, team.claim(plan.out):
         if team.leads:
             Stamp(plan.out, "benchmark").reserve(_OUTPUTS)
         folders: dict[str, dict[str, Path]] = {exam: {} for exam in plan.exams}

@@ -52,7 +52,7 @@ def plan_benchmark(
     own = {f"{group}.{key}": value for group, given in groups.items() for key, value in given.items()}
     changed = f"-{digest(presets, repr(own))[:8]}" if own or presets != ["tuned"] else ""
     out = options.out or Path("scorecards", f"{suite}-seed{options.seed}{changed}")
-    common = {key: getattr(options, key) for key in ("seed", "devices", "batch", "ksd")}
+    common = {key: getattr(options, key) for key in ("seed", "device", "devices", "batch", "ksd")}
     common |= {"solver": listed if options.solver is None else options.solver, "wandb": "disabled"}
     exams = {
         exam: {

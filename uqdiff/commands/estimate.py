@@ -11,12 +11,13 @@ from uqdiff.commands.study_options import StudyPlan
 from uqdiff.commands.train_options import TrainPlan
 from uqdiff.domains import Toy
 from uqdiff.priors.base import Model, Network
+from uqdiff.priors.counting import CountingDenoiser
 from uqdiff.priors.loaders.folder import INFO, MODELS
 from uqdiff.priors.memory import images_per_pass
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.runs.manifest import is_run
 from uqdiff.runs.store import Store
-from uqdiff.sampling import CountingDenoiser, default_device
+from uqdiff.support.devices import choose_device
 from uqdiff.support.settings import build
 
 # In forward passes. A solver's own steps outweigh a mixture's pass, and add little to a network's.
@@ -36,7 +37,10 @@ def estimate(plan: StudyPlan) -> list[Cost]:
     models: dict[str, Model] = {name: _untrained(prior) for name, prior in plan.priors.items()}
     models.setdefault(Toy.name, ToyPrior())
     precision = plan.options.precision or "fp32"
-    passes = {name: _seconds_per_pass(model, precision) for name, model in models.items()}
+    passes = {
+        name: _seconds_per_pass(model, precision, choose_device(plan.options.device))
+        for name, model in models.items()
+    }
     costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]
     for run in (*plan.runs, *(point.plan for sweep in plan.sweeps for point in sweep.points)):
         costs.append(_evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name]))
@@ -49,9 +53,8 @@ def _untrained(plan: TrainPlan) -> Model:
 
 
 @torch.no_grad()
-def _seconds_per_pass(model: Model, precision: str) -> float:
+def _seconds_per_pass(model: Model, precision: str, device: torch.device) -> float:
     """Time a pass of the model, for one image."""
-    device = default_device()
     denoiser = CountingDenoiser(model.to(device), precision if isinstance(model, Network) else "fp32")
     x, times = torch.randn(images_per_pass(model, False, device), *model.shape, device=device), []
     for _ in range(3):
@@ -88,7 +91,7 @@ def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: flo
         passes += missing * solver.calls(None) * (1 + _BACKWARD * solver.backward_passes)
     step = _NETWORK_STEP if isinstance(model, Network) else _STEP
     # Processes on a CPU share the cores that the timed pass had.
-    workers = plan.options.devices if torch.cuda.is_available() else 1
+    workers = plan.options.devices if choose_device(plan.options.device).type == "cuda" else 1
     return Cost(
         out.relative_to(study.out).as_posix(),
         bool(rows) * _FIXED_SECONDS + passes * step * seconds / workers,

@@ -34,7 +34,8 @@ from uqdiff.runs.manifest import is_run
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
-from uqdiff.sampling import Sampler, default_device
+from uqdiff.sampling import Sampler
+from uqdiff.support.devices import choose_device, device_name
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
 from uqdiff.support.progress import progress
@@ -48,12 +49,12 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
     Unless the run is to be `shown`, it is only scored: nothing is printed, plotted or logged.
     """
     options = plan.options
-    check_devices(options.devices)
     needed = {*plan.selected, "exact", *(label for label, choice in plan.choices.items() if choice.overrides)}
     known = {
         label: choice.make() for label, choice in plan.choices.items() if label in needed or not plan.stored
     }
-    with joined() as team, ExitStack() as stack:
+    with joined(options.device) as team, ExitStack() as stack:
+        check_devices(options.devices, choose_device(options.device))
         with team.leader_first():
             inputs = Inputs(plan)
             asked = inputs.applicable(known)
@@ -73,9 +74,9 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
         store = Store(team.leaders(out))
         module = PosteriorSampling(inputs.prior, solvers)
         module.sampler = inputs.sampler  # it holds the options, and the factorisations made so far
-        fill(store, inputs.scanner, module, team, options.devices)
+        fill(store, inputs.scanner, module, team, inputs.device, options.devices)
         if team.leads:
-            more = partial(_score_ksd, inputs.sampler) if options.ksd else None
+            more = partial(_score_ksd, inputs.sampler, inputs.device) if options.ksd else None
             finish(store, inputs.scanner, list(asked) if shown else None, options.wandb, more)
     return Run(store.path)
 
@@ -103,13 +104,14 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
     given |= {"measurement": options.measurement, "operator": options.operator}
     solvers = {label: plan.choices[label].record() for label in identity.solvers}
     shape = prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape
+    choices = {"preset": options.preset, "shape": shape, "distinct_positions": inputs.distinct_positions}
     request: dict[str, Any] = {
         "cases": inputs.count,
         "draws": options.draws,
         "case_counts": selection.counts,
         "case_list": selection.described[0],
         "asked": asked,
-        "command": recorded_command(out, given, solvers, preset=options.preset, shape=shape),
+        "command": recorded_command(out, given, solvers, **choices),
     }
     _require_room(out, _missing(out, identity, request) * 4 * math.prod(prior.shape))
 
@@ -121,7 +123,7 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
     wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, identity, request)
     log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
     if missing:
-        store.note_device(torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu")
+        store.note_device(device_name(inputs.device))
     others = [label for label in store.labels if label not in asked]
     if short := [label for label in others if store.chunks(label).complete(2) < 2]:
         log.warning(
@@ -142,8 +144,8 @@ def _complete_references(store: Store, inputs: Inputs) -> None:
             log.info("Completed the stored reference of %d cases.", len(indices))
 
 
-def _score_ksd(sampler: Sampler, ensemble: Ensemble) -> Scores:
-    case, prior, device = ensemble.target.case, sampler.prior, default_device()
+def _score_ksd(sampler: Sampler, device: torch.device, ensemble: Ensemble) -> Scores:
+    case, prior = ensemble.target.case, sampler.prior
     assert case.observation
     prior.model.to(device)
     value = score_ksd(

@@ -19,11 +19,13 @@ from uqdiff.metrics.features import make_profile
 from uqdiff.metrics.target import Target
 from uqdiff.observation import Case, Problem
 from uqdiff.priors.base import KnownModel
+from uqdiff.priors.counting import CountingDenoiser
 from uqdiff.rng import Purpose, Rng, stream
-from uqdiff.sampling import CountingDenoiser, DrawOptions, Sampler, default_device
+from uqdiff.sampling import DrawOptions, Sampler
 from uqdiff.solvers.base import Solver
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import sample_prior
+from uqdiff.support.devices import announce_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
@@ -62,6 +64,7 @@ class Inputs:
 
     def __init__(self, plan: EvaluatePlan) -> None:
         self.plan, options, task = plan, plan.options, plan.task
+        self.device = announce_device(options.device)
         given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
         self.prior = find_prior(given, task.domain(), plan.prior.shape)
         how = DrawOptions(
@@ -90,6 +93,7 @@ class Inputs:
             default_root(task.dataset) if self._needs_data and not plan.stored else None
         )
         self.count = options.cases or len(self._recorded) or task.cases
+        self.distinct_positions = not plan.stored or plan.stored.distinct_positions
         self.selection = self.select(plan.stored.case_counts if plan.stored else [])
 
     def select(self, earlier_counts: Sequence[int]) -> Selection:
@@ -153,7 +157,7 @@ class Inputs:
         """Return the selected solvers, without those that only `all` asked for and that cannot run here."""
         solvers = {}
         for label in self.plan.selected:
-            objection = known[label].objection(self.problem)
+            objection = self.sampler.objection(known[label], self.problem)
             if objection is None:
                 solvers[label] = known[label]
             elif label in self.plan.optional and not self.plan.choices[label].overrides:
@@ -163,12 +167,13 @@ class Inputs:
         return solvers
 
     def _data_slices(self, counts: list[int]) -> list[LazySlice]:
-        task, seed = self.task_settings, self.plan.options.seed
+        task, prior = self.task_settings, self.prior
+        choice = prior.patients, task.split, self.plan.options.seed, prior.marks, self.distinct_positions
         if not task.pool:
-            return self._data.slices(counts, self.prior.patients, task.split, seed)
+            return self._data.slices(counts, *choice)
         if counts[-1] > task.pool:
             raise UqdiffError(f"--cases is {counts[-1]}, which is more than task.pool = {task.pool}.")
-        offered = self._data.slices([task.pool], self.prior.patients, task.split, seed)
+        offered = self._data.slices([task.pool], *choice)
         return [offered[number] for number in self._pool_order[: counts[-1]]]
 
     @cached_property
@@ -184,7 +189,7 @@ class Inputs:
 
     @torch.no_grad()
     def _prior_samples(self, indices: range) -> Iterator[NDArray[np.float32]]:
-        model, options, device = self.prior.model, self.plan.options, default_device()
+        model, options, device = self.prior.model, self.plan.options, self.device
         batch = max(_PRIOR_BATCH_PIXELS // math.prod(model.shape[1:]), 1)
         part = int(self.task_settings.split == "validation")
         for start in range(0, len(indices), batch):

@@ -14,7 +14,7 @@ from uqdiff.metrics.evidence import LEAST_DRAWS, evidence_of
 from uqdiff.metrics.judge import judge
 from uqdiff.metrics.table import METRICS, Metric, scores_of
 from uqdiff.metrics.target import Target
-from uqdiff.sampling import Row, default_device
+from uqdiff.sampling import Row
 from uqdiff.solvers.base import Solver
 from uqdiff.support.errors import UqdiffError
 
@@ -35,12 +35,12 @@ class ValidationCases:
         else:
             self.targets = [Target(case, inputs.prior.domain) for case in cases]
             self._require_applicable()
-        inputs.sampler.device = default_device()
+        inputs.sampler.device = inputs.device
         inputs.prior.model.to(inputs.sampler.device)
 
     def value(self, solver: Solver) -> float:
         """Return NaN if the solver cannot run, or if any draw diverges."""
-        if solver.objection(self.inputs.problem):
+        if self.inputs.sampler.objection(solver, self.inputs.problem):
             return math.nan
         samples = self.inputs.sampler.draw(solver, self._rows())["samples"]
         if samples.isnan().any():

@@ -19,6 +19,7 @@ from uqdiff.priors.base import Model
 from uqdiff.priors.function import as_model
 from uqdiff.priors.loaders import diffusers, load_files
 from uqdiff.priors.prior import Origin, Prior
+from uqdiff.priors.probes import warn_unless_denoiser
 from uqdiff.runs.manifest import PYTHON_OBJECT
 from uqdiff.support import user_code
 from uqdiff.support.errors import UqdiffError
@@ -119,6 +120,9 @@ def _identified(prior: Prior, name: str, address: str) -> Prior:
     state = fingerprint(prior.model.eval(), f"the prior {name}")
     try:
         probed = [behaviour(partial(_checked, prior.model, sigma), prior.shape) for sigma in (0.1, 3)]
+        warn_unless_denoiser(prior.model, f"The denoiser {name}")
+    except UqdiffError:
+        raise
     except Exception as error:  # the user's code
         batch = [2, *prior.shape]
         raise UqdiffError(f"The denoiser {name} failed on a batch of shape {batch}: {error!r}.") from error
@@ -126,7 +130,7 @@ def _identified(prior: Prior, name: str, address: str) -> Prior:
 
 
 def _checked(model: Model, sigma: float, x: torch.Tensor) -> torch.Tensor:
-    denoised: torch.Tensor = model(x, sigma)
+    denoised: torch.Tensor = model(x.to(model.device), sigma).cpu()
     if denoised.shape != x.shape or not denoised.isfinite().all():
         raise ValueError(f"it must return finite values of that shape, and gave shape {list(denoised.shape)}")
     return denoised

@@ -16,6 +16,7 @@ from uqdiff.domains import Plain, Shape
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case, Geometry
 from uqdiff.operators.base import Operator
+from uqdiff.operators.guarded import guarded
 from uqdiff.operators.matrix import Matrix
 from uqdiff.report.tracking import Mode
 from uqdiff.runs.create import open_for_writing, require_usable
@@ -135,7 +136,7 @@ class _GivenDraws:
                 f"There is no `{missing[0]}` in {self._where}. Give all of `{wanted}`, or none."
             )
         y, operator = self._numbers("measurements"), self._arrays["operator"]
-        operator = operator if isinstance(operator, Operator) else Matrix(operator, self.shape)
+        operator = guarded(operator) if isinstance(operator, Operator) else Matrix(operator, self.shape)
         if operator.shape != self.shape:
             raise UqdiffError(
                 f"`operator` takes images {list(operator.shape)}, and `truth` has {list(self.shape)}."

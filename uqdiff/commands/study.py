@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def run_study(plan: StudyPlan) -> Path:
-    with joined() as team:
+    with joined(plan.options.device) as team:
         with team.leader_first():
             needed = _announce(plan) if team.leads else 0
         if plan.options.dry_run:

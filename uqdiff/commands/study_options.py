@@ -55,7 +55,7 @@ def plan_study(
     )
     name = choose("profile", options.profile, configs.names("studies"))
     profile, out = configs.load("studies", name), options.out or Path("studies", name)
-    common = {key: getattr(options, key) for key in ("devices", "seed", "wandb")}
+    common = {key: getattr(options, key) for key in ("device", "devices", "seed", "wandb")}
     priors: dict[str, TrainPlan] = {}
     if not options.tasks:
         raise UqdiffError("tasks is empty. Name at least one.")

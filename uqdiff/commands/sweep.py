@@ -34,7 +34,7 @@ def run_sweep(plan: SweepPlan) -> Path:
     for point in plan.points:
         for choice in point.plan.choices.values():
             choice.make()  # a bad last value is refused before the first is drawn
-    with joined() as team, team.claim(plan.out):
+    with joined(plan.points[0].plan.options.device) as team, team.claim(plan.out):
         if team.leads:
             Stamp(plan.out, "sweep").reserve(_OUTPUTS)
         runs = []

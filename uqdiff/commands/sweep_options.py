@@ -15,7 +15,7 @@ from uqdiff.support.names import canonical, unknown
 from uqdiff.support.settings import build
 
 MAX_POINTS = 50
-_FREE = ("draws", "solver", "batch", "devices", "wandb", "out")  # changing one goes on with the same sweep
+_FREE = ("draws", "solver", "batch", "device", "devices", "wandb", "out")  # these name no new sweep
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from uqdiff.report.pictures import contact_sheet
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.tracking import Tracker
 from uqdiff.rng import Purpose, Rng
+from uqdiff.support.devices import announce_device, device_name
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest, read_versioned
 from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
@@ -58,12 +59,13 @@ def run_training(plan: TrainPlan) -> Path:
     cls, config_type = MODELS[plan.kind]
     model_config, train = build(config_type, plan.model, "model."), build(TrainSettings, plan.train, "train.")
     options, domain = plan.options, plan.domain
-    check_devices(options.devices)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
         model = cls(domain.shape(plan.size), model_config)
 
-    with joined() as team, ExitStack() as stack:
+    with joined(options.device) as team, ExitStack() as stack:
+        device = announce_device(options.device)
+        check_devices(options.devices, device)
         if (processes := team.size if team.size > 1 else options.devices) > train.batch:
             raise UqdiffError(f"{processes} devices are more than train.batch = {train.batch}. Raise it.")
         with team.leader_first():
@@ -85,24 +87,28 @@ def run_training(plan: TrainPlan) -> Path:
         tracker = Tracker(
             options.wandb,
             plan.out,
-            id=digest(recipe, str(plan.out.absolute())),
+            id=(run_id := digest(recipe, str(plan.out.absolute()))),
+            group=f"train-{domain.name}-{run_id[:8]}",  # it joins the parts of a resumed offline training
             name=f"train-{domain.name}-{plan.kind}",
             job_type="train",
             tags=["synthetic"] if data.synthetic else [],
             config=recipe | {"synthetic": data.synthetic},
         )
-        record: dict[str, Any] = {"recipe": recipe, "source": data.source}
+        stack.callback(tracker.finish)  # only once the prior is saved
+        used = device_name(device) if isinstance(model, Network) else "cpu"
+        record: dict[str, Any] = {"recipe": recipe, "source": data.source, "device": used}
         if isinstance(model, Network):
-            _train_network(model, train, data, plan, tracker, recipe)
+            _train_network(model, train, data, plan, tracker, recipe, device)
         if not team.leads:
             return plan.out
         if isinstance(model, Network):
             record |= _load_average(model, plan.out / CHECKPOINT)
         else:
             model = fit_to(data, model_config, options.seed)
-            _log_fit(model, plan, tracker)
         save_prior(data.prior_of(model), plan.out, record)
-    log.info("Saved the prior to %s.", plan.out)
+        log.info("Saved the prior to %s.", plan.out)
+        if isinstance(model, KnownModel):
+            _log_fit(model, plan, tracker)
     return plan.out
 
 
@@ -158,7 +164,6 @@ def _log_fit(model: KnownModel, plan: TrainPlan, tracker: Tracker) -> None:
     contact_sheet(plan.domain.view(plan.domain.to_data(images)), path)
     tracker.start()
     tracker.log(values, images={name: path})
-    tracker.finish()
 
 
 def _train_network(
@@ -168,6 +173,7 @@ def _train_network(
     plan: TrainPlan,
     tracker: Tracker,
     recipe: dict[str, Any],
+    device: torch.device,
 ) -> None:
     """Bring the checkpoint up to `train.steps`."""
     path, done = plan.out / CHECKPOINT, 0
@@ -183,6 +189,7 @@ def _train_network(
     module = DenoiserTraining(network, plan.domain, train, plan.options.seed)
     callbacks = TrainingMonitor(plan.out, tracker, recipe, train.preview_images), checkpoints(plan.out)
     with make_trainer(
+        device,
         plan.options.devices,
         *callbacks,
         logger=GuardedWandbLogger(tracker),

@@ -1,6 +1,7 @@
 """Processes that torchrun or SLURM started. Each runs the whole command; process 0 leads."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,9 +12,11 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 
+from uqdiff.support.devices import choose_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
 
@@ -25,25 +28,78 @@ PATIENCE = timedelta(days=7)  # one process may prepare a data set, or draw its 
 _GATHERING = timedelta(minutes=10)
 
 
-def launcher() -> ClusterEnvironment | None:
-    """Return what started this process, if it started others too."""
+class Launched(LightningEnvironment):
+    """One of the processes that a launcher started.
+
+    Lightning is told that each is a node of its own, with one device. That fits any layout: a process may see
+    all of its node's GPUs or only its own, and nodes may have different numbers of processes.
+    """
+
+    def __init__(self, rank: int, size: int, rank_on_node: int, address: str, port: int) -> None:
+        super().__init__()
+        self._rank, self._size, self._rank_on_node = rank, size, rank_on_node
+        self._address, self._main_port = address, port
+
+    @property
+    def gpu(self) -> int:
+        """The index of this process's GPU, among those that it sees."""
+        return self._rank_on_node % torch.cuda.device_count()
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        return self._address
+
+    def world_size(self) -> int:
+        return self._size
+
+    def global_rank(self) -> int:
+        return self._rank
+
+    def node_rank(self) -> int:
+        return self._rank
+
+    def local_rank(self) -> int:
+        return 0
+
+    def teardown(self) -> None:
+        """The launcher's variables stay, for the next Trainer."""
+
+
+class _AnySlurmLayout(SLURMEnvironment):
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Lightning would insist on --ntasks-per-node."""
+
+
+def launcher() -> Launched | None:
+    """Describe this process, if torchrun or SLURM started it with others."""
+    found: ClusterEnvironment
     if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
-        return TorchElasticEnvironment()
-    if SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1:
-        return SLURMEnvironment(auto_requeue=False)
-    return None
-
-
-def layout(environment: ClusterEnvironment) -> tuple[int, int]:
-    """Return the number of nodes, and of processes on each."""
-    world = environment.world_size()
-    if isinstance(environment, SLURMEnvironment):
-        local = world // int(os.environ.get("SLURM_NNODES", 1))
+        found = TorchElasticEnvironment()
+    elif SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1:
+        found = _AnySlurmLayout(auto_requeue=False)
     else:
-        local = int(os.environ["LOCAL_WORLD_SIZE"])
-    if world % local:
-        raise UqdiffError(f"{world} processes do not spread evenly over the nodes. Start as many on each.")
-    return world // local, local
+        return None
+    return Launched(
+        found.global_rank(), found.world_size(), found.local_rank(), found.main_address, found.main_port
+    )
+
+
+def processes_here() -> int:
+    """Return how many of a launcher's processes share this node's memory, on average."""
+    if (launched := launcher()) is None:
+        return 1
+    nodes = int(os.environ.get("SLURM_NNODES", 1))
+    return int(os.environ.get("LOCAL_WORLD_SIZE", math.ceil(launched.world_size() / nodes)))
+
+
+def process_backend(device: torch.device) -> str:
+    """Return the library over which processes talk. Windows has no NCCL."""
+    return "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
 
 
 class Team:
@@ -84,7 +140,7 @@ _TEAMS: list[Team] = []  # the one in use, which the commands within a sweep or 
 
 
 @contextmanager
-def joined() -> Iterator[Team]:
+def joined(asked_device: str | None) -> Iterator[Team]:
     """Meet the launcher's other processes. Lightning's DDP takes over the group that this makes."""
     if (environment := launcher()) is None or _TEAMS:
         yield _TEAMS[-1] if _TEAMS else Team()
@@ -93,10 +149,11 @@ def joined() -> Iterator[Team]:
     if rank == 0:
         log.info("Waiting for the %d processes of this job. Under SLURM, start it with srun.", size)
     os.environ.update(MASTER_ADDR=environment.main_address, MASTER_PORT=str(environment.main_port))
-    if gpus := torch.cuda.device_count():
-        torch.cuda.set_device(environment.local_rank() % gpus)
+    if asked_device != "cpu" and torch.cuda.is_available():  # before anything touches the first GPU
+        torch.cuda.set_device(environment.gpu)
+    backend = process_backend(choose_device(asked_device))
     try:
-        dist.init_process_group("nccl" if gpus else "gloo", rank=rank, world_size=size, timeout=_GATHERING)
+        dist.init_process_group(backend, rank=rank, world_size=size, timeout=_GATHERING)
     except dist.DistError as error:
         raise UqdiffError(f"The {size} processes of this job did not meet: {error}") from None
     package = logging.getLogger("uqdiff")

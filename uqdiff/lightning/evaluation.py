@@ -7,6 +7,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from uqdiff.datamodules.batches import CaseBatch
+from uqdiff.lightning.cluster import processes_here
 from uqdiff.metrics.arrays import score_case
 from uqdiff.observation import Case
 from uqdiff.priors.prior import Prior
@@ -80,7 +81,7 @@ class PosteriorSampling(LightningModule):
 
     def setup(self, stage: str) -> None:
         self.sampler.device = self.trainer.strategy.root_device
-        self.sampler.processes = self.trainer.num_devices
+        self.sampler.processes = max(self.trainer.num_devices, processes_here())
 
     def predict_step(self, batch: CaseBatch) -> list[Draws]:
         """Return one `Draws` for each solver and each case of `batch`, solver by solver."""

@@ -22,7 +22,9 @@ from uqdiff.tasks.scanner import Scanner
 Missing = list[tuple[str, Chunk]]  # each with its solver's label
 
 
-def fill(store: Store, scanner: Scanner, module: PosteriorSampling, team: Team, devices: int) -> None:
+def fill(
+    store: Store, scanner: Scanner, module: PosteriorSampling, team: Team, device: torch.device, devices: int
+) -> None:
     """Draw whatever the module's solvers are missing in `store`."""
     data = MissingDraws(store, scanner, module)
     team.wait()  # every process has listed the missing chunks before any writes one
@@ -31,7 +33,7 @@ def fill(store: Store, scanner: Scanner, module: PosteriorSampling, team: Team, 
     if team.size == 1 and devices > 1:
         _require_importable(data)
     with make_trainer(
-        min(devices, len(data.missing)), ChunkWriter(data, team), inference_mode=False
+        device, min(devices, len(data.missing)), ChunkWriter(data, team), inference_mode=False
     ) as trainer:
         trainer.predict(module, datamodule=data, return_predictions=False)
 

@@ -1,5 +1,6 @@
 """What `train.py` adds around the training module: W&B, checkpoints, previews and a progress bar."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ class TrainingMonitor(Callback):
     def __init__(self, out: Path, tracker: Tracker, recipe: dict[str, Any], preview_images: int) -> None:
         self.out, self.tracker, self.recipe, self.preview_images = out, tracker, recipe, preview_images
         self.validation_loss: float | None = None
+        self._command_process = os.getpid()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         steps, hidden = trainer.max_steps, not trainer.is_global_zero
@@ -65,7 +67,7 @@ class TrainingMonitor(Callback):
             desc="Training", total=steps, initial=trainer.global_step, unit="step", disable=hidden
         )
         if trainer.is_global_zero:
-            self.tracker.start()
+            self.tracker.start(trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step % LOG_EVERY == 0:
@@ -89,7 +91,8 @@ class TrainingMonitor(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.bar.close()
-        self.tracker.finish()
+        if os.getpid() != self._command_process:  # a spawned worker, whose run would end with it
+            self.tracker.finish()
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         self.tracker.finish()

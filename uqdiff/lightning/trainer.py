@@ -21,7 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.strategies.launchers.multiprocessing import _MultiProcessingLauncher
 from torch.multiprocessing.spawn import ProcessException
 
-from uqdiff.lightning.cluster import PATIENCE, launcher, layout
+from uqdiff.lightning.cluster import PATIENCE, launcher, process_backend
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import atomic
 
@@ -42,9 +42,11 @@ _ADVICE = "|".join(
 )
 
 
-def check_devices(devices: int) -> None:
-    gpus = torch.cuda.device_count()
-    available, kind = (gpus, "GPUs") if gpus else (max(os.cpu_count() or 1, 2), "CPU cores")
+def check_devices(devices: int, device: torch.device) -> None:
+    is_gpu = device.type == "cuda"
+    available, kind = (
+        (torch.cuda.device_count(), "GPUs") if is_gpu else (max(os.cpu_count() or 1, 2), "CPU cores")
+    )
     if devices > available:
         raise UqdiffError(f"--devices is {devices}, but this machine has {available} {kind}.")
 
@@ -128,25 +130,29 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def make_trainer(devices: int, *callbacks: Callback, **options: Any) -> Iterator[Trainer]:
-    """Yield a Trainer on `devices` GPUs of this machine, or on as many CPU processes if it has none.
+def make_trainer(
+    device: torch.device, devices: int, *callbacks: Callback, **options: Any
+) -> Iterator[Trainer]:
+    """Yield a Trainer on `devices` GPUs of this machine, or on as many CPU processes.
 
     Those workers are spawned, so the caller prepares everything once and carries on alone afterwards.
     Under torchrun or SLURM the launcher's processes take their place, and `devices` is not used.
     """
     strategy: DDPStrategy | str = "auto"
-    environment, nodes = launcher(), 1
+    environment, nodes, backend = launcher(), 1, process_backend(device)
+    chosen: int | list[int] = devices
     options = {"logger": False, "enable_checkpointing": False, **options}
     if environment:
-        (nodes, devices), strategy = layout(environment), DDPStrategy()
+        nodes, strategy = environment.world_size(), DDPStrategy(process_group_backend=backend)
+        chosen = [environment.gpu] if device.type == "cuda" else 1
     elif devices > 1:
-        strategy = _SpawnedDDP(start_method="spawn", timeout=PATIENCE)
+        strategy = _SpawnedDDP(start_method="spawn", timeout=PATIENCE, process_group_backend=backend)
         if sys.platform == "linux":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with _quiet(), _interruptible():
         yield Trainer(
-            accelerator="cuda" if torch.cuda.is_available() else "cpu",
-            devices=devices,
+            accelerator=device.type,
+            devices=chosen,
             num_nodes=nodes,
             strategy=strategy,
             plugins=[environment or LightningEnvironment(), AtomicCheckpoints()],

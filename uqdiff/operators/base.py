@@ -42,7 +42,7 @@ class Constant:
 class Spectral(ABC):
     """A = U diag(s) V^T over the k directions with s > 0. The null part of x is x - v(vt(x))."""
 
-    s: Tensor  # [k], float64, on the CPU
+    s: Tensor  # [k], float64; on the CPU, but in a solver's problem on the device of its measurements
 
     @abstractmethod
     def vt(self, x: Tensor) -> Tensor:
@@ -144,10 +144,10 @@ class LinearOperator(Operator):
 
 
 class Scaled(LinearOperator):
-    """`factor` times a linear operator."""
+    """`factor` times a linear operator, with its singular values on `device`."""
 
-    def __init__(self, operator: LinearOperator, factor: float) -> None:
-        self.operator, self.factor, self.shape = operator, factor, operator.shape
+    def __init__(self, operator: LinearOperator, factor: float, device: torch.device | str = "cpu") -> None:
+        self.operator, self.factor, self.shape, self._device = operator, factor, operator.shape, device
 
     def forward(self, x: Tensor) -> Tensor:
         return self.factor * self.operator.forward(x)
@@ -160,12 +160,12 @@ class Scaled(LinearOperator):
         return self.operator.why_not_spectral
 
     def _factorise(self) -> Spectral:
-        return _ScaledSpectral(self.operator.spectral, self.factor)
+        return _ScaledSpectral(self.operator.spectral, self.factor, self._device)
 
 
 class _ScaledSpectral(Spectral):
-    def __init__(self, inner: Spectral, factor: float) -> None:
-        self._inner, self.s = inner, factor * inner.s
+    def __init__(self, inner: Spectral, factor: float, device: torch.device | str) -> None:
+        self._inner, self.s = inner, (factor * inner.s).to(device)
 
     def vt(self, x: Tensor) -> Tensor:
         return self._inner.vt(x)

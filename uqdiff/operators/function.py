@@ -10,19 +10,20 @@ from uqdiff.domains import Shape, image_shape
 from uqdiff.operators.base import Constant, LinearOperator, Operator, Spectral
 from uqdiff.operators.matrix import Matrix, why_no_svd
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.portable import Portable
 
 _TOLERANCE = 1e-4
 _PROBE_ROWS = 256
 
 
 class Function(Operator):
-    """The function always gets float32. Its output is flattened, a complex value into its two parts."""
+    """The function gets float32 if it takes that. Its output is flattened, a complex value into two parts."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], shape: Shape) -> None:
-        self._function, self.shape = function, shape
+        self.function, self.shape = Portable(function, "The operator"), shape
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self._function(x.float())
+        y = self.function(x.float())
         return (torch.view_as_real(y) if y.is_complex() else y).reshape(len(x), -1).to(x.dtype)
 
     @property
@@ -55,7 +56,8 @@ def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operato
 
     Args:
         function: Maps float32 images [B, C, H, W] in the data's units to real or complex values [B, ...].
-            It must treat each image by itself and add no noise.
+            It must treat each image by itself and add no noise. If it holds tensors of another precision or
+            on another device, it gets its images in that precision and on that device.
         shape: The images' [C, H, W].
     """
     shape = image_shape(shape)
@@ -64,17 +66,29 @@ def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operato
     try:
         with torch.enable_grad():
             y, alone = operator.forward(inside), operator.forward(inside[:1])
+            if y.requires_grad:
+                torch.autograd.grad(y.sum(), inside)
+        raw = operator.function(inside)
+    except UqdiffError:
+        raise
     except Exception as error:  # the user's code
         raise UqdiffError(f"The operator failed on a batch of shape {list(x.shape)}: {error!r}.") from error
     if not (y.requires_grad and y.isfinite().all()):
         raise UqdiffError("The operator must be differentiable by PyTorch, and finite on images in [0, 1].")
-    if alone.shape != y[:1].shape or not _close(alone, y[:1]):
+    tolerance = max(_TOLERANCE, 4 * torch.finfo(raw.dtype).eps)
+    if alone.shape != y[:1].shape or not _close(alone, y[:1], tolerance):
         raise UqdiffError(
             "The operator must treat each image of a batch by itself, and add no noise of its own."
         )
     first, second = operator.forward(x)
-    linear = _close(operator.forward(2 * x[:1] - 3 * x[1:])[0], 2 * first - 3 * second)
-    return LinearFunction(function, shape) if linear else operator
+    linear = _close(operator.forward(2 * x[:1] - 3 * x[1:])[0], 2 * first - 3 * second, tolerance)
+    if not linear:
+        return operator
+    operator = LinearFunction(function, shape)
+    by_adjoint = (operator.adjoint(first.detach()[None]) * x[0]).sum()
+    if not _close(by_adjoint, first.square().sum(), 100 * tolerance):
+        raise UqdiffError("The operator's gradient is not its adjoint. See that no part of it is detached.")
+    return operator
 
 
 def followed_by(operator: Operator, linear_map: Callable[[Tensor], Tensor]) -> Operator:
@@ -91,5 +105,5 @@ def rows_of(operator: Operator, kept: Tensor) -> Operator:
     return selected
 
 
-def _close(a: Tensor, b: Tensor) -> bool:
-    return bool((a - b).norm() <= _TOLERANCE * b.norm())
+def _close(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    return bool((a - b).norm() <= tolerance * b.norm())

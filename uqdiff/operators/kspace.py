@@ -1,15 +1,17 @@
-"""From fully sampled k-space and coil maps to a target image. Zero frequency is at the centre."""
+"""Transform, check and combine multi-coil k-space. Zero frequency is at the centre."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter
 
 from uqdiff.support.errors import UqdiffError
 
 Complex = NDArray[np.complexfloating[Any, Any]]
 CALIBRATION = 24  # ESPIRiT uses this many central samples a side
 _AXES = (-2, -1)
+_OFF_CENTRE = 10  # times the energy at the centre
 
 
 def fft(x: Complex, axes: tuple[int, ...] = _AXES) -> Complex:
@@ -26,15 +28,41 @@ def crop(x: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     return x[..., top : top + height, left : left + width]
 
 
-def espirit(kspace: Complex, calibration: int = CALIBRATION) -> Complex:
-    """Estimate coil maps from k-space [coils, H, W]. Their squares sum to 1 in the body, and 0 outside."""
-    try:
-        from sigpy.mri.app import EspiritCalib  # seconds to import
-    except ImportError:
-        raise UqdiffError('Coil maps need sigpy. Install it with: pip install "sigpy>=0.1.27"') from None
-    scaled = (kspace / np.abs(kspace).max()).astype(np.complex64)
-    maps = EspiritCalib(scaled, min(calibration, *kspace.shape[1:]), show_pbar=False).run()
-    return np.asarray(np.nan_to_num(maps))
+def narrowed(kspace: Complex, side: int, axis: int) -> Complex:
+    """Cut the field of view down to its central `side` pixels along `axis`, which must be fully sampled."""
+    start = kspace.shape[axis] // 2 - side // 2
+    return fft(ifft(kspace, (axis,)).take(range(start, start + side), axis), (axis,))
+
+
+def low_resolution(kspace: Complex, side: int) -> NDArray[Any]:
+    """Return the magnitude image [H, W] of the central `side` x `side` samples of k-space [coils, H, W]."""
+    taper, window = np.hanning(side + 2)[1:-1], np.zeros(kspace.shape[1:])
+    crop(window, side, side)[:] = np.outer(taper, taper)
+    return np.asarray(np.linalg.norm(ifft(kspace * window), axis=0))
+
+
+def require_centred(kspace: Complex, name: object) -> None:
+    """Refuse k-space [coils, H, W] whose zero frequency, or whose image, plainly is not at the centre.
+
+    It is not moved there, since the samples do not tell whether the image needs shifting too.
+    """
+    cure = "Save it as fftshift(fft2(ifftshift(image))), over the last two axes."
+    energy = uniform_filter((np.abs(kspace) ** 2).sum(0), 3, mode="wrap")
+    rows, columns = energy.shape
+    if energy.max() > _OFF_CENTRE * crop(energy, max(rows // 16, 1), max(columns // 16, 1)).max():
+        peak = [int(index) for index in np.unravel_index(energy.argmax(), energy.shape)]
+        raise UqdiffError(
+            f"The k-space of {name} is not centred: its peak is near {peak}, and zero frequency must lie at "
+            f"{[rows // 2, columns // 2]}. {cure} Fill the missing part of a partial echo with zeros."
+        )
+    power = low_resolution(kspace, min(CALIBRATION, rows, columns)) ** 2
+    middle, corners = (
+        crop(x, rows // 3 + 1, columns // 3 + 1).sum() for x in (power, np.fft.fftshift(power))
+    )
+    if corners > _OFF_CENTRE * middle:
+        raise UqdiffError(
+            f"The image of {name} lies in the corners, as it does without the ifftshift. {cure}"
+        )
 
 
 def unit_maps(maps: Complex) -> Complex:
@@ -55,4 +83,5 @@ def noise_level(kspace: Complex, maps: Complex) -> float:
     """
     unexplained = ifft(kspace) - maps * mvue(kspace, maps)
     freedom = kspace.size - int(np.count_nonzero(maps.any(0)))
-    return float(np.linalg.norm(unexplained) / np.sqrt(max(freedom, 1)))
+    measured = np.count_nonzero(kspace.any(0)) / kspace[0].size  # zeros that pad k-space hold no noise
+    return float(np.linalg.norm(unexplained) / np.sqrt(max(freedom * measured, 1)))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from uqdiff.domains import Shape
@@ -21,6 +23,11 @@ class Model(nn.Module):
     def __init__(self, shape: Shape, config: Any) -> None:
         super().__init__()
         self.shape, self.config = tuple(shape), config
+
+    @property
+    def device(self) -> torch.device:
+        """Where its tensors are, or the CPU if it has none."""
+        return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
 
     @property
     def features(self) -> int:

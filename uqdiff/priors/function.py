@@ -7,6 +7,7 @@ from torch import Tensor
 from uqdiff.domains import Shape, image_shape
 from uqdiff.priors.base import Model
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.portable import Portable, real_images
 
 
 class FunctionModel(Model):
@@ -14,10 +15,12 @@ class FunctionModel(Model):
 
     def __init__(self, shape: Shape, denoiser: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__(shape, None)
-        self.denoiser = denoiser
+        self.denoiser = denoiser  # as a submodule, a network follows this model from device to device
+        self._call = Portable(denoiser, "The denoiser")
 
     def forward(self, x: Tensor, sigma: float) -> Tensor:
-        return self.denoiser(x, x.new_full((len(x),), sigma))
+        denoised = self._call(x, x.new_full((len(x),), sigma))
+        return real_images(denoised, tuple(x.shape), "The denoiser").to(x.dtype)
 
 
 def as_model(denoiser: Callable[[Tensor, Tensor], Tensor], shape: Shape) -> Model:

@@ -1,6 +1,7 @@
 """How many images pass through a denoiser at once."""
 
 import math
+import re
 
 import psutil
 import torch
@@ -9,6 +10,7 @@ from uqdiff.priors.base import Model
 
 # Past these a larger pass is no faster: a CPU's caches overflow, and a GPU is full of work.
 _USEFUL_PIXELS = {"cpu": 20 * 64 * 64, "cuda": 64 * 256 * 256}
+_NO_MEMORY = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_ALLOC_FAILED")
 _SHARE = 0.6  # of the free memory; the rest is for operators, the solver's state and estimates that are low
 
 
@@ -26,5 +28,5 @@ def images_per_pass(model: Model, backward: bool, device: torch.device, processe
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Tell whether memory ran out. PyTorch's CPU allocator has no error type, so only its text tells."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
+    """Tell whether memory ran out. The CPU's allocator and CUDA's libraries have no error type for it."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))

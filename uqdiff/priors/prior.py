@@ -10,6 +10,7 @@ from uqdiff.domains import Domain, Shape
 from uqdiff.priors.base import Model
 
 Patients = Mapping[str, Sequence[str]]  # under "training" and "validation"
+Marks = Mapping[str, Sequence[str]]  # by patient: hashes of its IDs, UIDs and slices
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Prior:
         patients: The IDs of the patients that it saw, under "training" and "validation".
         synthetic: Whether it was made from phantoms.
         origin: Where it was loaded from. Leave it out.
+        marks: The hashes by which the patients of its data set are known under other names.
     """
 
     model: Model = field(repr=False)
@@ -40,6 +42,7 @@ class Prior:
     patients: Patients = field(default_factory=lambda: {"training": [], "validation": []}, repr=False)
     synthetic: bool = False
     origin: Origin = Origin()
+    marks: Marks = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> Shape:

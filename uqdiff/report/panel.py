@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import median_high
 from typing import Any
 
-import h5py
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -13,6 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from uqdiff.runs.maps import read_maps
 from uqdiff.runs.store import Store
 from uqdiff.runs.summary import entries_of
 
@@ -35,11 +35,6 @@ def is_picture(store: Store) -> bool:
     return bool(min(store.identity["shape"][1:]) >= 8)
 
 
-def read_maps(store: Store, label: str | None, case: int) -> dict[str, Image]:
-    with h5py.File(store.maps_path(label), locking=False) as file:
-        return {name: values[case] for name, values in file.items()}
-
-
 class Panel:
     """One case of a run. A subclass fills in the pictures, each under its kind, and their colour scales."""
 
@@ -49,10 +44,10 @@ class Panel:
 
     def __init__(self, store: Store, summary: Mapping[str, Any], case: int) -> None:
         self.store, self.summary, self.case = store, summary, case
-        self._reference = read_maps(store, None, case)
+        self._reference = read_maps(store.maps_path(None), case)
         self._truth, self._range = self._reference.get("truth"), summary["data_range"][case]
         self.maps = {
-            label: read_maps(store, label, case)
+            label: read_maps(store.maps_path(label), case)
             for label, entry in entries_of(summary).items()
             if entry["per_case"][case]
         }

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 from uqdiff.report.best_of import SCALES
 from uqdiff.report.comparisons import width_measure
-from uqdiff.report.panel import COLOUR_MAPS, read_maps, top_of
+from uqdiff.report.panel import COLOUR_MAPS, top_of
 from uqdiff.report.results import Result
 from uqdiff.report.style import Palette, literal, log_axis, number, put_title
+from uqdiff.runs.maps import read_maps
 
 _MAX_TICKS = 7
 
@@ -54,7 +55,7 @@ def variance_maps(results: Sequence[Result], axis: str) -> Figure:
     """Plot the variance of case 0 on one scale, by value and by solver (the paper's Figures 15 and 16)."""
     palette = Palette(result.entries for result in results)
     maps = {
-        (row, label): read_maps(result.store, label, 0)["variance"].mean(0)
+        (row, label): read_maps(result.store.maps_path(label), 0)["variance"].mean(0)
         for row, result in enumerate(results)
         for label, entry in result.entries.items()
         if entry["per_case"][0]

@@ -1,9 +1,16 @@
-"""Logging to W&B, which never prompts and never stops a run."""
+"""Logging to W&B, which never prompts, never stops a run and never waits long."""
 
 import logging
 import os
+import ssl
+import threading
+import time
+import urllib.error
+import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +18,9 @@ log = logging.getLogger(__name__)
 
 Mode = Literal["online", "offline", "disabled"]
 Rows = Sequence[Mapping[str, Any]]
-_INIT_TIMEOUT_S = 20
+PROBE_TIMEOUT_S, INIT_TIMEOUT_S, FINISH_TIMEOUT_S = 3.0, 15.0, 20.0
+_OUTAGE_S = 600.0  # a server that has failed is left alone for so long, so that ten solvers do not each wait
+_failed_at: dict[str, float] = {}  # by the server's URL
 
 
 def effective(mode: Mode | None) -> str | None:
@@ -26,7 +35,7 @@ class Tracker:
     """One W&B run. After a failure it warns once and does nothing more.
 
     `mode` None means WANDB_MODE if that is set, else online where the user is logged in.
-    `run` goes to `wandb.init`; with a stable `id`, a resumed command continues its W&B run.
+    `run` goes to `wandb.init`; with a stable `id`, a resumed command continues its online run.
     """
 
     def __init__(self, mode: Mode | None, folder: Path, **run: Any) -> None:
@@ -35,21 +44,26 @@ class Tracker:
         self.run: Any = None
         self.failed = False
 
-    def start(self) -> None:
+    def start(self, step: int = 0) -> None:
+        """Open the run. `step` is the training step from which it resumes.
+
+        An offline run cannot be continued, and syncing a second one of its ID would overwrite it. So what
+        follows `step` gets an ID of its own.
+        """
         if self._mode == "disabled":
             return
         with self.guard():
-            import wandb
+            offline_id = f"{self._options['id']}-from{step}" if step else self._options["id"]
+            if self._mode in (None, "online") and self._can_go_online():
+                import wandb
 
-            if self._mode in (None, "online"):
                 try:
-                    if wandb.login(prompt=False, verify=False):
-                        self.run = self._init("online")
-                    elif self._mode == "online":
-                        log.warning("You are not logged in to W&B (`wandb login`), so it logs offline.")
-                except wandb.Error as error:
-                    log.warning("W&B cannot be reached (%s), so it logs offline.", error)
-            self.run = self.run or self._init("offline")
+                    self.run = self._init("online", self._options["id"])
+                except (wandb.Error, TimeoutError) as error:
+                    _failed_at[_server()] = time.monotonic()
+                    log.warning("W&B did not take the run (%s), so it logs offline.", error)
+                    offline_id += "-offline"  # the client holds on to the ID that failed
+            self.run = self.run or self._init("offline", offline_id)
 
     def log(
         self,
@@ -72,21 +86,53 @@ class Tracker:
 
     def finish(self) -> None:
         run, self.run = self.run, None
-        if run is not None:
-            with self.guard():
+        if run is None:
+            return
+        with self.guard():
+            try:
                 run.finish()
+            except TimeoutError:
+                _failed_at[_server()] = time.monotonic()
+                log.warning(
+                    "W&B did not take everything in time. Send the rest with: wandb sync %s",
+                    Path(run.dir).parent,
+                )
 
-    def _init(self, mode: Mode) -> Any:
+    def _can_go_online(self) -> bool:
+        if not _is_logged_in():
+            if self._mode == "online":
+                log.warning("You are not logged in to W&B (`wandb login`), so it logs offline.")
+            return False
+        if time.monotonic() - _failed_at.get(server := _server(), -float("inf")) < _OUTAGE_S:
+            log.info("W&B failed a moment ago, so it logs offline.")
+            return False
+        if not _answers(server):
+            _failed_at[server] = time.monotonic()
+            log.warning(
+                "W&B cannot be reached at %s, so it logs offline. Upload it later with `wandb sync`.", server
+            )
+            return False
+        return True
+
+    def _init(self, mode: Mode, run_id: str) -> Any:
         import wandb
 
+        is_online, options = mode == "online", self._options.copy()
+        options["id"] = run_id
         run = wandb.init(
             project=project(),
             dir=os.environ.get("WANDB_DIR", self._folder.absolute()),  # its service has its own cwd
             mode=mode,
-            resume="allow" if mode == "online" else None,
+            resume="allow" if is_online else None,
             reinit="create_new",  # a run that the caller has open stays open
-            settings=wandb.Settings(silent=True, console="off", init_timeout=_INIT_TIMEOUT_S),
-            **self._options,
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                init_timeout=INIT_TIMEOUT_S,
+                finish_timeout=FINISH_TIMEOUT_S if is_online else 0,
+                finish_timeout_raises=True,
+            ),
+            **options,
         )
         for group in ("train/*", "val/*"):
             run.define_metric(group, step_metric="step")
@@ -100,3 +146,42 @@ class Tracker:
         except Exception as error:
             log.warning("W&B logging failed and is switched off (%s). Results on disk are whole.", error)
             self.run, self.failed = None, True
+
+
+def _server() -> str:
+    import wandb
+
+    return str(wandb.setup().settings.base_url)
+
+
+def _is_logged_in() -> bool:
+    """`wandb.login` cannot tell: it says no whenever the caller has a run open, or WANDB_MODE is offline."""
+    from wandb.sdk.lib import wbauth
+
+    host = _server()
+    is_in_environment = bool(os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
+    return is_in_environment or bool(
+        wbauth.session_credentials(host=host) or wbauth.read_netrc_auth(host=host)
+    )
+
+
+def _answers(server: str) -> bool:
+    """Tell whether a server is there and well. A thread asks, since looking up its name has no time limit."""
+    answered = threading.Event()
+
+    def ask() -> None:
+        with suppress(OSError, HTTPException):
+            try:
+                urllib.request.urlopen(server, timeout=PROBE_TIMEOUT_S).close()
+            except urllib.error.HTTPError as error:
+                if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                    raise
+            except urllib.error.URLError as error:
+                if not isinstance(error.reason, ssl.SSLError):  # W&B's client has its own certificates
+                    raise
+            answered.set()
+
+    asker = threading.Thread(target=ask, daemon=True)
+    asker.start()
+    asker.join(PROBE_TIMEOUT_S)
+    return answered.is_set()

@@ -54,6 +54,10 @@ class CaseFile:
     def geometry(self, index: int) -> Geometry:
         return Geometry(**self._arrays(index, _GEOMETRY))
 
+    def scale(self, index: int) -> float:
+        """Return the factor from a case's stored images to the units of the user's file."""
+        return float(self._arrays(index, ["scale"]).get("scale", 1))
+
     def case(self, index: int, scanner: Scanner) -> Case:
         """Read a case. `scanner` makes its operator and its noise model again."""
         arrays = self._arrays(index, ["truth", "measurement", "held_out_measurement", "sigma_y", *_GEOMETRY])

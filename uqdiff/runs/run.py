@@ -46,7 +46,10 @@ class Run:
         return self._store.summary()
 
     def samples(self, solver: str, case: int) -> NDArray[np.float32]:
-        """Return the draws [K, C, H, W] of the solver with this label, unclipped. A failed draw is NaN."""
+        """Return the draws [K, C, H, W] of the solver with this label, unclipped. A failed draw is NaN.
+
+        Those of an MRI `measurement` are in the units of its file.
+        """
         store, case = self._store, self._checked(case)
         label = choose("solver", solver, store.manifest["solvers"])
         chunks = store.chunks(label)
@@ -54,7 +57,9 @@ class Run:
         draws = chunks.complete(store.draws) or store.chunks(label, case + 1).complete(store.draws)
         if not draws:
             raise UqdiffError(f"{solver} has not finished in {self.path}. Run its command again to resume.")
-        return np.concatenate(list(chunks.samples(case, draws)))
+        samples = np.concatenate(list(chunks.samples(case, draws)))
+        samples *= store.case_file.scale(case)
+        return samples
 
     def truth(self, case: int) -> NDArray[np.float32]:
         """Return the true image [C, H, W]."""

@@ -6,9 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
 from uqdiff import __version__
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.pixels import LEVELS, expected_coverage
@@ -18,10 +15,11 @@ from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict import with_unfit_prior
 from uqdiff.metrics.yardsticks import ANALYTIC, analytic_scores, baseline_scores, singular_values, target_maps
 from uqdiff.runs.manifest import task_settings
+from uqdiff.runs.maps import write_maps
 from uqdiff.runs.scoring import Scorer
 from uqdiff.runs.store import SUMMARY, SUMMARY_FORMAT, Store
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import claimed, finite, new_hdf5, write_json
+from uqdiff.support.files import claimed, finite, is_whole_hdf5, new_hdf5, write_json
 from uqdiff.support.progress import progress
 from uqdiff.tasks.presets import load_task
 from uqdiff.tasks.scanner import Scanner
@@ -38,7 +36,7 @@ def summarise(
     identity, manifest, domain = store.identity, store.manifest, store.domain
     scorers = [scorer for label in manifest["solvers"] if (scorer := Scorer(store, label, more)).draws >= 2]
     strengths, directions = scanner.acquisition.directions() or (None, None)
-    baseline, analytic, ranges, ratios, chains = [], [], [], [], []
+    baseline, analytic, ranges, ratios, chains, scales = [], [], [], [], [], []
     with ExitStack() as stack:
         labels = (None, *(scorer.label for scorer in scorers))
         files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
@@ -51,9 +49,10 @@ def summarise(
             baseline.append(baseline_scores(target))
             analytic.append(analytic_scores(target) | singular_values(target, strengths))
             ranges.append(target.data_range)
-            _write_maps(files[None], target_maps(target), index, store.cases)
+            scales.append(store.case_file.scale(index))
+            write_maps(files[None], target_maps(target), index, store.cases, scales[-1])
             for scorer in scorers:
-                _write_maps(files[scorer.label], scorer.add(target), index, store.cases)
+                write_maps(files[scorer.label], scorer.add(target), index, store.cases, scales[-1])
 
     from_prior = identity["task"]["truth"] == "prior" or domain.has_true_prior
     entries = {scorer.label: scorer.entry() for scorer in scorers}
@@ -75,6 +74,8 @@ def summarise(
         "prior": manifest["prior"],
         "settings": {"task": identity["task"], "data": identity["data"], "shape": identity["shape"]},
         "data_range": ranges,
+        "scale": scales,
+        "device": manifest["device"],
         "singular_values": mean_over(analytic, "singular_values"),
         "coverage_levels": list(LEVELS),
         "baseline": {
@@ -101,7 +102,7 @@ def summarise(
 
 
 def current_summary(store: Store) -> dict[str, Any]:
-    """Return the stored summary. If the run was interrupted, or has lost its maps, score its draws first."""
+    """Return the stored summary. If the run was interrupted, or a map file is not whole, score its draws."""
     held = {label: store.chunks(label).complete(store.draws) for label in store.manifest["solvers"]}
     if not any(held[label] >= 2 for label in store.labels):
         raise UqdiffError(f"No solver has finished in {store.path}. Run its command again to resume.")
@@ -109,7 +110,7 @@ def current_summary(store: Store) -> dict[str, Any]:
         summary = store.summary()
         scored = {label: entry["draws"] for label, entry in entries_of(summary).items()}
         whole = summary["cases"] == store.cases and all(
-            store.maps_path(key).exists() for key in (None, *scored)
+            is_whole_hdf5(store.maps_path(key)) for key in (None, *scored)
         )
         if whole and scored == {label: draws for label, draws in held.items() if draws >= 2}:
             return _with_total_passes(summary)
@@ -135,10 +136,3 @@ def entries_of(summary: Mapping[str, Any]) -> dict[str, Any]:
         return dict(summary["solvers"])
     others = {label: entry for label, entry in summary["solvers"].items() if label != "exact"}
     return others | {"exact": sampler}
-
-
-def _write_maps(file: Any, maps: Mapping[str, Tensor], case: int, cases: int) -> None:
-    for name, values in maps.items():
-        if name not in file:
-            file.create_dataset(name, (cases, *values.shape), np.float32, fillvalue=np.nan)
-        file[name][case] = values.numpy()

@@ -71,7 +71,7 @@ class MCGDiff(Solver):
         A direction noisier than the first level counts as unobserved, with index -1.
         """
         log_levels = torch.tensor(edm_levels(self.steps), dtype=torch.float64).log()
-        log_n = (problem.sigma_y / problem.operator.spectral.s).log().clamp(min=log_levels[-1])
+        log_n = (problem.sigma_y / problem.operator.spectral.s.cpu()).log().clamp(min=log_levels[-1])
         nearest = torch.searchsorted(-(log_levels[1:] + log_levels[:-1]) / 2, -log_n)
         seen = log_n <= log_levels[0]
         levels = log_levels.scatter_reduce(0, nearest[seen], log_n[seen], "mean", include_self=False).exp()

@@ -16,6 +16,7 @@ from uqdiff.solvers.base import Family, Solver, spectral_objection
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import finite
 from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.portable import plain_tensor, real_images
 
 _LISTED_VALUES = 16  # a larger array is recorded by its shape; the fingerprint covers its values
 
@@ -65,12 +66,10 @@ class Plugin(Solver):
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         x, wanted = self._solver.sample(denoiser, problem, rng), (len(problem.y), *problem.shape)
-        if not isinstance(x, Tensor) or x.shape != wanted:
-            given = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
-            raise UqdiffError(
-                f"The solver {self._label} must return a tensor of shape {list(wanted)}, not {given}."
-            )
-        return x.detach()
+        name = f"The solver {self._label}"
+        if not isinstance(x, Tensor):
+            raise UqdiffError(f"{name} must return a tensor of shape {list(wanted)}, not {type(x).__name__}.")
+        return real_images(plain_tensor(x, name), wanted, name).detach().to(problem.y)
 
     # A subclass of a built-in solver keeps its stated costs and its checks.
     def calls(self, problem: Problem | None) -> int:

@@ -50,6 +50,15 @@ def new_hdf5(path: Path) -> Iterator[Any]:
         yield file
 
 
+def is_whole_hdf5(path: Path) -> bool:
+    """Tell whether an HDF5 file exists and has not been cut off."""
+    try:
+        h5py.File(path, locking=False).close()
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Hold an output folder for one command. The system drops the lock if the process dies."""

@@ -9,6 +9,8 @@ import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -17,6 +19,7 @@ from uqdiff.support.errors import UqdiffError
 
 FOUNDATIONS = {"uqdiff", "torch", "numpy", "scipy", "diffusers", "lightning"}
 _IMPORT_PATH = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
+_CHECKOUT = Path(__file__).resolve().parents[2]  # or the folder that the package is installed in
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 # For each folder that code was loaded from: when that was, and which modules Python held before.
@@ -99,6 +102,25 @@ def _prepare_import(folder: Path) -> None:
     if not earlier or sys.path[earlier[0]] != str(folder):
         sys.path.insert(min(earlier, default=len(sys.path)), str(folder))
     importlib.invalidate_caches()
+    if folder.resolve() != _CHECKOUT:
+        _put_checkout_last(folder)
+
+
+def _put_checkout_last(folder: Path) -> None:
+    """Keep a checkout's `configs`, `datamodules` or `train` from hiding those in the user's `folder`.
+
+    `python evaluate.py` puts the checkout first on the path.
+    """
+    if not (_CHECKOUT / "pyproject.toml").is_file():
+        return
+    sys.path.sort(key=lambda entry: Path(entry).resolve() == _CHECKOUT)
+    for package in _CHECKOUT.glob("*/__init__.py"):
+        # A folder without __init__.py gives way to a package anywhere on the path, unless it is loaded first.
+        name = package.parent.name
+        spec = None if name in sys.modules else PathFinder.find_spec(name, [str(folder)])
+        if spec and spec.origin is None:
+            spec.submodule_search_locations = [str(folder / name)]
+            sys.modules[name] = module_from_spec(spec)
 
 
 def _found_in(folder: Path, module: str) -> Path | None:

@@ -35,7 +35,7 @@ class SparseViewCT(Acquisition):
         return ParallelBeam(shape[-1], geometry.angles[geometry.sampled].tolist())
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
-        arrays = read_arrays(path, "sinogram")
+        arrays = read_arrays(path, "sinogram", optional=["angles"])
         sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
         _, views, bins = sinograms.shape
         if bins != (wanted := math.ceil(size * math.sqrt(2))):
@@ -44,11 +44,15 @@ class SparseViewCT(Acquisition):
                 f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
             )
         angles = numbers(arrays.get("angles", 180 * np.arange(views) / views), f"`angles` in {path}")
-        if angles.shape != (views,) or (views > 2 and np.ptp(angles) < 2 * math.pi + 0.01):
+        if angles.size != views or angles.squeeze().ndim > 1:
             raise UqdiffError(
-                f"`angles` in {path} must give each of the {views} views in degrees, not radians."
+                f"`angles` in {path} has shape {list(angles.shape)}. Give one for each of the {views} views."
+            )
+        if views > 2 and np.ptp(angles) < 2 * math.pi + 0.01:
+            raise UqdiffError(
+                f"`angles` in {path} span only {np.ptp(angles):.3g}. Give degrees, not radians."
             )
         held = held_out_mask(views, self.held_out)
-        geometry = Geometry(sampled=~held, held_out=held, angles=angles)
+        geometry = Geometry(sampled=~held, held_out=held, angles=angles.ravel())
         slices = [recorded_slice(path, index, y, geometry, axis=0) for index, y in enumerate(sinograms)]
         return as_in_file(path, self, views=views), slices

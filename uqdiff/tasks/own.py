@@ -11,6 +11,7 @@ from uqdiff.domains import Shape
 from uqdiff.observation import Geometry
 from uqdiff.operators.base import Operator
 from uqdiff.operators.function import from_function, rows_of
+from uqdiff.operators.guarded import guarded
 from uqdiff.operators.matrix import Matrix
 from uqdiff.support import user_code
 from uqdiff.support.arrays import read_arrays
@@ -34,7 +35,7 @@ class OwnOperator(Acquisition):
         return whole if geometry.sampled is None else rows_of(whole, torch.from_numpy(geometry.sampled))
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
-        stack = stack_of(read_arrays(path, "measurement")["measurement"], path, ("values",))
+        stack = stack_of(read_arrays(path, "measurement", optional=())["measurement"], path, ("values",))
         if (size := self.operator.measurement_size) != stack.shape[1]:
             raise UqdiffError(
                 f"{path} has {stack.shape[1]} values a measurement, and the operator gives {size}."
@@ -50,9 +51,9 @@ def load_operator(given: Any, shape: Shape) -> Operator:
     if isinstance(given, Operator):
         if tuple(given.shape) != shape:
             raise UqdiffError(f"The operator takes images {list(given.shape)}, and the prior {list(shape)}.")
-        return given
+        return guarded(given)
     if callable(given):
         return from_function(given, shape)
     if isinstance(given, str | os.PathLike):
-        given = read_arrays(Path(given).expanduser(), "operator")["operator"]
+        given = read_arrays(Path(given).expanduser(), "operator", optional=())["operator"]
     return Matrix(given, shape)

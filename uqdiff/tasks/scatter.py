@@ -36,7 +36,10 @@ class BornScattering(Acquisition):
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
         fields = stack_of(
-            read_arrays(path, "field")["field"], path, ("transmitters", "receivers"), np.complex128
+            read_arrays(path, "field", optional=())["field"],
+            path,
+            ("transmitters", "receivers"),
+            np.complex128,
         )
         _, transmitters, receivers = fields.shape
         held = held_out_mask(receivers, self.held_out)

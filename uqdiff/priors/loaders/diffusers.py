@@ -23,7 +23,8 @@ _SCHEDULE = "scheduler_config.json"
 class DiffusersModel(Model):
     """A pixel-space UNet2DModel with its scheduler's settings, as a denoiser in EDM units.
 
-    A DDPM model sees x / sqrt(1 + sigma²) at the fractional timestep whose noise level is sigma.
+    A DDPM model sees x / sqrt(1 + sigma²) at the fractional timestep whose noise level is sigma, or with
+    a learned embedding at the nearest whole one. Above its largest level, x is scaled down to that level.
     """
 
     def __init__(self, unet: Any, schedule: dict[str, Any]) -> None:
@@ -38,6 +39,9 @@ class DiffusersModel(Model):
         if not (self._is_edm or "beta_schedule" in schedule) or self._prediction not in _PREDICTIONS:
             kind = f"{schedule.get('_class_name')} that predicts {self._prediction}"
             raise ValueError(f"its scheduler is a {kind}; only DDPM and EDM schedules can be converted")
+        self._embedding = unet.config.time_embedding_type
+        if self._embedding == "fourier" or (self._embedding == "learned" and self._is_edm):
+            raise ValueError(f"its {self._embedding} time embedding does not go with its scheduler")
         if not self._is_edm:
             scheduler: Any = DDPMScheduler.from_config(schedule)
             alphas = scheduler.alphas_cumprod.double().clamp(min=1e-12).numpy()
@@ -54,10 +58,15 @@ class DiffusersModel(Model):
             c_skip, c_out = (sigma_data * c_in) ** 2, sigma * sigma_data * c_in
             c_out = -c_out if self._prediction == "v_prediction" else c_out
         else:
+            if sigma > (largest := math.exp(self._log_sigmas[-1])):  # it has never seen so much noise
+                x, sigma = x * (largest / sigma), largest
             c_in = (sigma**2 + 1) ** -0.5
             time = float(np.interp(math.log(sigma), self._log_sigmas, np.arange(len(self._log_sigmas))))
             c_skip, c_out = _PREDICTIONS[self._prediction](sigma, c_in)
-        output: Tensor = self.unet(c_in * x, x.new_full((len(x),), time)).sample
+        times = x.new_full((len(x),), time)
+        output: Tensor = self.unet(
+            c_in * x, times.round().long() if self._embedding == "learned" else times
+        ).sample
         prediction = output[:, : x.shape[1]]  # any further channels are a learned variance
         return float(c_skip) * x + float(c_out) * prediction
 

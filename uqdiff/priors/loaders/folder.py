@@ -55,6 +55,7 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
         "synthetic": prior.synthetic,
         "training": training or {},
         "patients": prior.patients,
+        "marks": {name: " ".join(marks) for name, marks in prior.marks.items()},
     }
     write_json(folder / INFO, info)
 
@@ -78,7 +79,8 @@ def load(folder: Path, name: str = "", domain: Domain | None = None) -> Prior:
         model.eval().requires_grad_(False)
         origin = Origin(str(folder), None, digest(info["weights"], info["config"], info["data"]))
         domain = build(domain_class(info["modality"]), info["data"], "data.")
-        return Prior(model, domain, info["patients"], info["synthetic"], origin)
+        marks = {name: text.split() for name, text in info.get("marks", {}).items()}
+        return Prior(model, domain, info["patients"], info["synthetic"], origin, marks)
     except (FileNotFoundError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         reason = f"no entry {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
         raise UqdiffError(f"The prior in {folder} is damaged: {reason}. Copy or train it again.") from None

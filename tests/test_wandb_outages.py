@@ -1,0 +1,88 @@
+"""W&B against a mock on loopback. Its client reads its settings once, so each command has its own process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from wandb_files import history
+from wandb_server import wandb_server
+
+import uqdiff
+from uqdiff.report.tracking import Tracker
+
+SMALL = {
+    "task": "toy",
+    "set": {"train.every": 10, "train.batch": 4, "train.preview_images": 0},
+    "out": "prior",
+}
+TRAIN = f"uqdiff.train(steps=10, wandb='online', **{SMALL})"
+IMPATIENT = """
+import uqdiff, wandb
+from uqdiff.report import tracking
+tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1, 4, 4
+"""
+
+
+def run(server, script):
+    """The limit is far above the time-outs, so only a command that hangs reaches it."""
+    environment = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "NO_PROXY": "127.0.0.1"}
+    environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", IMPATIENT + script],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "panic" not in done.stderr  # the client crashes on answers that the mock gets wrong
+    return done.stderr
+
+
+def logged_steps(folder):
+    return [value for key, value in history(folder) if key == "step"]
+
+
+@pytest.mark.parametrize("fault", ["refuses", "is silent", "hangs up", "fails", "denies", "drops requests"])
+def test_without_a_working_service_the_log_is_kept_offline(fault):
+    with wandb_server(fault) as server:
+        said = run(server, TRAIN)
+    assert ("did not take the run" if fault in ("denies", "drops requests") else "cannot be reached") in said
+    (folder,) = Path("prior/wandb").glob("offline-run-*")
+    assert "val/loss" in dict(history(folder))
+    assert uqdiff.load_prior("prior").shape == (1, 4, 4)
+
+
+def test_an_outage_during_a_run_blocks_neither_saving_nor_exit():
+    with wandb_server("goes silent") as server:
+        said = run(server, TRAIN)
+    (folder,) = Path("prior/wandb").glob("run-*")
+    assert f"wandb sync {folder.absolute()}" in said
+    assert "val/loss" in dict(history(folder))
+    assert uqdiff.load_prior("prior").shape == (1, 4, 4)
+
+
+def test_online_is_honoured_while_the_caller_has_a_run_open():
+    with wandb_server() as server:
+        run(server, f"own = wandb.init(mode='offline')\n{TRAIN}\nown.log({{'mine': 1}})\nown.finish()")
+    assert b"val/loss" in server.streamed
+    assert not list(Path("prior/wandb").glob("offline-run-*"))
+    assert dict(history(next(Path("wandb").glob("offline-run-*"))))["mine"] == 1
+
+
+def test_the_parts_of_a_resumed_offline_training_have_their_own_ids():
+    for steps in (10, 20):
+        uqdiff.train(steps=steps, wandb="offline", **SMALL)
+    parts = sorted(Path("prior/wandb").glob("offline-run-*"))
+    assert len({next(part.glob("run-*.wandb")).name for part in parts}) == 2
+    assert [max(logged_steps(part)) for part in parts] == [10, 20]
+
+
+@pytest.mark.parametrize("options", [SMALL | {"steps": 10}, {"task": "ct", "model": "sparse", "size": 8}])
+def test_the_prior_is_saved_before_wandb_is_waited_for(monkeypatch, options):
+    saved = []
+    monkeypatch.setattr(Tracker, "finish", lambda self: saved.append(Path("prior/prior.json").exists()))
+    uqdiff.train(**options | {"out": "prior"})
+    assert saved == [True]

@@ -1,0 +1,138 @@
+"""Read a user's multi-coil k-space, in which zeros are unsampled, at the size of the prior."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqdiff.observation import Geometry
+from uqdiff.operators.coil_maps import espirit, hole_notes, resampled_maps
+from uqdiff.operators.kspace import CALIBRATION, Complex, crop, mvue, narrowed, require_centred, unit_maps
+from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.tasks.base import Slice
+from uqdiff.tasks.recordings import Mask, held_out_mask, recorded_slice, stack_of
+
+log = logging.getLogger(__name__)
+
+_LEAST_CALIBRATION = 12
+_OVERSAMPLED = 1.5  # a field of view that is this much longer along the readout than across it
+_STRETCHED = 1.05
+
+
+def read_kspace(path: Path, size: int, held_out: float) -> list[Slice]:
+    arrays = read_arrays(path, "kspace", optional=["coil_maps", "field_of_view"])
+    stack = stack_of(arrays["kspace"], path, ("coils", "rows", "columns"), np.complex128)
+    coils, *sides = stack.shape[1:]
+    if min(sides) < size or coils > min(sides):
+        raise UqdiffError(
+            f"{path} is {[coils, *sides]}. It must be [coils, rows, columns], {size} px or more."
+        )
+    for kspace in stack:
+        if not kspace.any():
+            raise UqdiffError(f"{path} holds a slice that is all zeros. Leave it out.")
+        require_centred(kspace, path)
+    lengths = numbers(arrays.get("field_of_view", sides), f"`field_of_view` in {path}").ravel()
+    if lengths.shape != (2,) or lengths.min() <= 0:
+        raise UqdiffError(
+            f"`field_of_view` in {path} must be two lengths: down the rows and across the columns."
+        )
+    grid = _grid(path, np.asarray(stack.any(1)), lengths, size)
+    if grid != sides:
+        log.info("Keeping the central %d x %d samples of k-space, for the size of the prior.", *grid)
+    given = (
+        _given_maps(path, arrays["coil_maps"], stack, grid) if "coil_maps" in arrays else [None] * len(stack)
+    )
+    log.info(
+        "The maps and Run.samples are in the units of %s. The summary, the figures and task.noise are for an "
+        "image whose bright parts are 1; the summary's `scale` is the factor.",
+        path,
+    )
+    return [
+        _slice(path, index, kspace, grid, maps, held_out)
+        for index, (kspace, maps) in enumerate(zip(stack, given, strict=True))
+    ]
+
+
+def _grid(path: Path, measured: Mask, lengths: NDArray[Any], size: int) -> list[int]:
+    """Return the rows and columns of k-space to keep. Along an oversampled readout they exceed `size`."""
+    grid, axis, ratio = [size, size], int(lengths.argmax()), lengths.max() / lengths.min()
+    assumption = "That is for square pixels, unless the file gives its `field_of_view`."
+    longer = round(size * ratio)
+    if ratio >= _OVERSAMPLED and longer <= measured.shape[1 + axis]:
+        grid[axis] = longer
+        kept = crop(measured, *grid)
+        if (kept == kept.any(1 + axis, keepdims=True)).all():  # its lines are measured whole or not at all
+            log.info("Removing the readout's %.2f-fold oversampling from %s. %s", ratio, path, assumption)
+            return grid
+    if ratio > _STRETCHED:
+        log.warning(
+            "The image of %s is %.2f times as long as it is wide, and is squeezed into a square. %s",
+            *(path, ratio, assumption),
+        )
+    return [size, size]
+
+
+def _given_maps(path: Path, given: NDArray[Any], stack: Complex, grid: list[int]) -> Any:
+    """Return the file's maps on `grid`, for each slice. They may be on the file's own grid."""
+    maps = numbers(given, f"`coil_maps` in {path}", np.complex128)
+    slices, coils, *sides = stack.shape
+    if maps.shape[:-2] not in ((coils,), (slices, coils)) or list(maps.shape[-2:]) not in (sides, grid):
+        raise UqdiffError(f"`coil_maps` in {path} must be {[coils, *sides]}, not {list(maps.shape)}.")
+    return np.broadcast_to(resampled_maps(maps, *grid), (slices, coils, *grid))
+
+
+def _slice(
+    path: Path, index: int, raw: Complex, grid: list[int], given: Complex | None, held_out: float
+) -> Slice:
+    """Scale k-space so that the 0.99 quantile of the image's magnitude is about 1."""
+    kspace, size = crop(raw, *grid), min(grid)
+    measured = crop(np.asarray(kspace.any(0)), size, size)
+    sides = range(1, min(CALIBRATION, size) + 1)
+    centre = max((side for side in sides if crop(measured, side, side).all()), default=0)
+    maps, gain = _coil_maps(path, kspace, given, centre)
+    if max(grid) > size:  # only now, since maps cannot be estimated on an image that crosses its edges
+        kspace, maps = narrowed(kspace, size, axis=grid.index(max(grid)) - 2), crop(maps, size, size)
+    brightness = np.quantile(np.abs(mvue(kspace, maps)), 0.99)
+    if not brightness > 0:
+        raise UqdiffError(f"The coil maps of {path} are 0 wherever it has signal. Give other `coil_maps`.")
+    spare = measured.copy()  # the samples that the maps were made from are never held out
+    crop(spare, centre, centre)[:] = False
+    whole_columns = bool((measured == measured[0]).all())
+    units = spare.all(0) if whole_columns else spare
+    held = np.zeros_like(units)
+    held[units] = held_out_mask(int(units.sum()), held_out)
+    held = np.broadcast_to(held, measured.shape).copy()
+    # An orthonormal transform spreads the same energy over fewer pixels once k-space is cropped.
+    scale = brightness * math.sqrt(math.prod(grid) / raw[0].size) / gain
+    geometry = Geometry(measured & ~held, held, coil_maps=maps.astype(np.complex64), scale=np.array(scale))
+    return recorded_slice(path, index, kspace / brightness, geometry, axis=1)
+
+
+def _coil_maps(path: Path, kspace: Complex, given: Complex | None, centre: int) -> tuple[Complex, float]:
+    """Return unit maps, and the root sum of squares that the given ones had.
+
+    Without given ones, they are estimated from the fully sampled square of side `centre`.
+    """
+    if given is None and centre < _LEAST_CALIBRATION:
+        raise UqdiffError(
+            f"The fully sampled centre of {path} is {centre} samples wide, and coil maps need "
+            f"{_LEAST_CALIBRATION}. Save it as .npz, with `kspace` and your own `coil_maps`."
+        )
+    if given is None:
+        (maps, notes), gain = espirit(kspace, centre), 1.0
+    else:
+        if not given.any():
+            raise UqdiffError(f"`coil_maps` in {path} are all zeros. Leave them out to have them estimated.")
+        maps = unit_maps(given)
+        notes = hole_notes(kspace, maps, centre) if centre >= _LEAST_CALIBRATION else []
+        low, gain, high = np.quantile(np.linalg.norm(given, axis=0)[given.any(0)], [0.05, 0.5, 0.95])
+        if high > _STRETCHED * low:
+            notes.append("the coil maps' root sum of squares varies, and the image is shaded by it")
+        gain = 1.0 if math.isclose(gain, 1, rel_tol=1e-4) else float(gain)
+    for note in notes:
+        log.warning("%s: %s.", path, note)
+    return maps, gain
