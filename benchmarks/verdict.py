@@ -1,6 +1,6 @@
 """How often the quick suite's verdict is right, over many seeds, and which statistic catches which fault.
 
-    python -m benchmarks.verdict [--seeds 100] [--solver-seeds 20]
+    python -m benchmarks.verdict [--seeds 100] [--solver-seeds 100]
 
 The sparse exam's draws come from a second set of chains, so that the first is not compared with itself.
 """
@@ -76,7 +76,7 @@ def sit(part: dict[str, object], seed: int, with_solvers: bool) -> Iterator[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--solver-seeds", type=int, default=20, help="for real solvers, on the Gaussian exam")
+    parser.add_argument("--solver-seeds", type=int, default=100, help="for real solvers, on the Gaussian exam")
     options = parser.parse_args()
     for exam, parts in configs.load("suites", "quick").items():
         outcomes: dict[str, Counter[bool | None]] = defaultdict(Counter)
