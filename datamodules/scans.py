@@ -87,7 +87,7 @@ class Skipped:
 
 
 def walk(root: Path) -> Iterator[Path]:
-    """Yield every file below `root`, or `root` itself, in a fixed order. Linked folders are followed once."""
+    """Yield every file below `root`, or `root` itself, in a fixed order. Links are followed."""
     if not root.exists():
         raise UqdiffError(f"{root} does not exist. Give --data the folder that holds the data set.")
     if not root.is_dir():
@@ -97,13 +97,11 @@ def walk(root: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    seen = set()
     for folder, folders, files in os.walk(root, followlinks=True, onerror=fail):
-        real = Path(folder).resolve()
-        if real in seen:
+        above = (parent for parent in Path(folder).parents if parent.is_relative_to(root))
+        if any(parent.samefile(folder) for parent in above):  # a link that leads in a circle
             folders.clear()
             continue
-        seen.add(real)
         folders.sort()
         yield from (Path(folder, name) for name in sorted(files))
 

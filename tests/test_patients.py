@@ -170,6 +170,16 @@ def test_held_out_folders_of_ct_are_never_trained_on(write, folders):
     assert (split.training, sorted(split.validation + split.test)) == (["P0", "P1", "P2"], ["P3", "P4"])
 
 
+def test_a_held_out_folder_may_be_made_of_links():
+    for seed in range(5):
+        write_npz(f"ct/all/P{seed}/P{seed}.npz", noisy_scan(seed))
+    for part, name in (("val", "P0"), ("test", "P1")):
+        Path("ct", part).symlink_to(f"all/{name}")
+    Path("ct/all/circle").symlink_to("..")
+    split = LIDCDataModule("ct", 16).split
+    assert (split.training, split.validation, split.test) == (["P2", "P3", "P4"], ["P0"], ["P1"])
+
+
 def test_stacks_named_train_and_test_count_as_folders():
     Path("data").mkdir()
     for seed, name in enumerate(["x_train", "x_val", "x_test"]):
