@@ -56,33 +56,44 @@ class MMPS(Solver):
             raise ValueError("sigma_min must lie below sigma_max")
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        levels, swarm = (
-            edm_levels(self.steps, self.sigma_max, self.sigma_min),
-            Swarm(problem, self.particles, rng),
-        )
         typical = self.typical_variance if self.precondition else None
         conditioning = Conditioning(problem, self.particles, self.cg_steps, typical)
-        x = levels[0] * swarm.normal()
+        if self.particles > 1:
+            return self._twisted(denoiser, conditioning, Swarm(problem, self.particles, rng))
+        x = self.sigma_max * rng.normal(problem.shape)
+        dy_before = torch.zeros_like(x)
+        for sigma, sigma_next, lead in self._steps():
+            _, dy, _ = conditioning(denoiser, x, sigma)
+            if sigma_next:
+                mean, variance = ancestral_step(x, dy + lead * (dy - dy_before), sigma, sigma_next)
+                x, dy_before = mean + math.sqrt(variance) * rng.normal(problem.shape), dy
+        return dy
+
+    def _steps(self) -> list[tuple[float, float, float]]:
+        """List each level with the next one, and with how far the step extrapolates Dy."""
+        steps = extrapolations(edm_levels(self.steps, self.sigma_max, self.sigma_min))
+        return [(sigma, sigma_next, lead if self.extrapolate else 0) for sigma, sigma_next, lead in steps]
+
+    def _twisted(self, denoiser: Denoiser, conditioning: Conditioning, swarm: Swarm) -> Tensor:
+        """Take the same steps as proposals, and weigh each against the unguided step of D."""
+        x = self.sigma_max * swarm.normal()
         log_weights = twist_before = x.new_zeros(len(x))
         d_before = dy_before = torch.zeros_like(x)
-        for sigma, sigma_next, lead in extrapolations(levels):
+        for sigma, sigma_next, lead in self._steps():
             d, dy, twist = conditioning(denoiser, x, sigma)
-            if self.particles > 1:
-                twist = twist if sigma_next else conditioning.log_likelihood(d)
-                rows, log_weights = swarm.thin(log_weights + twist - twist_before, always=not sigma_next)
-                x, d, dy, twist, d_before, dy_before = (
-                    t[rows] for t in (x, d, dy, twist, d_before, dy_before)
-                )
+            twist = twist if sigma_next else conditioning.log_likelihood(d)
+            rows, log_weights = swarm.thin(log_weights + twist - twist_before, always=not sigma_next)
+            x, d, dy, twist, d_before, dy_before = (t[rows] for t in (x, d, dy, twist, d_before, dy_before))
             if not sigma_next:
                 break
-            lead, z = lead if self.extrapolate else 0, swarm.normal()
             guided, unguided = dy + lead * (dy - dy_before), d + lead * (d - d_before)
             mean, variance = ancestral_step(x, guided, sigma, sigma_next)
+            z = swarm.normal()
             x = mean + math.sqrt(variance) * z
             shift = math.sqrt(variance) / sigma_next**2 * (guided - unguided)
             log_weights = log_weights + _log_kernel_ratio(z, shift)
             d_before, dy_before, twist_before = d, dy, twist
-        return swarm.first(dy) if self.particles > 1 else dy
+        return swarm.first(dy)
 
     def calls(self, problem: Problem | None) -> int:
         return self.steps * self.particles
