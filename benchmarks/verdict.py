@@ -76,7 +76,9 @@ def sit(part: dict[str, object], seed: int, with_solvers: bool) -> Iterator[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--solver-seeds", type=int, default=100, help="for real solvers, on the Gaussian exam")
+    parser.add_argument(
+        "--solver-seeds", type=int, default=100, help="for real solvers, on the Gaussian exam"
+    )
     options = parser.parse_args()
     for exam, parts in configs.load("suites", "quick").items():
         outcomes: dict[str, Counter[bool | None]] = defaultdict(Counter)

@@ -115,7 +115,7 @@ def test_the_stored_leaderboard_is_of_todays_presets_and_exams():
     board = stored_leaderboard()
     for name in SOLVERS.keys() - {"exact"}:
         for label, preset in ((name, "tuned"), (f"{name}-calibrated", "calibrated")):
-            solver = solver_class(name)(**solver_presets("ct", preset)[name])
+            solver = solver_class(name)(**solver_presets("ct", preset).get(name, {}))
             assert board[label]["hyperparameters"] == solver.describe()["hyperparameters"], label
         assert board[f"{name}-calibrated"]["network_passes"] <= 150
     run = uqdiff.evaluate(solver="ddrm", set=parts_of("quick")["gaussian"])

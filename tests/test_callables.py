@@ -130,7 +130,7 @@ def test_without_gradients_all_skips_the_solvers_that_need_them(denoiser, caplog
     torch.testing.assert_close(draws(DiffPIR(steps=5), denoiser), draws(DiffPIR(steps=5)))
     plan = plan_evaluation({"prior": denoiser}, None, None)
     running = Inputs(plan).applicable({label: choice.make() for label, choice in plan.choices.items()})
-    assert set(plan.selected) - set(running) - {"exact"} == {"dps", "mmps"}
+    assert set(plan.selected) - set(running) - {"exact"} == {"dps", "mmps", "pigdm"}
     assert "Skipping mmps" in caplog.text
 
 

@@ -21,6 +21,8 @@ SHORT = {
     "mcgdiff": {"steps": 30, "particles": 4},
     "reddiff": {"steps": 100},
     "mmps": {"steps": 15, "precondition": True},
+    "pigdm": {"steps": 15},
+    "kinetic": {"steps": 40},
     "exact": {},
 }
 PRIOR = ToyPrior()
@@ -113,6 +115,8 @@ def test_default_costs_and_families_are_the_published_ones():
         "diffpir": (100, "heuristic"),
         "reddiff": (1000, "MAP-like"),
         "mmps": (100, "posterior-targeting"),
+        "pigdm": (100, "heuristic"),
+        "kinetic": (600, "posterior-targeting"),
         "exact": (0, "exact"),
     }
 

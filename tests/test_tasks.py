@@ -7,7 +7,7 @@ import uqdiff
 from uqdiff import configs
 from uqdiff.solvers import SOLVERS, solver_class
 
-SHORT = {"solvers.fps.particles": 3, "solvers.mcgdiff.particles": 3}
+SHORT = {"solvers.fps.particles": 3, "solvers.mcgdiff.particles": 3, "solvers.kinetic.steps": 60}
 
 
 @pytest.mark.parametrize("task", ["ct", "ct_ood", "mri_x4", "mri_x8", "scatter_180", "scatter_360"])

@@ -10,3 +10,5 @@ fps: {steps: 150, particles: 1, eta: 0.8} # 7.51
 mcgdiff: {steps: 75, particles: 2, kappa: 1.4e-05} # 5.59
 reddiff: {steps: 150, lr: 0.038, weight: 7.4, weighting: sqrt, relative: true} # 72.3
 mmps: {steps: 30, cg_steps: 4, sigma_max: 1.7, precondition: true, typical_variance: 0.11, sigma_min: 0.00038} # 1.34
+pigdm: {steps: 75, eta: 0.4, weight: 0.88} # 6.58
+kinetic: {steps: 150, step_size: 1.3, friction: 4.9, sigma_max: 1.1, sigma_min: 0.014} # 0.614

@@ -10,3 +10,5 @@ fps: {eta: [0.1, 1.0], particles: [1, 2, 4, 8]}
 mcgdiff: {kappa: [1.0e-7, 0.1], particles: [1, 2, 4, 8]}
 reddiff: {lr: [0.01, 1.0], weight: [0.3, 3000.0], weighting: [linear, sqrt, constant]}
 mmps: {cg_steps: [1, 2, 3, 4], typical_variance: [0.003, 1.0], sigma_max: [1.0, 50.0], sigma_min: [0.0001, 0.01]}
+pigdm: {eta: [0.0, 1.0], weight: [0.03, 3.0]}
+kinetic: {step_size: [0.7, 1.8], friction: [1.0, 6.0], sigma_max: [0.3, 5.0], sigma_min: [0.002, 0.02]}

@@ -23,6 +23,8 @@ _BUILT_IN = {
     "mcgdiff": ("#999933", ">"),
     "reddiff": ("#AA4499", "X"),
     "mmps": ("#000000", "p"),
+    "pigdm": ("#661100", "d"),
+    "kinetic": ("#004488", "H"),
     "exact": ("#999999", "*"),
 }
 _OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"

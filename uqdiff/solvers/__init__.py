@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from uqdiff.solvers.dps import DPS as DPS
     from uqdiff.solvers.exact import Exact as Exact
     from uqdiff.solvers.fps import FPS as FPS
+    from uqdiff.solvers.kinetic import Kinetic as Kinetic
     from uqdiff.solvers.mcgdiff import MCGDiff as MCGDiff
     from uqdiff.solvers.mmps import MMPS as MMPS
+    from uqdiff.solvers.pigdm import PiGDM as PiGDM
     from uqdiff.solvers.pnpdm import PnPDM as PnPDM
     from uqdiff.solvers.reddiff import REDDiff as REDDiff
 
@@ -29,6 +31,8 @@ SOLVERS = {
     "mcgdiff": "uqdiff.solvers.mcgdiff:MCGDiff",
     "reddiff": "uqdiff.solvers.reddiff:REDDiff",
     "mmps": "uqdiff.solvers.mmps:MMPS",
+    "pigdm": "uqdiff.solvers.pigdm:PiGDM",
+    "kinetic": "uqdiff.solvers.kinetic:Kinetic",
     "exact": "uqdiff.solvers.exact:Exact",
 }
 _PATHS = [*SOLVERS.values(), "uqdiff.solvers.base:Solver", "uqdiff.observation:Problem"]

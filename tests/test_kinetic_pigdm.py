@@ -1,0 +1,82 @@
+"""Kinetic against true posteriors, and ΠGDM against what its published equations imply."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from test_solvers_gaussian import (
+    COPIES,
+    MEAN,
+    ONE,
+    SIGMA_Y,
+    VARIANCE,
+    S,
+    V,
+    Y,
+    assert_moments,
+    check,
+    denoise,
+    denoiser,
+    noises,
+    problem,
+    streams,
+)
+
+from uqdiff.observation import Problem
+from uqdiff.operators.function import Function
+from uqdiff.operators.matrix import Matrix
+from uqdiff.solvers import Kinetic, PiGDM
+
+
+@pytest.mark.parametrize("is_spectral", [True, False])
+def test_kinetic_draws_from_a_gaussian_posterior(is_spectral, monkeypatch):
+    if not is_spectral:
+        monkeypatch.setattr(Matrix, "why_not_spectral", "it is too large")
+        monkeypatch.setattr("uqdiff.operators.conjugate_gradients.ITERATIONS", 5)  # it has 4 eigenvalues
+    x = Kinetic(steps=300, sigma_max=3.0).sample(denoiser, problem(300), streams(300))
+    for s, values in zip(S, (x.flatten(1) @ V.T).view(-1, len(S), COPIES).unbind(1), strict=True):
+        variance = 1 / (1 / VARIANCE + s**2 / SIGMA_Y**2)
+        assert_moments(values, variance * (MEAN / VARIANCE + s * Y / SIGMA_Y**2), variance)
+
+
+def test_kinetic_weighs_two_modes_as_bayes_does():
+    def two_modes(x, sigma):  # each pixel is -0.3 or 0.3, give or take 0.05
+        variance = 0.05**2 + sigma**2
+        mode = 0.3 * torch.tanh(0.3 * x / variance)
+        return mode + 0.05**2 / variance * (x - mode)
+
+    posed = Problem(Matrix(torch.eye(25), (1, 5, 5)), torch.full((200, 25), 0.4).double(), 0.4)
+    share = float((Kinetic().sample(two_modes, posed, streams(200)) > 0).double().mean())
+    wanted = 1 / (1 + math.exp(-2 * 0.3 * 0.4 / (0.4**2 + 0.05**2)))
+    assert share == pytest.approx(wanted, abs=4 * math.sqrt(wanted * (1 - wanted) / 5000))
+
+
+@pytest.mark.parametrize("solver", [Kinetic(), PiGDM()], ids=type)
+def test_a_non_linear_operator_is_refused(solver):
+    posed = Problem(Function(torch.sin, (1, 2, 2)), torch.zeros(1, 4), 0.1)
+    assert solver.objection(posed) == "it needs a linear operator"
+
+
+@pytest.mark.parametrize("eta", [1.0, 0.5])
+def test_pigdm(eta):
+    """The recursion is in the variance-preserving units of its authors' code."""
+    times = np.linspace(1, 0.001, 12)
+    alphas = [*np.exp(-(9.95 * times**2 + 0.1 * times)), 1.0]
+
+    def recursion(s):
+        z = noises()
+        x = math.sqrt(1 - alphas[0]) * z()
+        for now, after in pairwise(alphas):
+            sigma = math.sqrt(1 / now - 1)
+            clean = denoise(x / math.sqrt(now), sigma)
+            jacobian = VARIANCE / (VARIANCE + sigma**2) / math.sqrt(now)
+            guidance = jacobian * s * (Y * ONE - s * clean) / (s**2 + SIGMA_Y**2 / (1 - now))
+            c1 = eta * math.sqrt((1 - now / after) * (1 - after) / (1 - now))
+            noise = (x - math.sqrt(now) * clean) / math.sqrt(1 - now)
+            x = math.sqrt(after) * clean + c1 * z() + math.sqrt(1 - after - c1**2) * noise
+            x = x + math.sqrt(after * now) * guidance
+        return x
+
+    check(PiGDM(steps=12, eta=eta), recursion)
