@@ -110,7 +110,7 @@ class PatientDataModule(ImageDataModule):
         distinct_positions: bool = True,
     ) -> list[LazySlice]:
         """The slices are spread across the patients, and evenly along each one's body."""
-        patients, count = self._patients(marks or {}), counts[-1]
+        patients, count = self._patients(marks) if marks else self.patients, counts[-1]
         offered: list[list[LazySlice]] = []
         repeats: list[LazySlice] = []
         for name in self._usable(patients, seen, marks or {}, part, count):

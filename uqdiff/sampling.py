@@ -32,6 +32,7 @@ from uqdiff.solvers.plugin import as_solver
 from uqdiff.support.devices import choose_device, true_float32
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_DRAWS, Count, Seed, build, settings
+from uqdiff.support.user_code import is_ours
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +187,7 @@ class Sampler:
     @cached_property
     def _why_no_gradient(self) -> str | None:
         model = self.prior.model
-        is_built_in = type(model).__module__.startswith("uqdiff.") and not isinstance(model, FunctionModel)
+        is_built_in = is_ours(model) and not isinstance(model, FunctionModel)
         return None if is_built_in else why_no_gradient(model)
 
     def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:

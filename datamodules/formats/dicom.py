@@ -1,4 +1,4 @@
-"""Find CT slices among a folder's files and read them in Hounsfield units. Every fact comes from headers."""
+"""Find CT slices among a folder's files and read them in Hounsfield units. File names count for nothing."""
 
 import json
 import re

@@ -37,13 +37,15 @@ def estimate(plan: StudyPlan) -> list[Cost]:
     models: dict[str, Model] = {name: _untrained(prior) for name, prior in plan.priors.items()}
     models.setdefault(Toy.name, ToyPrior())
     precision = plan.options.precision or "fp32"
-    passes = {
-        name: _seconds_per_pass(model, precision, choose_device(plan.options.device))
-        for name, model in models.items()
-    }
+    device = choose_device(plan.options.device)
+    passes = {name: _seconds_per_pass(model, precision, device) for name, model in models.items()}
+    # Processes on a CPU share the cores that the timed pass had.
+    workers = plan.options.devices if device.type == "cuda" else 1
     costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]
     for run in (*plan.runs, *(point.plan for sweep in plan.sweeps for point in sweep.points)):
-        costs.append(_evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name]))
+        costs.append(
+            _evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name], workers)
+        )
     return costs
 
 
@@ -77,7 +79,7 @@ def _training(plan: TrainPlan, model: Model, seconds: float) -> Cost:
     return Cost(name, _FIXED_SECONDS + images * _TRAINING_STEP * seconds, 5 * size)
 
 
-def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: float) -> Cost:
+def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: float, workers: int) -> Cost:
     out, draws = plan.options.out, plan.options.draws
     assert out
     store, passes, rows = Store(out) if is_run(out) else None, 0.0, 0
@@ -90,8 +92,6 @@ def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: flo
         rows += missing
         passes += missing * solver.calls(None) * (1 + _BACKWARD * solver.backward_passes)
     step = _NETWORK_STEP if isinstance(model, Network) else _STEP
-    # Processes on a CPU share the cores that the timed pass had.
-    workers = plan.options.devices if choose_device(plan.options.device).type == "cuda" else 1
     return Cost(
         out.relative_to(study.out).as_posix(),
         bool(rows) * _FIXED_SECONDS + passes * step * seconds / workers,

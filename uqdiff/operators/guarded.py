@@ -5,11 +5,12 @@ from torch import Tensor
 from uqdiff.operators.base import LinearOperator, Operator, Spectral
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.portable import Portable, real_images
+from uqdiff.support.user_code import is_ours
 
 
 def guarded(operator: Operator) -> Operator:
     """Return a built-in operator as it is, and wrap any other."""
-    if type(operator).__module__.startswith("uqdiff."):
+    if is_ours(operator):
         return operator
     return _GuardedLinear(operator) if isinstance(operator, LinearOperator) else _Guarded(operator)
 

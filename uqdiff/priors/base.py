@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from uqdiff.domains import Shape
 from uqdiff.rng import Rng
+from uqdiff.support.user_code import is_ours
 
 # Maps noisy images [B, C, H, W] and their common noise level to estimates of the clean ones.
 Denoiser = Callable[[Tensor, float], Tensor]
@@ -45,7 +46,7 @@ class KnownModel(Model):
     @property
     def is_exact(self) -> bool:
         """Whether its denoiser is that of its parameters. A user's subclass may denoise in its own way."""
-        return type(self).__module__.startswith("uqdiff.")
+        return is_ours(self)
 
     def sample(self, rng: Rng) -> Tensor:
         """Draw one image [B, C, H, W] for each stream of `rng`, in the prior's units."""

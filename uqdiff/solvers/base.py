@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uqdiff.observation import Problem
+from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.support.settings import identifying
@@ -30,6 +31,7 @@ class Solver(ABC):
 
     title: ClassVar[str]
     family: ClassVar[Family]
+    needs_linear: ClassVar[bool] = False
     needs_spectral: ClassVar[bool] = False
     revision: ClassVar[int] = 1  # raise it when the draws change, so that no run mixes two algorithms
 
@@ -58,6 +60,8 @@ class Solver(ABC):
 
     def objection(self, problem: Problem) -> str | None:
         """Return the reason why this solver cannot run on `problem`, or None. It is asked before any work."""
+        if self.needs_linear and not isinstance(problem.operator, LinearOperator):
+            return "it needs a linear operator"
         return spectral_objection(problem) if self.needs_spectral else None
 
 

@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 
 from uqdiff.observation import Problem
-from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
@@ -37,6 +36,7 @@ class Kinetic(Solver):
 
     title = "Kinetic"
     family = Family.POSTERIOR
+    needs_linear = True
 
     steps: Annotated[Steps, Field(ge=3)] = 600
     step_size: Annotated[float, Field(gt=0, lt=2)] = 1.2
@@ -62,8 +62,8 @@ class Kinetic(Solver):
         return self.steps
 
     def objection(self, problem: Problem) -> str | None:
-        if not isinstance(problem.operator, LinearOperator):
-            return "it needs a linear operator"
+        if reason := super().objection(problem):
+            return reason
         if problem.operator.why_not_spectral and problem.sigma_y == 0:
             return "without the operator's singular values it needs a positive noise level; set task.noise"
         return None

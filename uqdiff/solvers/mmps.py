@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 
 from uqdiff.observation import Problem
-from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
@@ -41,6 +40,7 @@ class MMPS(Solver):
 
     title = "MMPS"
     family = Family.POSTERIOR
+    needs_linear = True
 
     steps: Annotated[Steps, Field(ge=2)] = 100
     cg_steps: Steps = 3
@@ -107,8 +107,8 @@ class MMPS(Solver):
         return self.cg_steps
 
     def objection(self, problem: Problem) -> str | None:
-        if not isinstance(problem.operator, LinearOperator):
-            return "it needs a linear operator"
+        if reason := super().objection(problem):
+            return reason
         return None if problem.sigma_y > 0 else "it needs a positive noise level; set task.noise"
 
 

@@ -29,6 +29,7 @@ class PiGDM(Solver):
 
     title = "ΠGDM"
     family = Family.HEURISTIC
+    needs_linear = True
 
     steps: Steps = 100
     eta: Fraction = 1.0
@@ -56,6 +57,3 @@ class PiGDM(Solver):
     @property
     def backward_passes(self) -> int:
         return 1
-
-    def objection(self, problem: Problem) -> str | None:
-        return None if isinstance(problem.operator, LinearOperator) else "it needs a linear operator"

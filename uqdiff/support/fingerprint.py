@@ -27,7 +27,7 @@ import numpy as np
 import torch
 
 from uqdiff.support.files import digest
-from uqdiff.support.user_code import FOUNDATIONS, is_users, without_bytecode
+from uqdiff.support.user_code import FOUNDATIONS, is_ours, is_users, without_bytecode
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ def _tensor_parts(tensor: torch.Tensor) -> Iterable[object]:
 
 def _network_state(network: Any) -> dict[str, Any]:
     """uqdiff's own models leave their caches out. Hooks are kept under serial numbers, which do not count."""
-    state = network.__getstate__() if type(network).__module__.startswith("uqdiff.") else vars(network)
+    state = network.__getstate__() if is_ours(network) else vars(network)
     return {
         name: list(v.values()) if "_hooks" in name and isinstance(v, dict) else v for name, v in state.items()
     }

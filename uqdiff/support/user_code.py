@@ -31,6 +31,11 @@ def is_import_path(value: object) -> bool:
     return isinstance(value, str) and _IMPORT_PATH.fullmatch(value) is not None
 
 
+def is_ours(value: object) -> bool:
+    """Tell whether the class of `value` is one of this package's. A user's subclass is not."""
+    return type(value).__module__.startswith("uqdiff.")
+
+
 def is_users(namespace: dict[str, Any]) -> bool:
     """Tell whether a module, given by its globals, is the user's own: a script, a notebook or a project."""
     name, file = str(namespace.get("__name__")), namespace.get("__file__")
