@@ -1,8 +1,9 @@
 """Make the leaderboard that comes with the package, and the README's table and picture.
 
-    python -m benchmarks.leaderboard [--out scorecards/built-in]
+    python -m benchmarks.leaderboard [--out scorecards/built-in] [--solver NAME,NAME]
 
-It also reports how Score-KSD's ranking of the solvers agrees with the distance's.
+With --solver it renews only those rows. Without, it also draws the picture, and reports how Score-KSD's
+ranking of the solvers agrees with the distance's.
 """
 
 import argparse
@@ -57,18 +58,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("scorecards", "built-in"))
     parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--solver", default="all")
     options = parser.parse_args()
+    is_whole, where = options.solver == "all", {"out": options.out, "devices": options.devices}
     results = uqdiff.benchmark(
-        "all", preset="tuned,calibrated", ksd=True, out=options.out, devices=options.devices, wandb="disabled"
+        options.solver, preset="tuned,calibrated", ksd=is_whole, wandb="disabled", **where
     )
-    print_table(results["solvers"])
-    print_agreement(results["solvers"])
-    store = Store(options.out / "runs" / "sparse")
-    save_figure(SpreadPanel(store, store.summary(), 0, PICTURED).figure(), PICTURE)
+    if is_whole:
+        print_agreement(results["solvers"])
+        store = Store(options.out / "runs" / "sparse")
+        save_figure(SpreadPanel(store, store.summary(), 0, PICTURED).figure(), PICTURE)
     for entry in results["solvers"].values():
         for exam in entry["exams"].values():
             del exam["parts"]
     del results["built_in"]
+    if not is_whole:
+        results["solvers"] = (
+            json.loads(LEADERBOARD.read_text(encoding="utf-8"))["solvers"] | results["solvers"]
+        )
+    print_table(results["solvers"])
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
     LEADERBOARD.write_text(json.dumps(rounded, indent=1) + "\n", encoding="utf-8")
 

@@ -27,6 +27,8 @@ SHORTENED: dict[str, tuple[int, dict[str, Any]]] = {  # draws, and settings
     "mcgdiff": (3, {"steps": 32}),
     "reddiff": (20, {"steps": 75}),
     "mmps": (20, {"steps": 19, "cg_steps": 3}),
+    "pigdm": (20, {"steps": 38}),
+    "kinetic": (20, {"steps": 75}),
 }
 
 

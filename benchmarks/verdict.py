@@ -31,7 +31,7 @@ TUNED = solver_presets("ct", "tuned")
 SOLVERS = {
     "PnP-DM, rho_min=0.025": PnPDM(**TUNED["pnpdm"] | {"rho_min": 0.025}),
     "DiffPIR, zeta=0.4": DiffPIR(**TUNED["diffpir"] | {"zeta": 0.4}),
-    "MMPS, tuned": MMPS(**TUNED["mmps"]),
+    "MMPS, sigma_min=0.01": MMPS(**TUNED["mmps"] | {"steps": 24, "cg_steps": 4, "sigma_min": 0.01}),
 }
 _second_chains: dict[int, Chains] = {}
 

@@ -17,6 +17,7 @@ import numpy as np
 
 import uqdiff
 
+MMPS = {"steps": 24, "cg_steps": 4, "sigma_min": 0.01}  # that release's preset, where today's differs
 SHORT = {
     "solvers.dps": {"steps": 10, "zeta": 0.001},
     "solvers.daps.steps": 6,
@@ -27,14 +28,14 @@ SHORT = {
     "solvers.fps": {"steps": 6, "particles": 2},
     "solvers.mcgdiff": {"steps": 6, "particles": 2},
     "solvers.reddiff.steps": 6,
-    "solvers.mmps.steps": 6,
+    "solvers.mmps": MMPS | {"steps": 6},
 }
 CT = {"task": "ct", "prior": "mixture", "data": "scans", "cases": 2, "draws": 3}
 DDRM = {"solver": "ddrm", "draws": 3}
 EVALUATIONS = {
     "every solver": CT | {"set": SHORT | {"task.views": 3}},
     "slices of one patient": CT | {"solver": "daps", "data": "scans/p0.npz", "cases": 3, "seed": 4},
-    "a network": CT | {"prior": "unet", "solver": "mmps,diffpir", "cases": 1},
+    "a network": CT | {"prior": "unet", "solver": "mmps,diffpir", "cases": 1, "set": {"solvers.mmps": MMPS}},
     "published settings": CT | {"solver": "ddrm", "preset": "published", "cases": 1},
     "a label": CT | {"solver": "few", "cases": 1, "set": {"solvers.few": {"solver": "ddnm", "steps": 4}}},
     "toy, from its prior": DDRM | {"task": "toy_null", "cases": 3, "set": {"task.truth": "prior"}},

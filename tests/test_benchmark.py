@@ -78,7 +78,7 @@ def test_presets_sit_side_by_side_and_cost_counts_backward_passes(small, monkeyp
     monkeypatch.setattr("uqdiff.commands.benchmark_options.exams_of", lambda suite: only)
     results = uqdiff.benchmark("mmps", preset="tuned,calibrated", out="card")
     tuned, calibrated = results["solvers"]["mmps"], results["solvers"]["mmps-calibrated"]
-    assert (tuned["network_passes"], calibrated["network_passes"]) == (120, 150)
+    assert (tuned["network_passes"], calibrated["network_passes"]) == (160, 150)
     assert not {"mmps", "mmps-calibrated"} & set(results["built_in"])
     assert "MMPS, calibrated" in Path("card/tables/pairs.md").read_text(encoding="utf-8")
 

@@ -24,6 +24,7 @@ from test_solvers_gaussian import (
     streams,
 )
 
+import uqdiff
 from uqdiff.observation import Problem
 from uqdiff.operators.function import Function
 from uqdiff.operators.matrix import Matrix
@@ -80,3 +81,43 @@ def test_pigdm(eta):
         return x
 
     check(PiGDM(steps=12, eta=eta), recursion)
+
+
+def test_kinetic_slows_down_only_for_a_denoiser_that_may_be_wrong(mixtures):
+    prior = uqdiff.load_prior(mixtures("ct"))
+    options = {"task": "ct", "solver": "kinetic", "cases": 1, "draws": 2, "set": {"solver.steps": 25}}
+    exact = uqdiff.evaluate(prior=prior, **options)
+    options["set"]["prior.shape"] = prior.shape
+    foreign = uqdiff.evaluate(prior=lambda x, sigma: prior.model(x, float(sigma[0])), **options)
+    found = [run.summary["solvers"]["kinetic"]["sigma_trusted"] for run in (exact, foreign)]
+    assert found == pytest.approx([0, 0.25 * math.sqrt(25 / 400)])
+
+
+@pytest.mark.parametrize("is_spectral", [True, False])
+def test_kinetic_resists_a_score_that_is_too_steep_at_low_noise(is_spectral, monkeypatch):
+    """The prior has the deviation 0.3, but below sigma = 0.03 its denoiser takes it for 0.1."""
+    if not is_spectral:
+        monkeypatch.setattr(Matrix, "why_not_spectral", "it is too large")
+        monkeypatch.setattr("uqdiff.operators.conjugate_gradients.ITERATIONS", 3)
+
+    def flawed(x, sigma):
+        variance = (0.3 if sigma > 0.03 else 0.1) ** 2
+        return x * variance / (variance + sigma**2)
+
+    posed = Problem(Matrix(torch.eye(25)[:5], (1, 5, 5)), torch.zeros(100, 5).double(), 0.01)
+    trusting, wary = (
+        float(Kinetic(sigma_trusted=level).sample(flawed, posed, streams(100)).flatten(1)[:, 5:].std())
+        for level in (0, None)
+    )
+    assert trusting < 0.2
+    assert 0.23 < wary < 0.3  # the flow of so narrow a denoiser narrows the draws a little too
+
+
+@pytest.mark.parametrize("task", ["ct", "mri_x4", "scatter_180"])
+def test_mmps_at_its_preset_fits_the_measurement_like_exact_draws(task, mixtures):
+    prior = mixtures(task.partition("_")[0])
+    run = uqdiff.evaluate(
+        task=task, prior=prior, solver="mmps", cases=3, draws=8, set={"task.truth": "prior"}
+    )
+    exact = run.summary["exact"]["sampler"]["misfit"]
+    assert run.summary["solvers"]["mmps"]["misfit"] == pytest.approx(exact, rel=0.1)

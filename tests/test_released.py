@@ -49,8 +49,12 @@ def test_a_command_gives_what_it_gave(name):
     for label, values in PINS[name]["draws"].items():
         np.testing.assert_allclose(new["draws"][label], values, rtol=1e-3, atol=1e-3, err_msg=label)
     # That release's verdict saw too little, and it counted a tie as covered. Only the scored draws have ties.
-    assert_holds(new["summary"], PINS[name]["summary"], {"verdict"} if options else {"coverage_curve"})
-    assert name in released.UNNAMED or new["name"] == PINS[name]["name"]
+    left_out = {"verdict"} if options else {"coverage_curve"}
+    if name == "knee phantoms":  # among MRI's equal singular values, the processor's rounding picks the bands
+        left_out.add("variance_by_direction")
+    assert_holds(new["summary"], PINS[name]["summary"], left_out)
+    # Settings enter a folder's name where they differ from the preset, as that release's MMPS now does.
+    assert name in [*released.UNNAMED, "a network"] or new["name"] == PINS[name]["name"]
 
 
 @pytest.mark.parametrize("name", ["scans_run", "toy_run"])

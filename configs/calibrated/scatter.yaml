@@ -11,4 +11,5 @@ mcgdiff: {steps: 150, particles: 1, kappa: 6.4e-05} # 1.28
 reddiff: {steps: 150, lr: 0.2, weight: 17.0, weighting: sqrt, relative: true} # 18.1
 mmps: {steps: 30, cg_steps: 4, sigma_max: 1.0, precondition: true, typical_variance: 0.032, sigma_min: 0.00036} # 0.41
 pigdm: {steps: 75, eta: 0.42, weight: 0.59} # 2.77
-kinetic: {steps: 150, step_size: 1.5, friction: 4.7, sigma_max: 2.1, sigma_min: 0.0053} # 0.375
+# Its defaults were chosen by hand, on the quick suite's validation cases and in more trials than the others had.
+kinetic: {steps: 150}

@@ -9,5 +9,5 @@ pnpdm: {iterations: 30, sde_steps: 30, rho_max: 0.63, rho_min: 0.012, rho_decay:
 fps: {steps: 30, particles: 20, eta: 0.98} # 34.2
 mcgdiff: {steps: 40, particles: 16, kappa: 3.3e-5} # 31.5
 reddiff: {steps: 200, lr: 0.22, weight: 39.0, weighting: sqrt, relative: true} # 32.5
-# Chosen for CRPS, on the same cases: 0.0052.
-mmps: {steps: 24, cg_steps: 4, sigma_max: 20.0, precondition: true}
+# Chosen on validation cases, so that its draws fit the measurement to a chi-square over m of 0.9 to 1.1.
+mmps: {steps: 40, cg_steps: 3, sigma_max: 20.0, sigma_min: 0.0008, precondition: true}

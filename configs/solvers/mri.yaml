@@ -10,5 +10,5 @@ fps: {steps: 30, particles: 20, eta: 0.98} # 31.0
 mcgdiff: {steps: 40, particles: 16, kappa: 3.3e-5} # 30.6
 # The pseudo-inverse of this operator is mostly amplified noise; from there no trial passed 18 dB.
 reddiff: {steps: 200, lr: 0.028, weight: 2.1, weighting: sqrt, relative: true, start: zero} # 30.1
-# Chosen for CRPS, on the same cases: 0.0126.
-mmps: {steps: 40, cg_steps: 2, sigma_max: 20.0, precondition: true}
+# Chosen on validation cases, so that its draws fit the measurement to a chi-square over m of 0.9 to 1.1.
+mmps: {steps: 40, cg_steps: 3, sigma_max: 20.0, sigma_min: 0.0008, precondition: true}

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Model
+from uqdiff.priors.base import Denoiser, KnownModel, Model
 from uqdiff.support.errors import UqdiffError
 
 
@@ -39,3 +39,9 @@ class CountingDenoiser:
 
     def _count_backward(self, gradient: Tensor) -> None:
         self.backward_passes += len(gradient)
+
+
+def is_exact(denoiser: Denoiser) -> bool:
+    """Tell whether a solver's denoiser is a built-in prior's, whose score is right at every noise level."""
+    model = getattr(denoiser, "model", denoiser)
+    return isinstance(model, KnownModel) and model.is_exact

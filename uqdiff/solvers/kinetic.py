@@ -5,58 +5,80 @@ import math
 from itertools import pairwise
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
 from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
+from uqdiff.priors.counting import is_exact
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.kinetic_chains import IterativeChain, SpectralChain
-from uqdiff.solvers.schedules import edm_levels
-from uqdiff.support.settings import Positive, settings
+from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
+from uqdiff.solvers.schedules import transitions
+from uqdiff.support.settings import NonNegative, Positive, settings
 
-_HELD_SHARE = 0.05  # of the steps stay at the last level
+_HELD_SHARE = 0.05  # of the steps stay at `sigma_min`
+_LAST_SHARE = 0.02  # of the steps come after the chain
+_TRUSTED_IF_LEARNED = 0.25  # at `_USUAL_STEPS`; chosen on validation cases with the small CT network
+_USUAL_STEPS = 400
 
 
 @settings
 class Kinetic(Solver):
     """A Langevin chain with momentum, on the prior at a falling noise level times the likelihood.
 
-    It approximates no likelihood and takes forward passes only, so with an exact denoiser its error falls as
-    `steps` grows. No setting depends on the operator's scale.
+    It takes forward passes only, and with an exact denoiser its error falls as `steps` grows. No setting
+    depends on the operator's scale.
 
     Args:
         steps: The passes of one draw. This is the one setting to change for cost.
-        step_size: The step, in units in which no direction has a curvature above 1. It is unstable from 2.
+        step_size: The step, in units in which no direction has a curvature above 1. It is unstable near 2.
         friction: The rate at which the momentum is renewed, times sqrt(steps).
         sigma_max: The first noise level, in the prior's units. It must blur the prior's modes into one.
         sigma_min: The last noise level, in the prior's units.
+        sigma_trusted: Below this level the chain slows down in the unmeasured directions, and follows the
+            diffusion there. A network's score at low noise would make a chain too narrow. By default it is 0
+            for the built-in exact denoisers, and 0.25 * sqrt(steps / 400) for every other.
     """
 
     title = "Kinetic"
     family = Family.POSTERIOR
     needs_linear = True
+    revision = 2
 
-    steps: Annotated[Steps, Field(ge=3)] = 600
-    step_size: Annotated[float, Field(gt=0, lt=2)] = 1.2
-    friction: Positive = 2.5
+    steps: Annotated[Steps, Field(ge=3)] = _USUAL_STEPS
+    step_size: Annotated[float, Field(gt=0, lt=2)] = 1.25
+    friction: Positive = 3.0
     sigma_max: Positive = 1.5
-    sigma_min: Positive = 0.005
+    sigma_min: Positive = 0.007
+    sigma_trusted: NonNegative | None = None
 
     def __post_init__(self) -> None:
         if self.sigma_min >= self.sigma_max:
             raise ValueError("sigma_min must lie below sigma_max")
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        held = math.ceil(_HELD_SHARE * self.steps)
-        levels = edm_levels(self.steps - held, self.sigma_max, self.sigma_min)
+        held, last = math.ceil(_HELD_SHARE * self.steps), math.ceil(_LAST_SHARE * self.steps)
+        levels = np.geomspace(self.sigma_max, self.sigma_min, self.steps - held - last + 1).tolist()
         kept = math.exp(-self.friction * self.step_size / math.sqrt(self.steps))
+        trusted = self._trusted(denoiser)
+        problem.diagnostics["sigma_trusted"] = problem.y.new_full([len(problem.y)], trusted)
         kind = IterativeChain if problem.operator.why_not_spectral else SpectralChain
-        chain = kind(problem, rng, self.sigma_max, self.step_size, kept)
+        chain = kind(problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted))
         for sigma, sigma_next in pairwise([*levels, *[levels[-1]] * held]):
             chain.step(denoiser(chain.z, sigma), sigma, sigma_next)
-        return chain.without_noise(denoiser(chain.z, levels[-1]), levels[-1])
+        # The probability flow takes the last of the noise out of the unmeasured directions.
+        z = chain.z
+        for sigma, sigma_next in transitions(np.geomspace(levels[-1], levels[-1] / 8, last).tolist()):
+            z = z + (1 - sigma_next / sigma) * chain.unmeasured(denoiser(z, sigma) - z, levels[-1])
+        return z
+
+    def _trusted(self, denoiser: Denoiser) -> float:
+        """More steps would carry the chain further at each level, so it slows down earlier."""
+        if self.sigma_trusted is not None:
+            return self.sigma_trusted
+        return 0 if is_exact(denoiser) else _TRUSTED_IF_LEARNED * math.sqrt(self.steps / _USUAL_STEPS)
 
     def calls(self, problem: Problem | None) -> int:
         return self.steps

@@ -1,10 +1,12 @@
 """The steps of `Kinetic`, in the BAOAB order: a kick by the force, half a drift, friction, half a drift.
 
 At the level sigma, a chain's target is p_sigma(z) times the likelihood. Its mass is the largest curvature
-that this can have, 1 / sigma² plus the likelihood's, so one step size suits every direction.
+that this can have, 1 / sigma² plus the likelihood's, so one step size suits every direction. The probability
+flow carries the unmeasured part on to the next level, so that the chain does not lag behind.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,71 +18,109 @@ from uqdiff.rng import Rng
 
 _LEAST_SHARE = 0.02  # of a direction's noise variance is left, however large sigma is
 _LEAST_NOISE = 1e-5  # in the prior's units; it stands in for a measurement without noise
+_OVERSHOOT = 0.65  # 1 is right for Gaussian modes, but inflates a heavy-tailed prior's small coefficients
+_OVERSHOOT_RATE = 0.1  # per step; one that followed the chain at once would heat it
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    step_size: float
+    kept: float  # the share of the momentum that outlasts a step
+    sigma_trusted: float
+
+    def pace(self, sigma: float) -> float:
+        """Return the share of its full speed at which the chain moves in the unmeasured directions."""
+        return sigma / max(sigma, self.sigma_trusted)
+
+    def advance(self, momentum: Tensor, force: Tensor, fresh: Tensor | float) -> tuple[Tensor, Tensor]:
+        """Return the momentum after one step, and the drift over that step."""
+        kicked = momentum + self.step_size * force
+        momentum = self.kept * kicked + math.sqrt(1 - self.kept**2) * fresh
+        return momentum, self.step_size / 2 * (kicked + momentum)
 
 
 class SpectralChain:
-    """Works along the singular directions. `kept` is the share of the momentum that outlasts a step."""
+    """Works along the singular directions. A name that ends in _j holds singular coordinates [B, k].
 
-    def __init__(self, problem: Problem, rng: Rng, sigma: float, step_size: float, kept: float) -> None:
-        self._problem, self._rng, self._step_size, self._kept = problem, rng, step_size, kept
-        self._spectral, self._noise = problem.operator.spectral, problem.n.clamp(min=_LEAST_NOISE) ** 2
+    The momentum is an image plus V times some coordinates, which saves a product with V in each step.
+    """
+
+    def __init__(self, problem: Problem, rng: Rng, sigma: float, dynamics: Dynamics) -> None:
+        self._problem, self._rng, self._dynamics = problem, rng, dynamics
+        self._spectral = problem.operator.spectral
+        self._noise = (problem.n.clamp(min=_LEAST_NOISE) ** 2).to(problem.y)
         z, variance = sigma * rng.normal(problem.shape), self._variance(sigma)
-        perturbed = problem.ybar + variance.sqrt().to(z) * problem.singular_normal(rng)
-        gain = (sigma**2 / (sigma**2 + variance)).to(z)
-        self.z = z + self._spectral.v(gain * (perturbed - self._spectral.vt(z)))
-        self._momentum = rng.normal(problem.shape)
+        perturbed = problem.ybar + variance.sqrt() * problem.singular_normal(rng)
+        self.z = z + self._spectral.v(sigma**2 / (sigma**2 + variance) * (perturbed - self._spectral.vt(z)))
+        self._momentum, self._momentum_j = rng.normal(problem.shape), torch.zeros_like(perturbed)
+        self._overshoot_j = torch.zeros_like(perturbed)
 
     def _variance(self, sigma: float) -> Tensor:
         """z carries noise of its own. Taking that off the measurement's keeps the modes' weights right."""
         return torch.maximum(self._noise - sigma**2, _LEAST_SHARE * self._noise)
 
-    def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
-        spectral, pull = self._spectral, denoised - self.z  # sigma² times the prior's score
-        variance = self._variance(sigma) if sigma_next < sigma else self._noise
-        # Each singular direction moves on the scale `reach`, and the null space on the scale sigma.
-        reach, measured = (1 / sigma**2 + 1 / variance).rsqrt(), sigma**2 / (sigma**2 + variance)
-        z_j, pull_j = spectral.vt_each(self.z, pull)
-        force_j = (reach / variance).to(pull) * (self._problem.ybar - z_j)
-        force_j += (reach / sigma**2 - 1 / sigma).to(pull) * pull_j
-        kicked = self._momentum + self._step_size * (pull / sigma + spectral.v(force_j))
-        fresh = self._rng.normal(self._problem.shape)
-        self._momentum = self._kept * kicked + math.sqrt(1 - self._kept**2) * fresh
-        drift = self._step_size / 2 * (kicked + self._momentum)
-        # The probability flow carries the unmeasured part on to the next level, so the chain does not lag.
-        flow = 1 - sigma_next / sigma
-        change_j = (reach - sigma).to(pull) * spectral.vt(drift) - (flow * measured).to(pull) * pull_j
-        self.z = self.z + sigma * drift + flow * pull + spectral.v(change_j)
+    def _next_overshoot(self, pull_j: Tensor, sigma: float) -> Tensor:
+        """Where n² - sigma² is negative, aim past the measurement by what the denoiser takes back.
 
-    def without_noise(self, denoised: Tensor, sigma: float) -> Tensor:
-        """Go half-way to the denoised image where z is not measured, which takes sigma² off its variance."""
-        pull, measured = denoised - self.z, sigma**2 / (sigma**2 + self._noise)
-        return self.z + (pull - self._spectral.v(measured.to(pull) * self._spectral.vt(pull))) / 2
+        That is where a likelihood with this negative variance is stationary. Without it the denoiser takes
+        a clean measurement for a noisy one, and the modes' weights lean towards the prior.
+        """
+        wanted = -_OVERSHOOT * (1 - self._noise / sigma**2).clamp(min=0) * pull_j
+        return self._overshoot_j.lerp(wanted, _OVERSHOOT_RATE)
+
+    def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
+        pull, is_held = denoised - self.z, sigma_next == sigma  # the pull is sigma² times the prior's score
+        variance = self._noise if is_held else self._variance(sigma)
+        measured, pace = sigma**2 / (sigma**2 + variance), self._dynamics.pace(sigma)
+        # The null space moves on the scale `reach`, and each singular direction on its own.
+        reach = pace * sigma
+        reach_j = (pace + (1 - pace) * measured) * (1 / sigma**2 + 1 / variance).rsqrt()
+
+        fresh = self._rng.normal(self._problem.shape)
+        self._momentum, drift = self._dynamics.advance(self._momentum, reach / sigma**2 * pull, fresh)
+        z_j, pull_j, drift_j = self._spectral.vt_each(self.z, pull, drift)
+        misfit_j = self._problem.ybar + self._overshoot_j - z_j
+        force_j = reach_j / variance * misfit_j + (reach_j - reach) / sigma**2 * pull_j
+        self._momentum_j, further_j = self._dynamics.advance(self._momentum_j, force_j, 0)
+
+        flow = 1 - sigma_next / sigma
+        overshoot_j = torch.zeros_like(z_j) if is_held else self._next_overshoot(pull_j, sigma)
+        change_j = (reach_j - reach) * drift_j + reach_j * further_j - flow * measured * pull_j
+        change_j += overshoot_j - self._overshoot_j
+        self.z = self.z + reach * drift + flow * pull + self._spectral.v(change_j)
+        self._overshoot_j = overshoot_j
+
+    def unmeasured(self, x: Tensor, sigma: float) -> Tensor:
+        """Keep the directions of `x` in which the measurement's noise is above sigma."""
+        return x - self._spectral.v(sigma**2 / (sigma**2 + self._noise) * self._spectral.vt(x))
 
 
 class IterativeChain:
-    """For an operator with no spectral form. It divides by the mass twice a step, by conjugate gradients.
+    """For an operator with no spectral form. It divides by the mass by conjugate gradients.
 
-    It keeps the measurement's whole noise and has no probability flow, so it needs more steps.
+    It keeps the measurement's whole noise and does not overshoot, so its modes lean towards the prior.
     """
 
-    def __init__(self, problem: Problem, rng: Rng, sigma: float, step_size: float, kept: float) -> None:
+    def __init__(self, problem: Problem, rng: Rng, sigma: float, dynamics: Dynamics) -> None:
         assert isinstance(problem.operator, LinearOperator)
-        self._problem, self._operator, self._rng = problem, problem.operator, rng
-        self._step_size, self._kept = step_size, kept
+        self._problem, self._operator, self._rng, self._dynamics = problem, problem.operator, rng, dynamics
         self.z = self._over_mass(self._measured(problem.y) + self._random_force(sigma), sigma)
         self._velocity = self._over_mass(self._random_force(sigma), sigma)
 
     def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
-        misfit = self._problem.y - self._operator.forward(self.z)
-        force = (denoised - self.z) / sigma**2 + self._measured(misfit)
+        pull, held_back = denoised - self.z, 1 - self._dynamics.pace(sigma)
+        force = pull / sigma**2 + self._measured(self._problem.y - self._operator.forward(self.z))
         kick, fresh = self._over_mass(torch.cat([force, self._random_force(sigma)]), sigma).chunk(2)
-        kicked = self._velocity + self._step_size * kick
-        velocity = self._kept * kicked + math.sqrt(1 - self._kept**2) * fresh
-        self.z = self.z + self._step_size / 2 * (kicked + velocity)
+        if held_back:
+            kick = kick - held_back * self.unmeasured(kick, sigma)
+        velocity, drift = self._dynamics.advance(self._velocity, kick, fresh)
+        flow = 1 - sigma_next / sigma
+        self.z = self.z + drift + self.unmeasured(flow * pull - held_back * drift, sigma)
         self._velocity = sigma_next / sigma * velocity
 
-    def without_noise(self, denoised: Tensor, sigma: float) -> Tensor:
-        return self.z + self._over_mass((denoised - self.z) / sigma**2, sigma) / 2
+    def unmeasured(self, x: Tensor, sigma: float) -> Tensor:
+        """Keep the directions of `x` in which the measurement's noise is above sigma."""
+        return self._over_mass(x / sigma**2, sigma)
 
     def _measured(self, y: Tensor) -> Tensor:
         return self._operator.adjoint(y) / self._problem.sigma_y**2
