@@ -1,5 +1,6 @@
 """Prepared scans, one HDF5 file each, keyed by their source files and the settings."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from filelock import FileLock
 
 from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan
 from uqdiff.observation import Geometry
+from uqdiff.places import Location, Region
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import cache_path, digest, is_whole_hdf5, new_hdf5
 from uqdiff.tasks.base import Slice
@@ -35,9 +37,13 @@ class CachedScan:
             boxes = [(x0, y0, x1, y1) for at, x0, y0, x1, y1 in file["boxes"][()].tolist() if at == index]
             name, image = file["names"].asstr()[index], _as_float(file["images"][index])
             raw = {key: np.asarray(values[index]) for key, values in file["arrays"].items()}
-        geometry = Geometry(coil_maps=raw.get("coil_maps"))
+            places = json.loads(file["places"][index])
         return Slice(
-            self.patient, name, image, boxes, geometry, kspace=raw.get("kspace"), noise=raw.get("noise")
+            *(self.patient, name, image, boxes, Geometry(coil_maps=raw.get("coil_maps"))),
+            kspace=raw.get("kspace"),
+            noise=raw.get("noise"),
+            location=places["location"] and Location.from_json(places["location"]),
+            regions=[*map(Region.from_json, places["regions"])],
         )
 
 
@@ -80,3 +86,10 @@ def _write(path: Path, scan: PreparedScan) -> None:
         file["positions"] = np.array(scan.positions or range(len(scan.images)), dtype=np.float64)
         file["names"] = np.array(scan.names, dtype=h5py.string_dtype())
         file["notes"] = np.array(scan.notes, dtype=h5py.string_dtype())
+        file["places"] = np.array([*map(json.dumps, _places(scan))], dtype=h5py.string_dtype())
+
+
+def _places(scan: PreparedScan) -> Iterator[dict[str, Any]]:
+    for index, location in enumerate(scan.locations or [None] * len(scan.images)):
+        regions = [region.as_json() for at, region in scan.regions if at == index]
+        yield {"location": location and location.as_json(), "regions": regions}

@@ -6,7 +6,7 @@ from typing import Any
 
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.datamodules.fastmri import FastMRIDataModule
-from uqdiff.datamodules.lidc import LIDCDataModule
+from uqdiff.datamodules.lidc import LIDCDataModule, NoduleDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
 from uqdiff.datamodules.phantoms.knee import KneePhantoms
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 DATASETS: dict[str, tuple[type[ImageDataModule] | None, type[ImageDataModule] | None]] = {
     "toy": (None, ToyDataModule),
     "lidc": (LIDCDataModule, ChestPhantoms),
+    "lidc_nodules": (NoduleDataModule, LesionPhantoms),
     "lung_pet_ct_dx": (LungPETCTDxDataModule, LesionPhantoms),
     "fastmri": (FastMRIDataModule, KneePhantoms),
     "scatter": (PictureDataModule, NucleiPhantoms),

@@ -23,6 +23,7 @@ from uqdiff.support.files import digest
 log = logging.getLogger(__name__)
 
 _LEAST_LEVELS = 8  # a slice with fewer values, such as a blank one, could be anyone's
+_FEW = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Patient:
     parts: frozenset[str | None]  # the official folders that its files lie in
     ids: frozenset[str]
     file_names: frozenset[str]  # of its scans that state no ID
+
+    @property
+    def few_marks(self) -> list[str]:
+        """The marks of its IDs and its series, and a few others, which recognise files that state neither."""
+        series = uid_marks(*(scan.series for scan in self.scans))
+        return sorted({*map(_id_mark, self.ids), *series, *sorted(self.marks)[:_FEW]})
 
 
 def slice_marks(slices: Iterable[NDArray[Any]]) -> list[str]:

@@ -1,22 +1,33 @@
 """LIDC-IDRI: chest CT as DICOM series or `.npz` volumes, resampled to 1 mm slices."""
 
-from collections.abc import Sequence
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.datamodules.formats import dicom, volumes
+from uqdiff.datamodules.base import LazySlice
+from uqdiff.datamodules.formats import dicom, outlines, volumes
 from uqdiff.datamodules.formats.hounsfield import air_notes, resample_z, size_notes, windowed
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import Array, PreparedScan, Scan, file_key, has_suffix, remembered, walk
 from uqdiff.domains import CT
+from uqdiff.places import Location, Region
+from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
+
+log = logging.getLogger(__name__)
+
+Marks = Mapping[str, Sequence[outlines.Mark]]  # by the UID of their slice
 
 
 class LIDCDataModule(PatientDataModule):
-    """Chest CT, such as LIDC-IDRI, from DICOM series or `.npz` volumes."""
+    """Chest CT, such as LIDC-IDRI, from DICOM series or `.npz` volumes, with any outlines of nodules."""
 
     default_task = "ct"
     domain: CT
@@ -24,50 +35,127 @@ class LIDCDataModule(PatientDataModule):
 
     def find_scans(self) -> list[Scan]:
         files = list(walk(self.root))
-        slices = dicom.find_slices(self.root, [path for path in files if not _is_npz(path)], self.skipped)
-        scans = [
-            series.scan(
-                [file_key(item.path) for item in series.slices], partial(self._read_dicom, series.slices)
-            )
-            for series in progress(dicom.group_series(slices, self.skipped), "Reading series", unit="series")
-        ]
+        others = [path for path in files if not has_suffix(path, ".npz", ".xml")]
+        slices = dicom.find_slices(self.root, others, self.skipped)
+        marks = self._find_marks(path for path in files if has_suffix(path, ".xml"))
+        scans = []
+        for series in progress(dicom.group_series(slices, self.skipped), "Reading series", unit="series"):
+            own = {item.uid: marks[item.uid] for item in series.slices if item.uid in marks}
+            source = [file_key(item.path) for item in series.slices], own
+            scans.append(series.scan(source, partial(self._read_dicom, series.slices, own)))
         originals = {scan.series: scan.content for scan in scans}
-        for path in progress([*filter(_is_npz, files)], "Reading volumes", unit="file"):
-            if (about := remembered(path, "volume", partial(volumes.describe, path))) is None:
-                self.skipped.add(".npz files without `hu`", example=path)
-                continue
-            scans.append(
-                Scan(
-                    about["patient"] or path.stem,
-                    about["series"],
-                    file_key(path),
-                    partial(self._read_npz, path),
-                    folders=[path.parent],
-                    content=originals.get(about["series"], about["content"]),  # a converted series is a copy
-                    marks=[about["content"], *about["marks"]],
-                    has_id=bool(about["patient"]),
-                )
-            )
+        for path in progress([p for p in files if has_suffix(p, ".npz")], "Reading volumes", unit="file"):
+            scans += self._scans_in(path, originals)
         return scans
 
-    def _read_dicom(self, series: Sequence[dicom.Header]) -> PreparedScan:
+    def _find_marks(self, paths: Iterable[Path]) -> Marks:
+        """A file that cannot be read is named and skipped. A copy of a file adds no reader."""
+        marks: dict[str, list[outlines.Mark]] = defaultdict(list)
+        for path in paths:
+            try:
+                found = remembered(path, "outlines", partial(outlines.read_marks, path))
+            except UqdiffError as error:
+                log.warning("%s It is skipped.", error)
+                found = None
+            if found is None:
+                self.skipped.add_other(path)
+            for uid, own in (found or {}).items():
+                marks[uid] += [mark for mark in own if mark not in marks[uid]]
+        return marks
+
+    def _scans_in(self, path: Path, originals: Mapping[str, str]) -> list[Scan]:
+        """`originals` gives the content of each DICOM series, of which a converted one is a copy."""
+        if (about := remembered(path, "volume", partial(volumes.describe, path))) is None:
+            self.skipped.add(".npz files without `hu`", example=path)
+            return []
+        key, folders = file_key(path), [path.parent]
+        if "outlined" in about:
+            return [
+                Scan(name, "", [key, name], partial(self._read_outlined, path, name), folders, marks=marks)
+                for name, marks in about["outlined"].items()
+            ]
+        scan = Scan(
+            *(about["patient"] or path.stem, about["series"], key, partial(self._read_npz, path), folders),
+            content=originals.get(about["series"], about["content"]),
+            marks=[about["content"], *about["marks"]],
+            has_id=bool(about["patient"]),
+        )
+        return [scan]
+
+    def _read_dicom(self, series: Sequence[dicom.Header], marks: Marks) -> PreparedScan:
         images = [item.frame.image(dicom.read_hu(item.path), self.size) for item in series]
+        locations = [item.location(self.size) for item in series]
+        regions = [
+            outlines.nodules((outlines.filled(mark, item.shape) for mark in marks.get(item.uid, ())), place)
+            for item, place in zip(series, locations, strict=True)
+        ]
         notes = size_notes(min(max(item.shape) for item in series), self.size)
-        return self._resampled(np.stack(images), np.array([item.z for item in series]), notes)
+        return self._resampled(
+            np.stack(images), np.array([item.z for item in series]), notes, locations, regions
+        )
 
     def _read_npz(self, path: Path) -> PreparedScan:
         volume = volumes.read_volume(path)
         assert volume
         images = np.stack([volume.frame.image(hu, self.size) for hu in volume.hu])
-        return self._resampled(
-            images, volume.z, volume.notes + size_notes(max(volume.hu.shape[1:]), self.size)
+        notes = volume.notes + size_notes(max(volume.hu.shape[1:]), self.size)
+        return self._resampled(images, volume.z, notes, volume.locations(self.size), [[]] * len(images))
+
+    def _read_outlined(self, path: Path, patient: str) -> PreparedScan:
+        """These slices stay as they are. One that is given once for each of its lesions is taken once."""
+        by_z = defaultdict(list)
+        for one in volumes.read_outlined(path):
+            if one.patient == patient:
+                by_z[one.z].append(one)
+        images, locations, regions = [], [], []
+        for index, z in enumerate(sorted(by_z)):
+            first, masks = by_z[z][0], [mask for one in by_z[z] for mask in one.masks]
+            images.append(first.frame.image(first.hu, self.size))
+            locations.append(volumes.location(first.frame, first.hu.shape, z, self.size))
+            regions += [(index, region) for region in outlines.nodules(masks, locations[-1])]
+        return self._prepared(np.stack(images), sorted(by_z), [], locations, regions)
+
+    def _resampled(
+        self,
+        hu: Array,
+        z: NDArray[np.float64],
+        notes: list[str],
+        locations: Sequence[Location | None],
+        regions: Sequence[Sequence[Region]],
+    ) -> PreparedScan:
+        """A new slice gets the outlines of the nearest acquired one."""
+        hu, new_z, gaps = resample_z(hu, z, self.domain.slice_mm)
+        places = np.interp(new_z, z, np.arange(len(z)))
+        outlined = [(index, region) for index, at in enumerate(places) for region in regions[round(at)]]
+        return self._prepared(
+            hu, new_z.tolist(), gaps + notes, [_between(locations, at) for at in places], outlined
         )
 
-    def _resampled(self, hu: Array, z: NDArray[np.float64], notes: list[str]) -> PreparedScan:
-        hu, z, gaps = resample_z(hu, z, self.domain.slice_mm)
-        names, notes = [f"z = {value:g} mm" for value in z], gaps + notes + air_notes(hu, self.domain)
-        return PreparedScan(windowed(hu, self.domain), names, notes=notes, positions=z.tolist())
+    def _prepared(
+        self,
+        hu: Array,
+        z: list[float],
+        notes: list[str],
+        locations: Sequence[Location | None],
+        regions: Sequence[tuple[int, Region]],
+    ) -> PreparedScan:
+        images, names = windowed(hu, self.domain), [f"z = {value:g} mm" for value in z]
+        notes = notes + air_notes(hu, self.domain)
+        return PreparedScan(images, names, notes=notes, positions=z, locations=locations, regions=regions)
 
 
-def _is_npz(path: Path) -> bool:
-    return has_suffix(path, ".npz")
+class NoduleDataModule(LIDCDataModule):
+    """Offers as cases only the slices on which a nodule is outlined."""
+
+    def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
+        return [[(z, load) for z, load in scan if load().regions] for scan in super().candidates(scans)]
+
+
+def _between(locations: Sequence[Location | None], at: float) -> Location | None:
+    """Return the location at the fractional index `at`. With a tilted gantry, x and y change along z too."""
+    below, above = locations[math.floor(at)], locations[math.ceil(at)]
+    if not (below and above):
+        return None
+    shift = at % 1 * np.subtract(above.grid.origin, below.grid.origin)
+    grid, source = (replace(one, origin=(one.origin + shift).tolist()) for one in (below.grid, below.source))
+    return replace(below, grid=grid, source=source)

@@ -79,7 +79,8 @@ class LungPETCTDxDataModule(PatientDataModule):
                 if annotation.label.upper() not in LABELS:
                     notes.add(f"kept a box with the unknown label {annotation.label!r}")
         names, positions = [f"z = {item.z:g} mm" for item in series], [item.z for item in series]
-        return PreparedScan(windowed(hu, self.domain), names, boxes, sorted(notes), positions=positions)
+        images, locations = windowed(hu, self.domain), [item.location(self.size) for item in series]
+        return PreparedScan(images, names, boxes, sorted(notes), positions=positions, locations=locations)
 
 
 def _is_xml(path: Path) -> bool:

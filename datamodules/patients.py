@@ -4,8 +4,9 @@ import logging
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from uqdiff.priors.prior import Marks, Patients
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import identifying
+from uqdiff.tasks.base import Slice
 
 log = logging.getLogger(__name__)
 
@@ -113,8 +115,9 @@ class PatientDataModule(ImageDataModule):
         patients, count = self._patients(marks) if marks else self.patients, counts[-1]
         offered: list[list[LazySlice]] = []
         repeats: list[LazySlice] = []
-        for name in self._usable(patients, seen, marks or {}, part, count):
-            scans = self.candidates(patients[name].scans)
+        usable = self._usable(patients, seen, marks or {}, part)
+        candidates = (self._marked_candidates(patients[name]) for name in usable)
+        for scans in islice(filter(any, candidates), count):
             in_order = [one for scan in scans for _, one in scan]
             first, again = by_position(scans) if distinct_positions else (in_order, [])
             offered.append(first)
@@ -127,9 +130,9 @@ class PatientDataModule(ImageDataModule):
         return [offered[who][index] for who, index in spread_in_stages(lengths, counts)] + repeats[:short]
 
     def _usable(
-        self, patients: Mapping[str, Patient], seen: Patients, marks: Marks, part: str, count: int
-    ) -> list[str]:
-        """Return up to `count` patients for the cases, in the order in which they are taken."""
+        self, patients: Mapping[str, Patient], seen: Patients, marks: Marks, part: str
+    ) -> Iterator[str]:
+        """Yield the patients for the cases, in the order in which they are taken."""
         trained, validated = (
             among(patients.values(), seen[key], marks) for key in ("training", "validation")
         )
@@ -140,7 +143,8 @@ class PatientDataModule(ImageDataModule):
                 raise UqdiffError(
                     f"None of the prior's validation patients is in {self.source}. Check --data."
                 )
-            return by_hash(validated - trained)[:count]
+            yield from by_hash(validated - trained)
+            return
         if not (unseen := unseen_patients(_placed(patients), trained | validated)):
             raise UqdiffError(
                 f"The prior was trained or validated on every patient in {self.source}. "
@@ -148,14 +152,18 @@ class PatientDataModule(ImageDataModule):
             )
         # Such a file may be a seen scan that was saved in another way, so it is taken last.
         namesakes = unseen & {*seen["training"], *seen["validation"]}
-        chosen = (by_hash(unseen - namesakes) + by_hash(namesakes))[:count]
-        if doubtful := sorted(namesakes.intersection(chosen)):
+        yield from by_hash(unseen - namesakes)
+        if doubtful := by_hash(namesakes):
             log.warning(
                 "The prior saw a file called %s, but with other content, so this one counts as unseen. Make "
                 "sure that it is of another patient.",
                 doubtful[0],
             )
-        return chosen
+        yield from doubtful
+
+    def _marked_candidates(self, patient: Patient) -> list[list[tuple[float, LazySlice]]]:
+        marked = partial(_with_marks, patient.few_marks)
+        return [[(z, partial(marked, load)) for z, load in scan] for scan in self.candidates(patient.scans)]
 
     def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
         """List the slices of each scan that could be cases, each with its position."""
@@ -173,6 +181,10 @@ class PatientDataModule(ImageDataModule):
             cached(scan, key)
             for scan in progress(scans, "Preparing scans", unit="scan", disable=len(scans) < 2)
         ]
+
+
+def _with_marks(marks: Sequence[str], load: LazySlice) -> Slice:
+    return replace(load(), marks=marks)
 
 
 def _placed(patients: Mapping[str, Patient]) -> Iterator[tuple[str, str | None]]:

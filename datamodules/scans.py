@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.observation import Box
+from uqdiff.places import Location, Region
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import cache_path, digest, write_json
 
 Array = NDArray[np.float32]
 
 # Part of every cache key. Raise it when a reader or the file layout changes what a scan's file holds.
-CACHE_REVISION = 3
+CACHE_REVISION = 4
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
 
 
@@ -39,6 +40,8 @@ class PreparedScan:
     coil_maps: NDArray[Any] | None = None
     noise: NDArray[Any] | None = None  # [S]
     positions: Sequence[float] = ()  # along the body in mm, where the format states them
+    locations: Sequence[Location | None] = ()  # of each slice, where the format states its pixels' size
+    regions: Sequence[tuple[int, Region]] = ()  # (slice, outline)
 
 
 @dataclass(frozen=True)

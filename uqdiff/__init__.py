@@ -13,7 +13,8 @@ _root = Path(__file__).parent.parent
 if (_root / "pyproject.toml").is_file():  # a checkout: datamodules/ and configs/ sit beside us
     __path__.append(str(_root))
 
-from uqdiff.commands.api import benchmark, evaluate, load_prior, load_run, rerun, score, train, tune  # noqa: E402
+from uqdiff.commands.api import benchmark, evaluate, load_prior, rerun, train, tune  # noqa: E402
+from uqdiff.commands.run_api import calibrate, export, load_run, score  # noqa: E402
 from uqdiff.support.errors import UqdiffError  # noqa: E402
 
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "Run",
     "UqdiffError",
     "benchmark",
+    "calibrate",
     "evaluate",
+    "export",
     "load_prior",
     "load_run",
     "rerun",

@@ -4,6 +4,7 @@ Images have two sets of units. The *data's units* are those of truths, draws and
 units* are those of denoisers and solvers, and are centred on 0.
 """
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Annotated, ClassVar
@@ -42,6 +43,10 @@ class Domain:
     fixed_shape: ClassVar[Shape | None] = None
     takes_any_prior: ClassVar[bool] = False  # whatever its domain and its shape
     has_true_prior: ClassVar[bool] = False  # its images are samples of its built-in prior
+    # These three are in `unit`. docs/intervals.md says how error bars use them.
+    tissues: ClassVar[dict[str, float]] = {}  # the upper end of each
+    area_threshold: ClassVar[float | None] = 0.5
+    visible_contrast: ClassVar[float | None] = 0.05
 
     def shape(self, size: int) -> Shape:
         """Return the [C, H, W] of this domain's images at a side of `size` pixels."""
@@ -58,6 +63,11 @@ class Domain:
     def to_physical(self, images: "Tensor") -> "Tensor":
         """Convert images from the data's units to `unit`, where the domain has one."""
         return images
+
+    @property
+    def physical_scale(self) -> float:
+        """The factor from a difference in the data's units to one in `unit`."""
+        return 1.0
 
     def view(self, images: "Tensor") -> "Tensor":
         """Return what is shown and scored, pixel by pixel, of images [..., C, H, W]."""
@@ -78,6 +88,8 @@ class CT(Domain):
     """
 
     name, unit = "ct", "HU"
+    tissues: ClassVar[dict[str, float]] = {"air": -950, "lung": -500, "soft tissue": 200, "bone": math.inf}
+    area_threshold, visible_contrast = -500, 100
 
     window: tuple[float, float] = (-1000.0, 1000.0)
     slice_mm: Annotated[float, Field(ge=0.1)] = 1.0
@@ -87,8 +99,11 @@ class CT(Domain):
             raise ValueError(f"the window {list(self.window)} must be [low, high]")
 
     def to_physical(self, images: "Tensor") -> "Tensor":
-        low, high = self.window
-        return low + (high - low) * images
+        return self.window[0] + self.physical_scale * images
+
+    @property
+    def physical_scale(self) -> float:
+        return self.window[1] - self.window[0]
 
 
 @settings
@@ -133,6 +148,7 @@ class Plain(Domain):
     """
 
     name, offset, scale, takes_any_prior = "given", 0.0, 1.0, True
+    area_threshold = visible_contrast = None
 
     data_range: Positive | None = None
 

@@ -37,6 +37,7 @@ class Purpose(IntEnum):
     REFERENCE = 12
     CHOICE = 13
     STEIN = 14
+    STAND_INS = 15
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

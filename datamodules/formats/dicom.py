@@ -19,6 +19,7 @@ from pydicom.uid import UID, CTImageStorage
 from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, whole_hu, why_bad_spacing
 from uqdiff.datamodules.identity import slice_marks, uid_marks
 from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan, Skipped, file_key, remembered
+from uqdiff.places import Grid, Location
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import cache_path, digest, write_json
 from uqdiff.support.progress import progress
@@ -40,10 +41,20 @@ class Header(NamedTuple):
     z: float  # mm along the slice normal, towards the head
     shape: Sequence[int]
     frame_fields: Sequence[Any]
+    grid_fields: Sequence[Any]
+    study: str
+    frame_of_reference: str
 
     @property
     def frame(self) -> Frame:
         return Frame(*self.frame_fields)
+
+    def location(self, size: int) -> Location:
+        """Return where the slice lies once it has `size` pixels a side."""
+        source = Grid(*self.grid_fields)
+        return Location(
+            self.frame.grid(source, size), source, self.series, self.study, self.frame_of_reference
+        )
 
 
 class Series(NamedTuple):
@@ -171,6 +182,8 @@ def _read_header(path: Path) -> str | tuple[Any, ...]:
         return "non-image files"
     if header.SamplesPerPixel != 1 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
         return "colour images"
+    if header.get("Manufacturer") == "uqdiff":
+        return "images that uqdiff exported"
     if "LOCALIZER" in (header.get("ImageType") or ()):
         return "localizers"
     if _PROJECTION.search(
@@ -194,7 +207,10 @@ def _read_header(path: Path) -> str | tuple[Any, ...]:
     patient = str(header.get("PatientID") or "").strip() or str(header.get("StudyInstanceUID") or series)
     z = float(np.sign(normal[2]) * normal @ np.array(header.ImagePositionPatient, dtype=float))
     instance = int(header.get("InstanceNumber") or 0)
-    return patient, series, str(header.SOPInstanceUID), instance, z, shape, (spacing, *_turning(axes))
+    frame, origin = (spacing, *_turning(axes)), [*map(float, header.ImagePositionPatient)]
+    grid = origin, (spacing[1] * axes[:3]).tolist(), (spacing[0] * axes[3:]).tolist(), shape
+    uids = (str(header.get(name) or "") for name in ("StudyInstanceUID", "FrameOfReferenceUID"))
+    return patient, series, str(header.SOPInstanceUID), instance, z, shape, frame, grid, *uids
 
 
 def _turning(axes: Any) -> tuple[bool, tuple[bool, bool]]:

@@ -13,6 +13,7 @@ from skimage.transform import resize_local_mean
 from uqdiff.datamodules.scans import Array
 from uqdiff.domains import CT
 from uqdiff.observation import Box
+from uqdiff.places import Grid
 from uqdiff.support.errors import UqdiffError
 
 T = TypeVar("T")
@@ -61,6 +62,23 @@ class Frame:
             )
         (top, bottom), (left, right) = placed
         return left, top, right, bottom
+
+    def grid(self, source: Grid, size: int) -> Grid:
+        """Return where the pixels of `image` lie, given where the stored ones do."""
+        corner, steps = np.asarray(source.origin, float), []
+        for step, side, flipped, (before, after) in zip(
+            self._by_axis([*source.axes]),
+            self._by_axis(source.shape),
+            self.flipped,
+            self._padding(source.shape),
+            strict=True,
+        ):
+            if flipped:
+                corner, step = corner + (side - 1) * step, -step
+            zoom = (before + side + after) / size
+            corner = corner + (zoom / 2 - 0.5 - before) * step
+            steps.append((zoom * step).tolist())
+        return Grid(corner.tolist(), across=steps[1], down=steps[0], shape=(size, size))
 
     def _by_axis(self, stored: Sequence[T]) -> Sequence[T]:
         return stored[::-1] if self.transposed else stored

@@ -1,5 +1,7 @@
 """CT volumes in `.npz` files."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,12 +10,14 @@ from numpy.typing import NDArray
 
 from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, whole_hu, why_bad_spacing
 from uqdiff.datamodules.identity import slice_marks, uid_marks
+from uqdiff.places import Grid, Location
 from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 
 _ARRAYS = ("hu", "z_mm", "pixel_mm", "series_uid", "patient_id")
 _LEAST_STEP_MM = 0.05  # no CT scanner of patients cuts finer
+_CURE = "Apply the scanner's rescale slope and intercept, and no window."
 
 
 class Volume(NamedTuple):
@@ -23,6 +27,44 @@ class Volume(NamedTuple):
     series: str
     patient: str  # empty if the file does not say
     notes: list[str]
+    has_spacing: bool
+
+    def locations(self, size: int) -> list[Location | None]:
+        shape = self.hu.shape[1:]
+        return [
+            location(self.frame, shape, z, size, self.series) if self.has_spacing else None for z in self.z
+        ]
+
+
+class OutlinedSlice(NamedTuple):
+    patient: str
+    z: float
+    hu: NDArray[Any]  # [rows, columns]
+    frame: Frame
+    masks: NDArray[Any]  # [readers, rows, columns]
+
+
+def location(frame: Frame, shape: Sequence[int], z: float, size: int, series: str = "") -> Location:
+    """These files state no x or y, so the first stored pixel is put at x = y = 0."""
+    down, across = frame.spacing
+    source = Grid((0, 0, float(z)), (across, 0, 0), (0, down, 0), shape)
+    return Location(frame.grid(source, size), source, series)
+
+
+def read_outlined(path: Path) -> list[OutlinedSlice]:
+    """Read a file of single slices of several patients, each with its readers' masks of a lesion."""
+    arrays = read_arrays(path, "hu", "reader_masks", "patient", "z_mm", "pixel_mm")
+    hu, masks = numbers(arrays["hu"], f"`hu` in {path}", np.float32), arrays["reader_masks"]
+    counts = {arrays[name].shape[:1] for name in ("patient", "z_mm", "pixel_mm")}
+    if hu.ndim != 3 or masks.shape[:1] + masks.shape[2:] != hu.shape or counts != {(len(hu),)}:
+        raise UqdiffError(
+            f"{path} must hold `hu` [slices, rows, columns], `reader_masks` [slices, readers, rows, "
+            "columns], and a `patient`, a `z_mm` and a `pixel_mm` for each slice."
+        )
+    require_hounsfield(hu, path, _CURE)
+    frames = [_frame(path, {"pixel_mm": spacing}, hu.shape[1:]) for spacing in arrays["pixel_mm"]]
+    patients, z = map(_text, arrays["patient"]), numbers(arrays["z_mm"], f"`z_mm` in {path}").tolist()
+    return [OutlinedSlice(*fields) for fields in zip(patients, z, hu, frames, masks, strict=True)]
 
 
 def read_volume(path: Path) -> Volume | None:
@@ -42,7 +84,7 @@ def read_volume(path: Path) -> Volume | None:
             raise UqdiffError(
                 f"`{name}` in {path} differs from slice to slice. Give each scan a file of its own."
             )
-    require_hounsfield(hu, path, "Apply the scanner's rescale slope and intercept, and no window.")
+    require_hounsfield(hu, path, _CURE)
     z, first = np.unique(z, return_index=True)
     if 2 * len(z) < len(hu) or (len(z) == 1 < len(hu)):
         raise UqdiffError(f"`z_mm` in {path} gives its {len(hu)} slices only {len(z)} distinct positions.")
@@ -52,11 +94,20 @@ def read_volume(path: Path) -> Volume | None:
     if unknown := [name for name in arrays if name not in _ARRAYS]:
         notes.append(f"{', '.join(unknown)} in {path} is not read; only {', '.join(_ARRAYS)} are")
     series, patient = (_text(arrays.get(name)) for name in ("series_uid", "patient_id"))
-    return Volume(hu[first], z, _frame(path, arrays, hu.shape[1:]), series, patient, notes)
+    frame = _frame(path, arrays, hu.shape[1:])
+    return Volume(hu[first], z, frame, series, patient, notes, has_spacing="pixel_mm" in arrays)
 
 
 def describe(path: Path) -> dict[str, Any] | None:
-    """Return what tells whose volume the file holds, or None if it holds none."""
+    """Return what tells whose volume the file holds, or None if it holds none.
+
+    For a file of outlined slices, that is each patient's marks under "outlined".
+    """
+    if "reader_masks" in read_arrays(path, only=()):
+        marks: dict[str, list[str]] = defaultdict(list)
+        for one in read_outlined(path):
+            marks[one.patient] += slice_marks([whole_hu(one.hu)])
+        return {"outlined": marks}
     if (volume := read_volume(path)) is None:
         return None
     slices = [whole_hu(image) for image in volume.hu]

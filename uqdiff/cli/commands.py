@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from uqdiff.commands import api
+from uqdiff.commands import api, run_api
 from uqdiff.commands.options import CommonOptions
 from uqdiff.support.settings import build
 
@@ -44,7 +44,8 @@ def workspace(entity: str) -> None:
 COMMANDS: dict[str, Callable[..., object]] = {
     command.__name__: command
     for command in (
-        *(api.train, api.evaluate, api.benchmark, api.rerun, api.score, api.tune),
+        *(api.train, api.evaluate, api.benchmark, api.rerun, api.tune),
+        *(run_api.score, run_api.calibrate, run_api.export),
         *(report, sweep, study, workspace),
     )
 }

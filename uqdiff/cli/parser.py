@@ -21,9 +21,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, about: str, out: str) -> Flag:
+    def command(name: str, about: str, out: str, kind: str = "DIR") -> Flag:
         flag = commands.add_parser(name, help=about, description=about, allow_abbrev=False).add_argument
-        flag("--out", metavar="DIR", help=f"default: {out}")
+        flag("--out", metavar=kind, help=f"default: {out}")
         return flag
 
     flag = command("train", "Train a diffusion prior. The same command again resumes.", "priors/<task>")
@@ -40,6 +40,17 @@ def make_parser() -> argparse.ArgumentParser:
     flag = command("evaluate", about, "runs/<task>-<hash>; a stored run supplies what is left unsaid")
     _add_experiment(flag, draws=100)
     _add_evaluation(flag)
+    _add_error_bars(flag)
+
+    about = "Fit intervals with a guarantee over patients, on a run that has truths."
+    flag = command("calibrate", about, "RUN/calibration-<solver>.json", "FILE.json")
+    _add_stored_solver(flag)
+    flag("--level", type=float, metavar="P", help="the share of true values to hold (default: 0.9)")
+
+    flag = command("export", "Write the mean, deviation and bounds for a viewer.", "RUN/<format>-<solver>")
+    _add_stored_solver(flag)
+    flag("--format", metavar="NAME", help="nifti (default), dicom or tiff")
+    flag("--draws", type=int, metavar="K", help="also write the first K draws of each case")
 
     about = (
         "Examine a solver against true posteriors, beside the built-in ones. It needs no data, and resumes."
@@ -98,6 +109,8 @@ def make_parser() -> argparse.ArgumentParser:
     flag = command("score", "Score draws that other code made.", "runs/score-<hash>")
     flag("file", metavar="FILE.npz", help="holds samples [N, K, ...] and truth [N, ...]")
     flag("--label", metavar="NAME", help="the draws' name in the summary (default: the file's stem)")
+    flag("--set", nargs="+", action="extend", metavar="KEY=VALUE", help="such as regions.threshold=0.5")
+    _add_error_bars(flag)
     _add_wandb(flag)
 
     flag = command(
@@ -146,6 +159,20 @@ def _add_evaluation(flag: Flag) -> None:
     _add_settings(flag, "task.views=30 solver.steps=20")
     _add_devices(flag)
     _add_wandb(flag)
+
+
+def _add_error_bars(flag: Flag) -> None:
+    flag("--calibration", metavar="FILE", help="from `uqdiff calibrate`; gives intervals that hold")
+    flag(
+        "--roi",
+        metavar="FILE",
+        help="regions to read: boxes (.json, .yaml, .csv) or a mask (.npy, .png, .nii)",
+    )
+
+
+def _add_stored_solver(flag: Flag) -> None:
+    flag("run", metavar="RUN", help="the run's folder")
+    flag("--solver", metavar="LABEL", help="needed if the run has several")
 
 
 def _add_settings(flag: Flag, example: str, data: str | None = _DATA) -> None:

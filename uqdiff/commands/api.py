@@ -1,12 +1,10 @@
 """The functions at the top of the package. Each checks its options before it imports PyTorch."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uqdiff.commands.options import Assignments, CommonOptions, StrPath
-from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import build
 
 if TYPE_CHECKING:
@@ -66,6 +64,8 @@ def evaluate(
     prior: Any = None,
     operator: Any = None,
     measurement: StrPath | None = None,
+    calibration: StrPath | None = None,
+    roi: StrPath | None = None,
     cases: int | None = None,
     draws: int | None = None,
     batch: int | None = None,
@@ -94,6 +94,8 @@ def evaluate(
         operator: A forward model in place of the task's: one of `uqdiff.operators`, a matrix [m, C * H * W]
             or its file, or a function of images [B, C, H, W] in the data's units.
         measurement: An `.npy` or `.npz` file of your own measurements, which have no truth.
+        calibration: A file from `calibrate`, which gives the run its intervals. Its K becomes the default.
+        roi: A file of boxes, or a mask. Each region gets its mean and its area, with intervals.
         cases: The number of cases, N. A larger one adds to a stored run.
         draws: The number of draws of each case, K, by default 100. A larger one adds to a stored run.
         batch: How many draws are made at once. By default the free memory decides.
@@ -151,45 +153,6 @@ def rerun(
     from uqdiff.commands.rerun import run_again
 
     return run_again(build(CommonOptions, {"data": getattr(run, "path", run)}, "").data or Path(), flags)
-
-
-def score(
-    file: StrPath | None = None,
-    *,
-    samples: Any = None,
-    truth: Any = None,
-    data_range: float | None = None,
-    measurements: Any = None,
-    operator: Any = None,
-    noise: Any = None,
-    label: str | None = None,
-    out: StrPath | None = None,
-    wandb: str | None = None,
-) -> "Run":
-    """Score draws that other code made, as `uqdiff score` does, and return them as a run.
-
-    Args:
-        file: An `.npz` file that holds the next six arguments under their names. Give it or them.
-        samples: The draws [N, K, ...] of N cases, channels first, as an array or a tensor.
-        truth: The true images [N, ...], in the same units.
-        data_range: The largest value of an image whose least is 0. It adds PSNR and SSIM.
-        measurements: Each case's measurement [N, m]. With `operator` and `noise`, it adds the misfit test and
-            the variances in the observed and in the null space.
-        operator: A matrix [m, n] on flattened images, or one of `uqdiff.operators`.
-        noise: The standard deviation of each measured value, or a `uqdiff.noise.Gaussian`.
-        label: The name of the draws in the summary. By default it is the file's stem, or "draws".
-        out: The run's folder, by default runs/score-<hash>. Draws of the same truths can share one.
-        wandb: "online", "offline" or "disabled".
-    """
-    given = {"samples": samples, "truth": truth, "data_range": data_range}
-    given |= {"measurements": measurements, "operator": operator, "noise": noise}
-    arrays = {name: value for name, value in given.items() if value is not None}
-    if (file is None) != bool(arrays) or not isinstance(file, str | os.PathLike | None):
-        raise UqdiffError("Give score either an .npz file, or arrays as samples= and truth=.")
-    options = build(CommonOptions, {"data": file, "out": out, "wandb": wandb}, "")
-    from uqdiff.commands.score import run_scoring
-
-    return run_scoring(options.data, arrays, label, options.out, options.wandb)
 
 
 def tune(
@@ -306,14 +269,3 @@ def load_prior(
     from uqdiff.commands.priors import load_for_user
 
     return load_for_user(source, domain, shape)
-
-
-def load_run(path: StrPath) -> "Run":
-    """Open a stored run. This never imports a user's code.
-
-    Args:
-        path: The folder that `evaluate` or `score` wrote.
-    """
-    from uqdiff.runs.run import Run
-
-    return Run(Path(path))

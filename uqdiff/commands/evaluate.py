@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from uqdiff import __version__
+from uqdiff.commands.error_bars import ErrorBars
 from uqdiff.commands.evaluate_options import EvaluatePlan
 from uqdiff.commands.finish import finish
 from uqdiff.commands.inputs import Inputs, Selection
@@ -69,8 +70,9 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
                 if original:
                     _require_same(identity, original)
                 require_usable(out, identity)  # before the lock file lands in a user's folder
+                request = _request(out, inputs, selection, identity, list(asked))
                 stack.enter_context(claimed(out))
-                _open(out, inputs, selection, identity, list(asked))
+                _open(out, inputs, selection, identity, request)
         store = Store(team.leaders(out))
         module = PosteriorSampling(inputs.prior, solvers)
         module.sampler = inputs.sampler  # it holds the options, and the factorisations made so far
@@ -90,16 +92,11 @@ def _require_same(identity: Identity, original: Store) -> None:
         log.warning("The code or state of %s is not known to be the original run's.", " and ".join(doubts))
 
 
-def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, asked: list[str]) -> None:
+def _request(
+    out: Path, inputs: Inputs, selection: Selection, identity: Identity, asked: list[str]
+) -> dict[str, Any]:
+    """Return the entries of the manifest that this command sets."""
     plan, prior, options = inputs.plan, inputs.prior, inputs.plan.options
-    versions = {name: version(name) for name in ("torch", "numpy", "diffusers", "lightning")}
-    about = {
-        "domain": prior.domain.name,
-        "synthetic": selection.synthetic,
-        "data": selection.source,
-        "prior": {"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
-        "versions": {"uqdiff": __version__, "python": platform.python_version()} | versions,
-    }
     given = {"prior": prior.origin.address, "data": inputs.root}
     given |= {"measurement": options.measurement, "operator": options.operator}
     solvers = {label: plan.choices[label].record() for label in identity.solvers}
@@ -112,6 +109,22 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, a
         "case_list": selection.described[0],
         "asked": asked,
         "command": recorded_command(out, given, solvers, **choices),
+    }
+    error_bars = ErrorBars(options.calibration, options.roi, plan.regions)
+    return request | error_bars.entries(out, identity, request, selection.slices[0]().geometry)
+
+
+def _open(
+    out: Path, inputs: Inputs, selection: Selection, identity: Identity, request: dict[str, Any]
+) -> None:
+    prior, asked = inputs.prior, request["asked"]
+    versions = {name: version(name) for name in ("torch", "numpy", "diffusers", "lightning")}
+    about = {
+        "domain": prior.domain.name,
+        "synthetic": selection.synthetic,
+        "data": selection.source,
+        "prior": {"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
+        "versions": {"uqdiff": __version__, "python": platform.python_version()} | versions,
     }
     _require_room(out, _missing(out, identity, request) * 4 * math.prod(prior.shape))
 

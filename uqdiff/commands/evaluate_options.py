@@ -21,6 +21,7 @@ from uqdiff.commands.options import (
 )
 from uqdiff.commands.solver_options import Records, SolverChoice, select_solvers
 from uqdiff.commands.stored import StoredCommand
+from uqdiff.intervals.calibration import read_calibration
 from uqdiff.runs.manifest import PYTHON_OBJECT, is_run
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.names import choose
@@ -49,6 +50,8 @@ class EvaluateOptions(CommonOptions):
     batch: Count | None = None
     precision: Literal["fp32", "bf16"] = "fp32"
     ksd: bool = False
+    calibration: UserPath | None = None
+    roi: UserPath | None = None
 
 
 @settings
@@ -65,6 +68,7 @@ class EvaluatePlan:
     selected: list[str]
     optional: set[str]  # selected by `all` alone, so skipped where they do not apply
     stored: StoredCommand | None  # of the run that is continued or repeated
+    regions: Mapping[str, Any]  # the `regions.*` settings
 
 
 def plan_evaluation(
@@ -75,7 +79,7 @@ def plan_evaluation(
 ) -> EvaluatePlan:
     """What is left unsaid comes from `stored`, or else from the run that `--out` names."""
     from_file = read_config(config)
-    values, groups = split(from_file | read_assignments(assignments), flags, GROUPS)
+    values, groups = split(from_file | read_assignments(assignments), flags, (*GROUPS, "regions"))
     options = build(EvaluateOptions, values, "")
     if "task" not in values and is_built_in(options.prior):
         options = replace(options, task=_about_prior(options).get("task", options.task))
@@ -85,6 +89,8 @@ def plan_evaluation(
         stored = None  # its settings are another task's, and the run's identity will refuse this command
     if stored:
         options = build(EvaluateOptions, stored.completed(values), "")
+    elif options.calibration:
+        options = _suiting_calibration(options, values, groups)
     if options.draws < 2:
         raise UqdiffError(f"--draws is {options.draws}, but a variance needs at least 2 draws.")
     return plan_from(options, groups, from_file, stored)
@@ -119,7 +125,7 @@ def plan_from(
     task = load_task(name, changes, stored.task_settings if stored else None)
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
         raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
-    return EvaluatePlan(options, task, prior, choices, selected, optional, stored)
+    return EvaluatePlan(options, task, prior, choices, selected, optional, stored, groups.get("regions", {}))
 
 
 def solver_presets(task: str, preset: str) -> dict[str, Any]:
@@ -133,6 +139,17 @@ def solver_presets(task: str, preset: str) -> dict[str, Any]:
         lack = "The paper gives no" if preset == "published" else "There are no calibrated"
         raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
     return tuned | configs.load(preset, name)
+
+
+def _suiting_calibration(
+    options: EvaluateOptions, said: Mapping[str, Any], groups: Mapping[str, dict[str, Any]]
+) -> EvaluateOptions:
+    """A calibration holds for one K and for whole measurements, so those become the defaults."""
+    assert options.calibration
+    draws = read_calibration(options.calibration).setup.get("K")
+    if options.measurement:
+        groups["task"].setdefault("held_out", 0)
+    return options if "draws" in said or not isinstance(draws, int) else replace(options, draws=draws)
 
 
 def _about_prior(options: EvaluateOptions) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import Scores
 from uqdiff.report.publish import publish
 from uqdiff.report.stamp import Stamp
-from uqdiff.report.terminal import format_table
+from uqdiff.report.terminal import format_error_bars, format_table
 from uqdiff.report.tracking import Mode, effective
 from uqdiff.runs.store import SUMMARY, Store
 from uqdiff.runs.summary import entries_of, summarise
@@ -31,6 +31,8 @@ def finish(
     summary = store.summary() if stamp.holds else summarise(store, scanner, more)
     if labels is not None:
         log.info("\n%s\n", format_table(summary))
+        if error_bars := format_error_bars(store, summary):
+            log.info("%s\n", error_bars)
     if (
         not stamp.holds
         and (figures := [] if labels is None else publish(store, summary, labels, mode)) is not None

@@ -27,6 +27,7 @@ from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import sample_prior
 from uqdiff.support.devices import announce_device
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
 from uqdiff.tasks.base import Slice
@@ -54,7 +55,9 @@ class Selection:
         listed, hashes = [], []
         for load in progress(self.slices, "Preparing cases", unit="case"):
             one = load()
-            listed.append({"patient": one.patient, "name": one.name, "boxes": list(one.boxes)})
+            entry: dict[str, Any] = {"patient": one.patient, "name": one.name, "boxes": list(one.boxes)}
+            entry |= {"marks": list(one.marks), "regions": [region.as_json() for region in one.regions]}
+            listed.append(entry | ({"location": one.location.as_json()} if one.location else {}))
             hashes.append(one.hash())
         return listed, hashes
 
@@ -117,7 +120,9 @@ class Inputs:
             if not self._from_prior:
                 return Selection(slices, counts, self._data.source, self._data.synthetic)
             source += f", with the coils and noise of {self._data.source}"
-        return Selection([partial(_without_truth, *pair) for pair in enumerate(slices)], counts, source, True)
+        origin = [options.seed, self.task_settings.split]
+        slices = [partial(_without_truth, origin, *pair) for pair in enumerate(slices)]
+        return Selection(slices, counts, source, synthetic=True)
 
     def cases(self, selection: Selection, first: int = 0) -> Iterator[Case]:
         """Measure the slices from number `first` on."""
@@ -204,5 +209,8 @@ class Inputs:
             yield from self.prior.domain.to_data(x).cpu().numpy()
 
 
-def _without_truth(index: int, load: LazySlice) -> Slice:
-    return replace(load(), patient=f"prior sample {index}", name="", truth=None, boxes=())
+def _without_truth(origin: object, index: int, load: LazySlice) -> Slice:
+    """Keep a slice's physics for a sample of the prior, which `origin` and `index` decide."""
+    marks = [digest("prior sample", origin, index)]
+    blank = replace(load(), truth=None, boxes=(), regions=(), location=None)
+    return replace(blank, patient=f"prior sample {index}", name="", marks=marks)

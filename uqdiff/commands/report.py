@@ -1,7 +1,6 @@
 """Tables, figures and a page from stored runs. Nothing is drawn."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,7 +20,9 @@ from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.stamp import Stamp
 from uqdiff.report.style import Palette
 from uqdiff.report.tables import all_tables
+from uqdiff.report.windows import WindowPanel, calibrated_labels
 from uqdiff.support.files import claimed, digest
+from uqdiff.support.names import file_name
 from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 PAGE = "index.html"
 _OUTPUTS = (
     *(PAGE, "tables/calibration.*", "tables/accuracy.*", "tables/pairs.*", "tables/table[2-6].*"),
+    *("tables/tissues_*", "tables/regions_*"),
     *(
         "figures/calibration_vs_cost.*",
         "figures/accuracy_vs_variance_*",
@@ -73,10 +75,10 @@ def _figures(results: Sequence[Result]) -> Plots:
     for domain in dict.fromkeys(result.domain for result in results):
         if alike := [r for r in results if r.domain == domain and has(r, "psnr_mean")]:
             figure = accuracy_against_variance(alike, palette)
-            yield f"accuracy_vs_variance_{_file_name(domain)}", f"{domain}: PSNR against variance", figure
+            yield f"accuracy_vs_variance_{file_name(domain)}", f"{domain}: PSNR against variance", figure
     used: set[str] = set()
     for result in results:
-        folder = _file_name(result.name)
+        folder = file_name(result.name)
         while folder.lower() in used:
             folder += "_"
         used.add(folder.lower())
@@ -97,7 +99,6 @@ def _run_figures(result: Result, palette: Palette) -> Plots:
         yield f"best_of_case{case}", None, panel.figure()
         if result.store.boxes(case):
             yield f"tumour_case{case}", f"the tumour of case {case}", tumour_figure(panel, result)
-
-
-def _file_name(name: str) -> str:
-    return re.sub(r"[^\w=-]+", "_", name).strip("_")[:100]
+        for label in calibrated_labels(result.summary, case):
+            bounds = WindowPanel(result.store, result.summary, case).bounds_figure(label)
+            yield f"bounds_{file_name(label)}_case{case}", f"the bounds of {label} in case {case}", bounds

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from uqdiff import __version__
+from uqdiff.commands.error_bars import ErrorBars
 from uqdiff.commands.finish import finish
 from uqdiff.domains import Plain, Shape
 from uqdiff.noise import Gaussian
@@ -42,19 +43,20 @@ log = logging.getLogger(__name__)
 _OTHER_UNITS = 10  # times the truth's size, or that share of it
 _MOST_OUTSIDE = 0.1  # of the draws' values may lie over a quarter of the data range outside it
 _PHYSICS = ("measurements", "operator", "noise")
-_KEYS = ("samples", "truth", *_PHYSICS, "data_range")
+_KEYS = ("samples", "truth", *_PHYSICS, "data_range", "patients")
 
 
 class _GivenDraws:
-    """The checked arrays. `where` names their file or their call in messages."""
+    """The checked arrays. `where` names their file or their call in messages. There may be no truth."""
 
     def __init__(self, arrays: Mapping[str, Any], where: str) -> None:
         self._arrays, self._where = arrays, where
         self.samples, self.truth = self._images()
-        self.shape: Shape = self.truth.shape[1:]
+        self.shape: Shape = self.samples.shape[2:]
         self.domain = Plain(data_range=self._data_range())
         self._mark_diverged()
-        self._check_scale()
+        if self.truth is not None:
+            self._check_scale(self.truth)
         self.y, self.operator, self.noise = self._physics()
 
     def hash(self) -> str:
@@ -63,16 +65,28 @@ class _GivenDraws:
             fingerprint(part, "the operator") if isinstance(part, Operator) else as_array(part, "").tobytes()
             for part in parts
         ]
-        return digest(self.truth.tobytes(), *hashed)
+        return digest((self.samples if self.truth is None else self.truth).tobytes(), *hashed)
 
-    def _images(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def case_list(self) -> list[dict[str, Any]]:
+        """Return the manifest's entries. A calibration recognises a case by its truth or its patient."""
+        cases, listed = len(self.samples), []
+        names = as_array(self._arrays["patients"], "`patients`") if "patients" in self._arrays else None
+        if names is not None and names.shape != (cases,):
+            raise UqdiffError(f"`patients` in {self._where} must be [{cases}], not {list(names.shape)}.")
+        for case in range(cases):
+            patient = f"case {case}" if names is None else str(names.astype(str)[case]).strip()
+            marks = [] if self.truth is None else [digest(self.truth[case].tobytes())]
+            marks += [] if names is None else [digest("patient", patient)]
+            listed.append({"patient": patient, "name": "", "boxes": [], "marks": marks})
+        return listed
+
+    def _images(self) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
         """Return [N, K, C, H, W] and [N, C, H, W]."""
-        if missing := [name for name in _KEYS[:2] if name not in self._arrays]:
-            raise UqdiffError(f"There is no `{missing[0]}` in {self._where}.")
-        samples, truth = as_array(self._arrays["samples"], "`samples`"), self._numbers("truth", np.float32)
+        samples = as_array(self._arrays["samples"], "`samples`")
+        truth = self._numbers("truth", np.float32) if "truth" in self._arrays else None
         samples = numbers(samples, f"`samples` in {self._where}", np.float32, only_finite=False)
-        if samples.ndim < 2 or (*samples.shape[:1], *samples.shape[2:]) != truth.shape:
-            found = f"they are {list(samples.shape)} and {list(truth.shape)}"
+        if samples.ndim < 2 or (truth is not None and truth.shape != samples[:, 0].shape):
+            found = f"they are {list(samples.shape)} and {'missing' if truth is None else list(truth.shape)}"
             raise UqdiffError(
                 f"In {self._where}, `samples` must be [N, K, ...] and `truth` [N, ...], but {found}."
             )
@@ -80,18 +94,20 @@ class _GivenDraws:
             raise UqdiffError(
                 f"There is K = 1 draw a case in {self._where}, but a variance needs at least 2."
             )
-        axes = (1, 1, 1, *truth.shape[1:])
+        axes = (1, 1, 1, *samples.shape[2:])
         shape = (math.prod(axes[:-2]), *axes[-2:])
         if shape[2] <= 4 < min(shape[:2]):
             raise UqdiffError(
                 f"The images in {self._where} are {list(shape)}. Put the channels first: [C, H, W]."
             )
-        return samples.reshape(*samples.shape[:2], *shape), truth.reshape(-1, *shape)
+        samples = samples.reshape(*samples.shape[:2], *shape)
+        return samples, None if truth is None else truth.reshape(-1, *shape)
 
     def _data_range(self) -> float | None:
         if "data_range" not in self._arrays:
             return None
-        top, low, high = self._scalar("data_range"), self.truth.min(), self.truth.max()
+        top = self._scalar("data_range")
+        low, high = (0, 0) if self.truth is None else (self.truth.min(), self.truth.max())
         if not (top > 0 and -0.01 <= low / top <= high / top <= 1.01):
             found = f"`data_range` in {self._where} is {top:g}, but `truth` runs from {low:g} to {high:g}"
             raise UqdiffError(f"{found}. Shift it into [0, data_range].")
@@ -99,7 +115,8 @@ class _GivenDraws:
 
     def _mark_diverged(self) -> None:
         """Make NaN of each draw that is not finite, or that is as far out as one that `evaluate` rejects."""
-        largest = self.domain.data_range or float(np.abs(self.truth).max()) or math.inf
+        largest_true = 0 if self.truth is None else float(np.abs(self.truth).max())
+        largest = self.domain.data_range or largest_true or math.inf
         diverged = np.array([~(np.abs(case).max((1, 2, 3)) < DIVERGED * largest) for case in self.samples])
         if diverged.all():
             raise UqdiffError(
@@ -109,10 +126,10 @@ class _GivenDraws:
         if diverged.any():  # the caller's array stays as it is
             self.samples = np.where(diverged[..., None, None, None], np.float32("nan"), self.samples)
 
-    def _check_scale(self) -> None:
+    def _check_scale(self, truth: NDArray[np.float32]) -> None:
         """Draws in other units than the truth would get a confident verdict that means nothing."""
         sizes = [np.sqrt(np.square(case, dtype=np.float64).mean((1, 2, 3))) for case in self.samples]
-        size, true_size = np.nanmedian(sizes), np.sqrt(np.square(self.truth, dtype=np.float64).mean())
+        size, true_size = np.nanmedian(sizes), np.sqrt(np.square(truth, dtype=np.float64).mean())
         found = f"A typical draw in {self._where} has an RMS value of {size:.3g}, and `truth` {true_size:.3g}"
         if (top := self.domain.data_range) and size > _OTHER_UNITS * top:
             raise UqdiffError(f"{found} with `data_range` {top:g}. Give both in the same units.")
@@ -127,7 +144,7 @@ class _GivenDraws:
             )
 
     def _physics(self) -> tuple[NDArray[np.float64] | None, Operator | None, float | None]:
-        missing, cases = [name for name in _PHYSICS if name not in self._arrays], len(self.truth)
+        missing, cases = [name for name in _PHYSICS if name not in self._arrays], len(self.samples)
         if len(missing) == len(_PHYSICS):
             return None, None, None
         if missing:
@@ -157,13 +174,21 @@ class _GivenDraws:
 
 
 def run_scoring(
-    file: Path | None, arrays: dict[str, Any], label: str | None, out: Path | None, mode: Mode | None
+    file: Path | None,
+    arrays: dict[str, Any],
+    label: str | None,
+    out: Path | None,
+    mode: Mode | None,
+    error_bars: ErrorBars,
 ) -> Run:
     """Score the arrays in `file`, or without one those given."""
+    required = _KEYS[: 1 if error_bars.calibration else 2]
     if file:
-        arrays = read_arrays(file, "samples", "truth")
+        arrays = read_arrays(file, *required)
         for name in (name for name in arrays if name not in _KEYS and nearest(name, _KEYS)):
             raise unknown(f"array in {file}:", name, _KEYS)  # a near miss would silently drop metrics
+    if missing := [name for name in required if name not in arrays]:
+        raise UqdiffError(f"There is no `{missing[0]}` in the call.")
     if isinstance(arrays.get("noise"), Gaussian):
         arrays = arrays | {"noise": arrays["noise"].sigma}
     label = checked_label(label) if label is not None else (file and file.stem.lstrip(".")) or "draws"
@@ -176,6 +201,9 @@ def run_scoring(
     identity = Identity(settings, lambda _: data_hash, {label: entry | {"hyperparameters": {}}})
     out = out or Path("runs", f"score-{digest(identity.of_run(cases), entry)[:8]}")
     require_usable(out, identity)
+    request = {"cases": cases, "draws": draws, "case_counts": [cases], "case_list": given.case_list()}
+    request |= {"asked": [label], "command": None}
+    request |= error_bars.entries(out, identity, request, Geometry())
     with claimed(out):
         if is_run(out) and identity.doubted_solvers(Store(out)):
             raise UqdiffError(
@@ -183,14 +211,7 @@ def run_scoring(
             )
         about = {"domain": Plain.name, "synthetic": False, "data": str(file or "arrays"), "prior": None}
         about |= {"versions": {"uqdiff": __version__}}
-        request = {
-            "cases": cases,
-            "draws": max(draws, Store(out).draws) if is_run(out) else draws,
-            "case_counts": [cases],
-            "case_list": [{"patient": f"case {case}", "name": "", "boxes": []} for case in range(cases)],
-            "asked": [label],
-            "command": None,
-        }
+        request["draws"] = max(draws, Store(out).draws) if is_run(out) else draws
         store = open_for_writing(out, identity, about, request, lambda first: _records(given, scanner, first))
         folder = store.chunks(label)
         for chunk in folder.missing(draws):
@@ -200,11 +221,11 @@ def run_scoring(
 
 
 def _records(given: _GivenDraws, scanner: Scanner, first: int) -> Iterator[Record]:
-    for index in range(first, len(given.truth)):
+    for index in range(first, len(given.samples)):
         observation = baseline = None
         if given.y is not None:
             observation = scanner.observation(Geometry(), given.noise or 0, given.y[index])
             # The images' scale is unknown, so least squares gets no ridge.
             baseline = observation.operator.baseline(observation.y[None], sigma_y=0)
-        case = Case(index, observation, torch.from_numpy(given.truth[index]))
+        case = Case(index, observation, None if given.truth is None else torch.from_numpy(given.truth[index]))
         yield Record(case, None if baseline is None else baseline[0].detach())

@@ -13,15 +13,18 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from uqdiff import __version__
+from uqdiff.report.error_bars import tissue_table
 from uqdiff.report.panel import COLOUR_MAPS, Cell, Panel, is_picture
 from uqdiff.report.results import Result, cautions, prior_notices
 from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.style import title
 from uqdiff.report.table_formats import Table
 from uqdiff.report.tables import listing
+from uqdiff.report.windows import WindowPanel
 from uqdiff.support.files import atomic
 
 MAX_CASES = 12  # of a run, in the viewer
+MAX_CARD_CASES = 50  # of a run, whose regions get cards
 _VERDICT = (
     *("verdict", "distance", "psnr_mean", "variance_ratio"),
     *("spread_over_error", "held_out_ratio", "network_passes"),
@@ -39,7 +42,23 @@ def write_page(
         cautions=[*prior_notices(results), *cautions(results)],
         verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
+        error_bars=[found for result in results if (found := _error_bars(result))],
         tables=tables,
+    )
+
+
+def _error_bars(result: Result) -> dict[str, Any] | None:
+    store, entries = result.store, result.summary["solvers"]
+    cases = sorted({region["case"] for entry in entries.values() for region in entry.get("regions", ())})
+    table = tissue_table("", entries, store.domain)
+    cards = [
+        card | {"pictures": [{"title": name, "address": _address(png)} for name, png in card["pictures"]]}
+        for case in cases[:MAX_CARD_CASES]
+        for card in WindowPanel(store, result.summary, case).cards()
+    ]
+    more = len(cases) > MAX_CARD_CASES
+    return (
+        {"name": result.heading, "table": table, "cards": cards, "has_more": more} if table or cards else None
     )
 
 

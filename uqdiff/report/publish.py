@@ -13,6 +13,7 @@ from uqdiff.report.panel import MAX_PANELS, is_picture
 from uqdiff.report.pictures import save_figure
 from uqdiff.report.spread import SpreadPanel
 from uqdiff.report.tracking import Mode, Tracker
+from uqdiff.report.windows import WindowPanel, calibrated_labels
 from uqdiff.runs.store import Store
 from uqdiff.support.files import digest
 
@@ -68,6 +69,11 @@ def _panels(store: Store, summary: dict[str, Any]) -> Images:
             if label in panel.maps:
                 pictures[f"variance_map/case{case}"] = panel.save_map(label, "variance")
                 pictures[f"mean_map/case{case}"] = panel.save_map(label, "mean")
+        for label in calibrated_labels(summary, case):
+            bounds = WindowPanel(store, summary, case).bounds_figure(label)
+            images[label][f"bounds/case{case}"] = save_figure(
+                bounds, path.with_name(f"bounds_{label}_case{case}.png")
+            )
     if figure := reliability_figure([summary]):
         path = save_figure(figure, store.path / "figures" / "lesion_reliability.png")
         images = {label: pictures | {"figure/lesion_reliability": path} for label, pictures in images.items()}

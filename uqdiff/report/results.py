@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff import configs
+from uqdiff.report.error_bars import warnings_of
 from uqdiff.runs.create import SUPERSEDED
 from uqdiff.runs.identity import FINGERPRINTS
 from uqdiff.runs.manifest import MANIFEST, is_run
@@ -68,7 +69,7 @@ def open_results(paths: Sequence[Path]) -> list[Result]:
 
 
 def prior_notices(results: Sequence[Result]) -> list[str]:
-    """Return what is wrong with each run's prior, and say which runs were never checked for that."""
+    """Return what is wrong with each run's prior or calibration, and say which were never checked."""
     found = []
     for result in results:
         if "prior_fits" not in result.summary:
@@ -78,6 +79,7 @@ def prior_notices(results: Sequence[Result]) -> list[str]:
             )
         elif result.summary["prior_notice"]:
             found.append(f"{result.name}: {result.summary['prior_notice']}")
+        found += [f"{result.name}, {text}" for text in warnings_of(result.entries)]
     return found
 
 

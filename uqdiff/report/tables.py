@@ -6,9 +6,11 @@ from typing import Any
 
 from uqdiff.metrics.pairs import compare
 from uqdiff.metrics.table import METRICS, Shown, shown_in
+from uqdiff.report.error_bars import region_table, tissue_table
 from uqdiff.report.results import Result, cautions, prior_notices
 from uqdiff.report.style import title
 from uqdiff.report.table_formats import Column, Estimate, Table, Value
+from uqdiff.support.names import file_name
 
 Entry = Mapping[str, Any]  # a solver's metrics, over a run or on one case
 BRIEF = ("psnr_mean", "ssim_mean", "pixel_variance")
@@ -34,6 +36,10 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
     )
     if (pairs := paired(results)).rows:
         yield pairs
+    for number, result in enumerate(results):
+        name, entries = f"{number}_{file_name(result.name)}", result.summary["solvers"]
+        yield from filter(None, [tissue_table(f"tissues_{name}", entries, result.store.domain)])
+        yield from filter(None, [region_table(f"regions_{name}", entries)])
     for name, (caption, tasks, keys) in _PAPER.items():
         if chosen := [result for task in tasks for result in results if result.task == task]:
             yield _side_by_side(name, f"{caption} {_MEANING}", chosen, keys)

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
+from uqdiff.report.error_bars import region_sentences, tissue_table, warnings_of
+from uqdiff.runs.store import Store
 from uqdiff.runs.summary import entries_of
 
 WIDTH = 110
+_MOST_REGIONS = 6
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -33,6 +36,22 @@ def format_table(summary: Mapping[str, Any]) -> str:
     legend = [f"  {metric.heading}: {metric.legend}" for metric in metrics if metric.legend]
     notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []
     return "\n".join([*notice, headline(summary), *_rows(lines, metrics), "", *legend, "", *verdicts])
+
+
+def format_error_bars(store: Store, summary: Mapping[str, Any]) -> str:
+    """Describe the calibrated solvers' intervals and regions, and every solver's if the user gave regions."""
+    entries, lines = summary["solvers"], list[str]()
+    if table := tissue_table("", entries, store.domain):
+        lines += [*aligned([[column.name for column in table.columns], *table.texts]), ""]
+        lines += [textwrap.fill(note, WIDTH) for note in table.notes]
+    shown = [label for label, entry in entries.items() if entry.get("calibration") or "roi" in store.manifest]
+    regions = [(label, region) for label in shown for region in entries[label]["regions"]]
+    for label, region in regions[:_MOST_REGIONS]:
+        lines += ["", f"Case {region['case']}, {region['name']}, by {label}:"]
+        lines += [f"  {sentence}" for sentence in region_sentences(region)]
+    if len(regions) > _MOST_REGIONS:
+        lines += ["", f"summary.json and `uqdiff report` have all {len(regions)} readings of regions."]
+    return "\n".join([*lines, *(textwrap.fill(f"WARNING: {text}", WIDTH) for text in warnings_of(entries))])
 
 
 def with_outcome(entry: Mapping[str, Any]) -> str:

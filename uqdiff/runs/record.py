@@ -112,8 +112,9 @@ class CaseFile:
                         old.copy(name, file)
             for record in records:
                 file.pop(str(record.case.index), None)
+                group = file.create_group(str(record.case.index))
                 for key, values in _as_arrays(record).items():
-                    file.create_dataset(f"{record.case.index}/{key}", data=values, fletcher32=values.ndim > 0)
+                    group.create_dataset(key, data=values, fletcher32=values.ndim > 0)
             yield
 
     def _arrays(self, index: int, keys: Sequence[str]) -> dict[str, NDArray[Any]]:

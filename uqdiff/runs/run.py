@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.observation import Box
+from uqdiff.runs.maps import read_maps
 from uqdiff.runs.store import Store
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.names import choose
@@ -67,6 +68,23 @@ class Run:
         if truth is None:
             raise UqdiffError(f"The run in {self.path} is of a measurement that has no truth.")
         return truth
+
+    def interval(self, solver: str, case: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return the lower and the upper bound [C, H, W] of each pixel, for a run that has a calibration.
+
+        They are in the units of `samples`. For MRI they bound the magnitude, and have one channel.
+        """
+        store, case = self._store, self._checked(case)
+        label = choose("solver", solver, store.manifest["solvers"])
+        path = store.maps_path(label)
+        if "lower" not in (maps := read_maps(path, case) if path.exists() else {}):
+            raise UqdiffError(
+                f"{label} has no calibration in {self.path}. Run its command again with --calibration FILE."
+            )
+        lower, upper = (
+            maps[name].astype(np.float32) * store.case_file.scale(case) for name in ("lower", "upper")
+        )
+        return lower, upper
 
     def boxes(self, case: int) -> list[Box]:
         """Return the tumour boxes as (xmin, ymin, xmax, ymax). Each covers image[:, ymin:ymax, xmin:xmax]."""

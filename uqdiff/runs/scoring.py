@@ -20,6 +20,7 @@ from uqdiff.metrics.table import Scores, pooled_by, scores_of
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict import verdict
 from uqdiff.rng import Purpose, stream
+from uqdiff.runs.bounds import Bounds
 from uqdiff.runs.store import Store
 from uqdiff.support.files import digest, finite
 
@@ -43,6 +44,7 @@ class Scorer:
         self._evidence: dict[int, Evidence] = {}
         self._references = self._unconverged = 0
         self._failed: list[str] = []
+        self._bounds = Bounds(store, label, self.draws)
 
     def add(self, target: Target) -> dict[str, Tensor]:
         """Score the next case and return its maps. With fewer than two finite draws it has neither."""
@@ -65,7 +67,7 @@ class Scorer:
         if ensemble.has_error:
             histogram = score_histogram(ensemble.views, target.true_view)
             self._histograms[case.patient in self._fitting] += histogram.double()
-        return ensemble.maps()
+        return ensemble.maps() | self._bounds.add(ensemble, scores)
 
     def entry(self) -> dict[str, Any]:
         """Pool the cases. The entry has every metric of the table, and None where one does not apply."""
@@ -87,7 +89,7 @@ class Scorer:
         rng = stream(self.store.identity["seed"], Purpose.BOOTSTRAP)
         entry["intervals"] = intervals(cases, patients, pooled_by("number", "rms"), rng)
         judgement = self._judge(entry)
-        strict: dict[str, Any] = finite(entry | {"per_case": self._per_case})
+        strict: dict[str, Any] = finite(entry | self._bounds.entry() | {"per_case": self._per_case})
         return {"verdict": verdict(strict, len(set(patients)), judgement, self._unconverged)} | strict
 
     def _judge(self, entry: dict[str, Any]) -> Judgement | None:

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff.domains import Domain, domain_class
+from uqdiff.intervals.regions import RegionSettings
 from uqdiff.observation import Box
+from uqdiff.places import Location, Region
 from uqdiff.runs.chunks import ChunkFolder
 from uqdiff.runs.manifest import MANIFEST, read_manifest
 from uqdiff.runs.record import CaseFile
@@ -23,7 +25,8 @@ class Store:
         self.cases: int = self.manifest["cases"]
         self.draws: int = self.manifest["draws"]
         self.labels: list[str] = self.manifest["asked"]  # the exact sampler may be stored unasked
-        self.patients: list[str] = [case["patient"] for case in self.manifest["case_list"][: self.cases]]
+        self.case_list: list[dict[str, Any]] = self.manifest["case_list"][: self.cases]
+        self.patients: list[str] = [case["patient"] for case in self.case_list]
         self.case_file = CaseFile(path, self.manifest["case_list"])
 
     @property
@@ -58,3 +61,21 @@ class Store:
 
     def boxes(self, case: int) -> list[Box]:
         return [(x0, y0, x1, y1) for x0, y0, x1, y1 in self.manifest["case_list"][case]["boxes"]]
+
+    def location(self, case: int) -> Location | None:
+        stored = self.manifest["case_list"][case].get("location")
+        return Location.from_json(stored) if stored else None
+
+    def regions(self, case: int) -> list[Region]:
+        """Return a case's tumour boxes, the outlines that came with its data, and its regions from --roi."""
+        shape, roi = self.identity["shape"][1:], self.manifest.get("roi", [])
+        boxes = [Region.of_box(f"tumour {i}", box, shape) for i, box in enumerate(self.boxes(case), start=1)]
+        stored = [
+            *self.manifest["case_list"][case].get("regions", ()),
+            *(roi[case] if case < len(roi) else ()),
+        ]
+        return [*boxes, *map(Region.from_json, stored)]
+
+    @property
+    def region_settings(self) -> RegionSettings:
+        return RegionSettings(**self.manifest.get("region_settings", {})).completed(self.domain)

@@ -34,3 +34,8 @@ def unknown(kind: str, name: object, valid: Collection[str]) -> UqdiffError:
     """Return the error for a name that is not in `valid`. It offers the nearest ones."""
     guess = f" Did you mean {' or '.join(close)}?" if (close := nearest(name, valid)) else ""
     return UqdiffError(f"Unknown {kind} {name!r}.{guess} Valid: {', '.join(valid) or 'none'}.")
+
+
+def file_name(name: str) -> str:
+    """Turn a user's text into a safe part of a file's name."""
+    return re.sub(r"[^\w=-]+", "_", name).strip("_")[:100]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from uqdiff.domains import Shape
 from uqdiff.noise import Gaussian, Noise
 from uqdiff.observation import Box, Geometry, Observation
 from uqdiff.operators.base import Operator
+from uqdiff.places import Location, Region
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
-from uqdiff.support.settings import MAX_CASES, NonNegative, added, settings
+from uqdiff.support.settings import MAX_CASES, NonNegative, added, identifying, settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Slice:
     held_out_measurement: NDArray[np.float64] | None = None
     kspace: NDArray[np.complex64] | None = None  # fully sampled, [coils, H, W]
     noise: NDArray[np.float64] | None = None  # the scan's own level, in the units of `Acquisition.noise`
+    location: Location | None = None
+    regions: Sequence[Region] = ()  # the outlines that came with the data
+    marks: Sequence[str] = ()  # a few hashes that only slices of the same patient share
 
     def hash(self) -> str:
         """Hash every array. Stored runs are recognised by this, so its order must not change."""
@@ -65,6 +69,11 @@ class Acquisition:
     def make_operator(self, shape: Shape, geometry: Geometry) -> Operator:
         """Return the forward model for images [C, H, W] in the data's units."""
         raise UqdiffError("This task has no operator of its own. Give it one with --operator.")
+
+    def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
+        """Describe how a case is measured, such that a simulated scan and a user's like one agree."""
+        choosing_cases = ("split", "truth", "held_out", "pool")
+        return {name: value for name, value in identifying(self).items() if name not in choosing_cases}
 
     def make_noise(self, level: float) -> Noise:
         """Return the noise model whose `level` this is."""

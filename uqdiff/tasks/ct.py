@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -33,6 +33,14 @@ class SparseViewCT(Acquisition):
         if geometry.angles is None:
             return ParallelBeam(shape[-1], self.views)
         return ParallelBeam(shape[-1], geometry.angles[geometry.sampled].tolist())
+
+    def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
+        even = 180 * np.arange(self.views) / self.views
+        angles = even if geometry.angles is None else np.sort(geometry.angles % 180)
+        is_even = np.allclose(angles, even, rtol=0, atol=0.05)
+        return super().measuring(shape, geometry) | {
+            "angles": "even" if is_even else angles.round(1).tolist()
+        }
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
         arrays = read_arrays(path, "sinogram", optional=["angles"])

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -13,6 +14,7 @@ from uqdiff.observation import Geometry
 from uqdiff.operators.base import Operator
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
 from uqdiff.support.settings import settings
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.kspace_files import read_kspace
@@ -37,8 +39,15 @@ class CartesianMRI(Acquisition):
     def make_operator(self, shape: Shape, geometry: Geometry) -> MultiCoil:
         if geometry.coil_maps is None:
             raise UqdiffError("MRI needs coil maps, and these images have none.")
-        mask = column_mask(shape[-1], self.acceleration) if geometry.sampled is None else geometry.sampled
-        return MultiCoil(geometry.coil_maps, mask)
+        return MultiCoil(geometry.coil_maps, self._mask(shape, geometry))
+
+    def _mask(self, shape: Shape, geometry: Geometry) -> Any:
+        return column_mask(shape[-1], self.acceleration) if geometry.sampled is None else geometry.sampled
+
+    def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
+        sampled = np.broadcast_to(np.asarray(self._mask(shape, geometry)), shape[1:])
+        about = {"noise": self.noise, "kspace": self.kspace, "sampled_share": round(float(sampled.mean()), 4)}
+        return about | {"sampled_pattern": digest(np.packbits(sampled).tobytes())}
 
     def recorded(self, operator: Operator, source: Slice) -> Tensor | None:
         assert isinstance(operator, MultiCoil)

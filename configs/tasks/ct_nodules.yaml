@@ -1,0 +1,10 @@
+# Sparse-view CT of the slices on which LIDC-IDRI's radiologists outlined a nodule.
+domain: ct
+acquisition: uqdiff.tasks.ct:SparseViewCT
+dataset: lidc_nodules
+presets: ct
+published: ct
+cases: 4
+task:
+  views: 20
+  noise: 0.01 # on line integrals of the [0, 1] image, lengths in pixels
