@@ -149,7 +149,7 @@ class ImageDataModule(LightningDataModule, ABC):
         seen = prior.patients if prior else self._own_patients()
         marks = prior.marks if prior else self.marks
         slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed, marks)
-        return _MeasuredOnUse(slices, Scanner(self.acquisition, self.shape), self.seed)
+        return _MeasuredOnUse(slices, Scanner(self.acquisition.suiting(self.domain), self.shape), self.seed)
 
     def _own_patients(self) -> Patients:
         return {"training": self.split.training, "validation": self.split.validation}

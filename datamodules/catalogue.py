@@ -6,9 +6,11 @@ from typing import Any
 
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.datamodules.fastmri import FastMRIDataModule
+from uqdiff.datamodules.helsinki import HelsinkiDataModule
 from uqdiff.datamodules.lidc import LIDCDataModule, NoduleDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
+from uqdiff.datamodules.phantoms.discs import DiscPhantoms
 from uqdiff.datamodules.phantoms.knee import KneePhantoms
 from uqdiff.datamodules.phantoms.nuclei import NucleiPhantoms
 from uqdiff.datamodules.pictures import PictureDataModule
@@ -23,6 +25,8 @@ DATASETS: dict[str, tuple[type[ImageDataModule] | None, type[ImageDataModule] | 
     "lidc": (LIDCDataModule, ChestPhantoms),
     "lidc_nodules": (NoduleDataModule, LesionPhantoms),
     "lung_pet_ct_dx": (LungPETCTDxDataModule, LesionPhantoms),
+    "discs": (None, DiscPhantoms),
+    "htc2022": (HelsinkiDataModule, DiscPhantoms),
     "fastmri": (FastMRIDataModule, KneePhantoms),
     "scatter": (PictureDataModule, NucleiPhantoms),
     "pictures": (PictureDataModule, None),

@@ -1,6 +1,6 @@
 """fastMRI's multi-coil knee files as downloaded, and InverseBench's prepared LMDB copies of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,11 @@ import h5py
 import numpy as np
 
 from uqdiff.datamodules.formats import lmdb_files
+from uqdiff.datamodules.magnitudes import is_magnitude_file, magnitude_volume
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
 from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, remembered, walk
 from uqdiff.domains import MRI
-from uqdiff.operators.coil_maps import espirit, hole_notes, resampled_maps
+from uqdiff.operators.coil_maps import coarse_espirit, espirit, hole_notes, resampled_maps
 from uqdiff.operators.kspace import Complex, crop, mvue, narrowed, require_centred, unit_maps
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
@@ -21,13 +22,14 @@ from uqdiff.support.progress import progress
 
 MAX_SLICE_VALUES = 64 * 1024 * 1024  # coils * rows * columns
 _LMDB_FOLDERS = ("mvue", "kspace", "s_maps")
+_Estimate = Callable[[Complex], tuple[Complex, list[str]]]  # of coil maps, with notes on them
 
 
 class FastMRIDataModule(MultiCoilDataModule):
-    """Fully sampled multi-coil MRI, from fastMRI's files or InverseBench's LMDB folders."""
+    """Multi-coil MRI, from fastMRI's files, InverseBench's LMDB folders or volumes of magnitudes."""
 
     domain: MRI
-    title = "fully sampled multi-coil fastMRI files or InverseBench LMDB folders"
+    title = "fully sampled multi-coil fastMRI files, InverseBench LMDB folders or magnitude volumes"
 
     def find_scans(self) -> list[Scan]:
         volumes: list[Scan] = []
@@ -37,8 +39,10 @@ class FastMRIDataModule(MultiCoilDataModule):
                 if (folder := path.absolute().parent.parent) not in prepared:
                     prepared.add(folder)
                     volumes += self._lmdb_volumes(folder, path)
-            elif has_suffix(path, ".h5", ".hdf5"):
-                found = self._file_volume(path)
+            elif (is_raw := has_suffix(path, ".h5", ".hdf5")) or is_magnitude_file(path):
+                found = (
+                    self._file_volume(path) if is_raw else magnitude_volume(path, self.size, self.domain.trim)
+                )
                 if isinstance(found, str):
                     self.skipped.add(found, example=path)
                 else:
@@ -79,14 +83,15 @@ class FastMRIDataModule(MultiCoilDataModule):
             patient or path.stem,
             file_key(path),
             slices,
-            partial(self._read_file, path, rows),
+            partial(self._read_file, path, rows, espirit),
+            for_training=partial(self._read_file, path, rows, coarse_espirit),
             folders=[path.parent],
             content=digest(lines.tobytes()),
             marks=[digest(line.tobytes()) for line in lines if line.any()],
             has_id=bool(patient),
         )
 
-    def _read_file(self, path: Path, rows: int, index: int) -> PreparedScan:
+    def _read_file(self, path: Path, rows: int, estimate: _Estimate, index: int) -> PreparedScan:
         """Keep the centre of k-space, estimate the maps, and only then remove the readout's oversampling.
 
         Where the leg crosses the edge of the crop, no smooth and periodic maps fit the cropped image.
@@ -96,7 +101,7 @@ class FastMRIDataModule(MultiCoilDataModule):
             raw = _checked(file["kspace"][index], name)
         require_centred(raw, name)
         whole = crop(raw, round(self.size * raw.shape[1] / rows), self.size)
-        maps, notes = espirit(whole)
+        maps, notes = estimate(whole)
         kspace, maps = narrowed(whole, self.size, axis=-2), crop(maps, self.size, self.size)
         return prepared_slice(name, mvue(kspace, maps), kspace, maps, notes)
 

@@ -1,11 +1,13 @@
 """MRI data sets. Coil maps are slow to make and large to keep, so only a case's slice keeps them."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import torch
 
 from uqdiff.datamodules.base import LazySlice
 from uqdiff.datamodules.patients import PatientDataModule
@@ -15,6 +17,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.tasks.base import Slice
 
+_MOST_THREADS = 8  # each holds about 0.5 GB of a fastMRI slice
 Acquire = Callable[[int], PreparedScan]  # gives the slice of that number, with its k-space and maps
 
 
@@ -22,19 +25,36 @@ Acquire = Callable[[int], PreparedScan]  # gives the slice of that number, with 
 class Volume(Scan):
     """A scan whose slices can also be read one by one."""
 
-    slices: range
+    slices: Sequence[int]
     acquire: Acquire
 
     @classmethod
-    def of(cls, patient: str, source: object, slices: range, acquire: Acquire, **identity: Any) -> "Volume":
-        read = partial(_truths, acquire, slices)
+    def of(
+        cls,
+        patient: str,
+        source: object,
+        slices: Sequence[int],
+        acquire: Acquire,
+        for_training: Acquire | None = None,
+        **identity: Any,
+    ) -> "Volume":
+        """`for_training` is a quicker way to the same images, where their maps are not kept."""
+        read = partial(_truths, for_training or acquire, slices)
         return cls(patient, "", source, read, slices=slices, acquire=acquire, **identity)
 
 
-def _truths(acquire: Acquire, slices: range) -> PreparedScan:
-    parts = map(acquire, progress(slices, "Estimating coil maps", unit="slice", leave=False))
-    images, names = zip(*((part.images[0], part.names[0]) for part in parts), strict=True)
-    return PreparedScan(np.stack(images), names)
+def _truths(acquire: Acquire, slices: Sequence[int]) -> PreparedScan:
+    def truth(index: int) -> tuple[Any, str, Sequence[str]]:
+        one = acquire(index)
+        return one.images[0], one.names[0], one.notes
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
+        parts = progress(pool.map(truth, slices), "Preparing slices", total=len(slices), leave=False)
+        images, names, notes = zip(*parts, strict=True)
+    doubts = [f"{name}: {own[0]}" for name, own in zip(names, notes, strict=True) if own]
+    return PreparedScan(
+        np.stack(images), names, notes=[f"{len(doubts)} slices, such as {one}" for one in doubts[:1]]
+    )
 
 
 class MultiCoilDataModule(PatientDataModule):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from uqdiff.datamodules.batches import Images
 from uqdiff.datamodules.cache import CachedScan, cached
 from uqdiff.datamodules.identity import Patient, among, find_patients
 from uqdiff.datamodules.positions import by_position, spread_in_stages
-from uqdiff.datamodules.scans import Scan, Skipped
+from uqdiff.datamodules.scans import Array, Scan, Skipped
 from uqdiff.datamodules.splits import Split, by_hash, split_patients, unseen_patients
 from uqdiff.priors.prior import Marks, Patients
 from uqdiff.support.errors import UqdiffError
@@ -112,6 +113,16 @@ class PatientDataModule(ImageDataModule):
         distinct_positions: bool = True,
     ) -> list[LazySlice]:
         """The slices are spread across the patients, and evenly along each one's body."""
+        choice = counts, seen, part, marks, distinct_positions
+        resized = _Resized(self, choice)
+        return [
+            partial(_with, load, at_size=partial(resized.image, index))
+            for index, load in enumerate(self._chosen(*choice))
+        ]
+
+    def _chosen(
+        self, counts: Sequence[int], seen: Patients, part: str, marks: Marks | None, distinct_positions: bool
+    ) -> list[LazySlice]:
         patients, count = self._patients(marks) if marks else self.patients, counts[-1]
         offered: list[list[LazySlice]] = []
         repeats: list[LazySlice] = []
@@ -162,7 +173,7 @@ class PatientDataModule(ImageDataModule):
         yield from doubtful
 
     def _marked_candidates(self, patient: Patient) -> list[list[tuple[float, LazySlice]]]:
-        marked = partial(_with_marks, patient.few_marks)
+        marked = partial(_with, marks=patient.few_marks)
         return [[(z, partial(marked, load)) for z, load in scan] for scan in self.candidates(patient.scans)]
 
     def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
@@ -183,8 +194,25 @@ class PatientDataModule(ImageDataModule):
         ]
 
 
-def _with_marks(marks: Sequence[str], load: LazySlice) -> Slice:
-    return replace(load(), marks=marks)
+class _Resized:
+    """Makes the same choice of slices at another size, when one of them is first asked for."""
+
+    def __init__(self, data: PatientDataModule, choice: Sequence[Any]) -> None:
+        self._data, self._choice = data, choice
+        self._slices: dict[int, list[LazySlice]] = {}
+
+    def image(self, index: int, size: int) -> Array:
+        if size not in self._slices:
+            other = type(self._data)(
+                None if self._data.synthetic else self._data.root, size, self._data.domain
+            )
+            other._is_announced = True
+            self._slices[size] = other._chosen(*self._choice)
+        return np.asarray(self._slices[size][index]().truth)
+
+
+def _with(load: LazySlice, **fields: Any) -> Slice:
+    return replace(load(), **fields)
 
 
 def _placed(patients: Mapping[str, Patient]) -> Iterator[tuple[str, str | None]]:

@@ -17,7 +17,7 @@ from uqdiff.support.settings import MAX_SIZE, Positive, settings
 if TYPE_CHECKING:  # options are checked before PyTorch is imported
     from torch import Tensor
 
-__all__ = ["CT", "MRI", "Domain", "Pictures", "Plain", "Scattering", "Toy"]
+__all__ = ["CT", "MRI", "Discs", "Domain", "Pictures", "Plain", "Scattering", "Toy"]
 
 Shape = tuple[int, ...]  # [C, H, W]
 
@@ -43,6 +43,7 @@ class Domain:
     fixed_shape: ClassVar[Shape | None] = None
     takes_any_prior: ClassVar[bool] = False  # whatever its domain and its shape
     has_true_prior: ClassVar[bool] = False  # its images are samples of its built-in prior
+    material_threshold: ClassVar[float | None] = None  # in the data's units, for an object of one material
     # These three are in `unit`. docs/intervals.md says how error bars use them.
     tissues: ClassVar[dict[str, float]] = {}  # the upper end of each
     area_threshold: ClassVar[float | None] = 0.5
@@ -104,6 +105,15 @@ class CT(Domain):
     @property
     def physical_scale(self) -> float:
         return self.window[1] - self.window[0]
+
+
+@settings
+class Discs(Domain):
+    """Slices of an object of one material. A pixel's value is the share of it that the material fills."""
+
+    name, material_threshold = "ct_discs", 0.5
+    tissues: ClassVar[dict[str, float]] = {"air": 0.1, "edge": 0.9, "material": math.inf}
+    visible_contrast = 0.25
 
 
 @settings

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from uqdiff.domains import Shape
-from uqdiff.noise import Gaussian, Noise
+from uqdiff.noise import Gaussian, Independent, Noise
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.function import followed_by
 from uqdiff.operators.guarded import guarded
+from uqdiff.operators.projector import Projector
 from uqdiff.references.base import Reference
 from uqdiff.rng import Rng
 from uqdiff.support.arrays import numbers
@@ -58,7 +59,11 @@ class Observation:
         if isinstance(self.noise, Gaussian):
             return self
         whiten = self.noise.whitening(self.y)
-        return Observation(followed_by(guarded(self.operator), whiten), Gaussian(1), whiten(self.y[None]))
+        if isinstance(self.noise, Independent) and isinstance(self.operator, Projector):
+            operator: Operator = self.operator.weighted(1 / self.noise.deviations(self.y))
+        else:
+            operator = followed_by(guarded(self.operator), whiten)
+        return Observation(operator, Gaussian(1), whiten(self.y[None]))
 
     @property
     def sigma_y(self) -> float:
@@ -75,6 +80,7 @@ class Geometry:
     angles: NDArray[Any] | None = None  # of all views or receivers, in degrees
     coil_maps: NDArray[Any] | None = None  # complex [coils, H, W]
     scale: NDArray[Any] | None = None  # the number by which a user's file was divided
+    weights: NDArray[Any] | None = None  # [views, bins]; each bin's inverse variance, up to one factor
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:

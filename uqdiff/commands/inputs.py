@@ -30,7 +30,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
-from uqdiff.tasks.base import Slice
+from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.own import OwnOperator, load_operator
 from uqdiff.tasks.scanner import Scanner
 
@@ -76,9 +76,10 @@ class Inputs:
         self.sampler, shape = Sampler(self.prior, how), self.prior.shape
         self.operator = None if options.operator is None else load_operator(options.operator, shape)
         self.operator_state = self.operator and fingerprint(self.operator, "the operator")
-        acquisition = (
-            OwnOperator.replacing(task.acquisition, self.operator) if self.operator else task.acquisition
-        )
+        if self.operator:
+            acquisition: Acquisition = OwnOperator.replacing(task.acquisition, self.operator)
+        else:
+            acquisition = task.acquisition.suiting(self.prior.domain)
         self._recorded: list[Slice] = []
         if options.measurement:
             acquisition, self._recorded = acquisition.read(options.measurement, shape)

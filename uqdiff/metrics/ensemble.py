@@ -99,6 +99,15 @@ class Ensemble:
         }
 
     @cached_property
+    def held_out(self) -> tuple[Tensor, Tensor, float] | None:
+        """For each held-out value, the squared error of its prediction and its variance; and the noise's."""
+        if self.target.case.held_out is None:
+            return None
+        kept = self.target.case.held_out.whitened
+        predicted = self.moments(kept.operator.forward)
+        return (kept.y - predicted.mean) ** 2, predicted.variance, kept.sigma_y**2
+
+    @cached_property
     def order(self) -> OrderStatistics:
         view = self.target.domain.view
         return order_statistics(map(view, self.draws()), self.count, self.target.true_view)

@@ -63,11 +63,18 @@ def ause(e: Ensemble) -> Tensor | None:
 
 def held_out_ratio(e: Ensemble) -> Tensor | None:
     """Compare the error in predicting the held-out measurements with the variance that the draws predict."""
-    if e.target.case.held_out is None:
+    if e.held_out is None:
         return None
-    held_out = e.target.case.held_out.whitened
-    predicted = e.moments(held_out.operator.forward)
-    return ((held_out.y - predicted.mean) ** 2 / (predicted.variance + held_out.sigma_y**2)).nanmean()
+    error, variance, noise = e.held_out
+    return (error / (variance + noise)).nanmean()
+
+
+def held_out_pooled(e: Ensemble) -> Tensor | None:
+    """Divide only after averaging. With few draws, dividing by each noisy variance inflates the ratio."""
+    if e.held_out is None:
+        return None
+    error, variance, noise = e.held_out
+    return error.mean() / (variance.mean() * (e.count + 1) / e.count + noise)
 
 
 def misfit(e: Ensemble) -> Tensor | None:

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from uqdiff.metrics import functions as f
+from uqdiff.metrics import material
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.ranks import TESTS
 
@@ -129,6 +130,16 @@ _ROWS = [
     Metric("ause", f.ause, "AUSE", ".2f", _CAL),
     Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _IMG | _CAL,
            legend="the squared error on measurements kept back, over the predicted one; 1 is right"),
+    Metric("held_out_pooled", f.held_out_pooled, "pooled held-out ratio", ".2f", _CAL),
+    Metric("matthews", material.matthews, "Matthews", ".3f", _IMG | _ACC, bounds=(-1, 1), best="max",
+           legend="the correlation of the mean's material with the truth's; 1 is perfect"),
+    Metric("material_brier", material.brier, "Brier", ".4f", _CAL, bounds=_SHARE),
+    Metric("material_spread_over_error", None, "material: spread / error", ".3g", _IMG | _CAL,
+           ratio=("material_spread", "material_brier"),
+           legend="the predicted Brier score of a pixel's material, over the real one; 1 is right"),
+    Metric("material_curve", material.observed_shares, pooling="curve"),
+    Metric("material_curve_expected", material.predicted_shares, pooling="curve"),
+    Metric("material_spread", material.predicted_brier, pooling="case"),
     Metric("box_coverage", f.over_pixels("coverage", "box"), bounds=_SHARE),
     Metric("box_spread_over_error", ratio=("box_spread", "box_squared_error")),
     Metric("outside_variance", f.over_pixels("variance", "outside")),

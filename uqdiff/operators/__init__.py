@@ -1,7 +1,7 @@
 """Forward models. They map real images [B, C, H, W] to real measurements [B, m], row by row."""
 
 from uqdiff.operators.base import LinearOperator, Operator
-from uqdiff.operators.ct import ParallelBeam
+from uqdiff.operators.ct import FanBeam, ParallelBeam
 from uqdiff.operators.function import from_function
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
@@ -9,6 +9,7 @@ from uqdiff.operators.scatter import Born
 
 __all__ = [
     "Born",
+    "FanBeam",
     "LinearOperator",
     "Matrix",
     "MultiCoil",

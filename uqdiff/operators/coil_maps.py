@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import affine_transform
 
-from uqdiff.operators.kspace import CALIBRATION, Complex, low_resolution
-from uqdiff.support.errors import UqdiffError
+from uqdiff.operators.kspace import CALIBRATION, Complex, crop, low_resolution, unit_maps
+from uqdiff.support.extras import imported
 
 _EIGENVALUE = 0.95  # sigpy's threshold for the object
 _OBJECT = 0.35  # of the bright parts' magnitude, which the blur of a low resolution does not carry far
 _MOST_HOLES = 0.02  # of the object
+_COARSE = 64  # columns
 
 
 def espirit(kspace: Complex, calibration: int = CALIBRATION) -> tuple[Complex, list[str]]:
@@ -18,14 +20,11 @@ def espirit(kspace: Complex, calibration: int = CALIBRATION) -> tuple[Complex, l
 
     Also returns what the user should know about them.
     """
-    try:
-        from sigpy.mri.app import EspiritCalib  # seconds to import
-    except ImportError:
-        raise UqdiffError('Coil maps need sigpy. Install it with: pip install "sigpy>=0.1.27"') from None
+    sigpy = imported("sigpy.mri.app", "Estimating coil maps", "mri")  # seconds to import
     side = min(calibration, *kspace.shape[1:])
     scaled = (kspace / np.abs(kspace).max()).astype(np.complex64)
     kernel = 6 if side >= 18 else 4  # a small centre holds too few of sigpy's usual 6 x 6 patches
-    estimate = EspiritCalib(
+    estimate = sigpy.EspiritCalib(
         scaled, side, kernel_width=kernel, crop=0, output_eigenvalue=True, show_pbar=False
     )
     maps, eigenvalues = map(np.nan_to_num, estimate.run())
@@ -37,6 +36,18 @@ def espirit(kspace: Complex, calibration: int = CALIBRATION) -> tuple[Complex, l
             "your own coil maps, would help"
         )
     return np.asarray(maps * (trusted | inside)), notes
+
+
+def coarse_espirit(kspace: Complex) -> tuple[Complex, list[str]]:
+    """Do as `espirit`, but on a coarse grid, and interpolate. The maps are smooth, so they change little."""
+    sides = np.array(kspace.shape[1:])
+    if (zoom := _COARSE / sides.min()) >= 1:
+        return espirit(kspace)
+    coarse = np.rint(zoom * sides).astype(int)
+    maps, notes = espirit(crop(kspace, *coarse))
+    steps, offset = coarse / sides, coarse // 2 - coarse / sides * (sides // 2)
+    finer = [affine_transform(one, steps, offset, tuple(sides), order=1, mode="grid-wrap") for one in maps]
+    return unit_maps(np.stack(finer)), notes
 
 
 def hole_notes(kspace: Complex, maps: Complex, calibration: int = CALIBRATION) -> list[str]:

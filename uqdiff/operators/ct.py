@@ -1,129 +1,140 @@
-"""Parallel-beam CT with few views."""
+"""CT with parallel or with fanning beams."""
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from uqdiff.domains import image_shape
-from uqdiff.operators import gram
-from uqdiff.operators.base import Constant, LinearOperator, Spectral
-from uqdiff.support.arrays import numbers
-
-REVISION = 1  # of the projection matrix; part of the key of its cached factorisation
+from uqdiff.operators.projector import Projector, Rays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import Positive, build, settings
 
 
-class ParallelBeam(LinearOperator):
+class ParallelBeam(Projector):
     """Parallel-beam CT. A measurement is a flattened sinogram [views, bins] of line integrals.
 
-    Lengths are in pixels, and there are ceil(size * sqrt(2)) bins of one pixel each.
-
-    Pixel centres lie at u = column - (size - 1) / 2, w = (size - 1) / 2 - row. Entry [v, b] is the
-    integral along u cos a_v + w sin a_v = s, averaged over the one-pixel bin b, of the image as a
-    function that is constant on each pixel. Each view therefore sums to the image's sum.
+    x runs to the right and y upwards, from the image's centre. At the angle a, the ray x cos a + y sin a = s
+    meets the detector at s. By default lengths are in pixels, and each view sums to the image's sum.
 
     Args:
         size: The side of the square images, in pixels.
         views: The number of views, spread evenly over 180 degrees, or the angle of each in degrees.
+        field_of_view: The side of the images in millimetres. By default a pixel is 1 mm.
+        bins: The number of bins. By default they cover the image's diagonal.
+        bin_mm: The width of a bin. By default it is that of a pixel.
+        offset: How many bins the shadow of the axis lies beyond the detector's middle.
+        attenuation: The attenuation per millimetre of the image value 1.
     """
 
-    baseline_name = "fbp"
+    def __init__(
+        self,
+        size: int,
+        views: int | Sequence[float],
+        *,
+        field_of_view: float | None = None,
+        bins: int | None = None,
+        bin_mm: float | None = None,
+        offset: float = 0,
+        attenuation: float = 1,
+    ) -> None:
+        field_of_view = size if field_of_view is None else field_of_view
+        bin_mm = field_of_view / (size or 1) if bin_mm is None else bin_mm
+        if bins is None:
+            bins = math.ceil(field_of_view * math.sqrt(2) / bin_mm) if bin_mm > 0 else 1
+        lengths = {"field_of_view": field_of_view, "bin_mm": bin_mm}
+        super().__init__(size, views, 180, bins, **lengths, offset=offset, attenuation=attenuation)
 
-    def __init__(self, size: int, views: int | Sequence[float]) -> None:
-        angles = [180 * v / views for v in range(views)] if isinstance(views, int | np.integer) else views
-        self.angles: list[float] = numbers(angles, "The list of views").ravel().tolist()
-        self.shape = image_shape((1, size, size))
-        self.size, self.views = self.shape[-1], len(self.angles)
-        self.bins = math.ceil(size * math.sqrt(2))
-
-    def forward(self, x: Tensor) -> Tensor:
-        matrix, transpose = self._tensors
-        return _product(x.flatten(1), matrix, transpose)
-
-    def adjoint(self, y: Tensor) -> Tensor:
-        matrix, transpose = self._tensors
-        return _product(y, transpose, matrix).view(-1, *self.shape)
-
-    def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
-        return self.fbp(y)
+    def _rays(self, angle: float) -> Rays:
+        return Rays(self._centres(angle)[0], angle, 1.0)
 
     def fbp(self, y: Tensor) -> Tensor:
-        """Reconstruct images [B, 1, size, size] from `y` [B, m] by Ram-Lak filtered back-projection."""
-        index = torch.arange(self.bins, device=y.device, dtype=y.dtype)
-        distance = (index[:, None] - index).abs()
-        ramp = torch.where(distance % 2 == 1, -1 / (math.pi * distance) ** 2, (distance == 0) / 4)
-        return math.pi / self.views * self.adjoint((y.view(-1, self.views, self.bins) @ ramp).flatten(1))
-
-    @property
-    def why_not_spectral(self) -> str | None:
-        return gram.why_too_large(
-            min(self.views * self.bins, self.size**2), "use fewer views or a smaller size"
-        )
-
-    def _factorise(self) -> Spectral:
-        wide = self.views * self.bins <= self.size**2
-
-        def factorise() -> gram.Factors:
-            a = self._matrix if wide else self._matrix.T.tocsr()
-            return gram.eigenpairs(torch.from_numpy((a @ a.T).toarray()))
-
-        s, vectors = gram.cached(("ct", REVISION, self.size, self.angles), factorise)
-        return gram.StoredU(self, s, vectors) if wide else gram.StoredV(self, s, vectors)
-
-    @cached_property
-    def _matrix(self) -> Any:
-        return scipy.sparse.vstack([self._view(math.radians(angle)) for angle in self.angles], "csr")
-
-    @cached_property
-    def _tensors(self) -> tuple[Constant, Constant]:
-        """The matrix and its transpose, both as CSR: a product with a transposed CSR is 40 times slower."""
-        return _csr_tensor(self._matrix), _csr_tensor(self._matrix.T.tocsr())
-
-    def _view(self, angle: float) -> Any:
-        axis = np.arange(self.size) - (self.size - 1) / 2
-        centre = (axis * math.cos(angle) - axis[:, None] * math.sin(angle)).ravel() + (self.bins - 1) / 2
-        bins = np.rint(centre).astype(int)[:, None] + (-1, 0, 1)
-        offset = bins - centre[:, None]
-        weights = _shadow(offset + 0.5, angle) - _shadow(offset - 0.5, angle)
-        hit = (weights > 1e-9) & (bins >= 0) & (bins < self.bins)
-        return scipy.sparse.csr_array(
-            (weights[hit], (bins[hit], hit.nonzero()[0])), (self.bins, self.size**2)
-        )
+        filtered = (y.view(-1, self.views, self.bins) @ self._ramp(y)).flatten(1)
+        return math.pi / self.views / (self.layout.attenuation * self.pixel_mm) ** 2 * self.adjoint(filtered)
 
 
-def _shadow(t: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
-    """Return the area of a pixel that projects to less than `t` from its centre."""
-    short, long = sorted((abs(math.cos(angle)), abs(math.sin(angle))))
-    flat = (long - short) / 2
-    slope = np.clip(np.abs(t) - flat, 0, short)
-    half = (np.minimum(np.abs(t), flat) + slope - slope**2 / (2 * max(short, 1e-12))) / long
-    return np.asarray(0.5 + np.sign(t) * half)
+@settings
+class _Fan:
+    source_mm: Positive
+    detector_mm: Positive
+    curved: bool
 
 
-def _csr_tensor(matrix: Any) -> Constant:
-    rows, columns = torch.from_numpy(matrix.indptr).int(), torch.from_numpy(matrix.indices).int()
-    with warnings.catch_warnings(action="ignore"):  # "Sparse CSR tensor support is in beta"
-        return Constant(torch.sparse_csr_tensor(rows, columns, torch.from_numpy(matrix.data), matrix.shape))
+class FanBeam(Projector):
+    """Fan-beam CT. A measurement is a flattened sinogram [views, bins] of line integrals.
 
+    x runs to the right and y upwards, from the image's centre. At the angle a the source lies in the
+    direction (sin a, -cos a), and the bins run along (cos a, sin a).
 
-class _SparseProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, matrix: Constant, transpose: Constant) -> Tensor:
-        ctx.matrices = transpose, matrix
-        if len(rows) == 1:  # the kernel for a vector is twice as fast
-            return (matrix.like(rows) @ rows[0])[None]
-        return (matrix.like(rows) @ rows.T.contiguous()).T.contiguous()
+    Args:
+        size: The side of the square images, in pixels.
+        views: The number of views, spread evenly over 360 degrees, or the angle of each in degrees.
+        field_of_view: The side of the images in millimetres.
+        source_mm: The distance from the source to the axis.
+        detector_mm: The distance from the source to the detector.
+        curved: Whether the detector is an arc round the source, and not flat.
+        bins: The number of bins. By default they cover the image's diagonal.
+        bin_mm: The width of a bin, at the detector. By default it is the shadow of a pixel on the axis.
+        offset: How many bins the shadow of the axis lies beyond the detector's middle.
+        attenuation: The attenuation per millimetre of the image value 1.
+    """
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradients[0], *ctx.matrices), None, None
+    def __init__(
+        self,
+        size: int,
+        views: int | Sequence[float],
+        *,
+        field_of_view: float,
+        source_mm: float,
+        detector_mm: float,
+        curved: bool = False,
+        bins: int | None = None,
+        bin_mm: float | None = None,
+        offset: float = 0,
+        attenuation: float = 1,
+    ) -> None:
+        self.fan = build(_Fan, {"source_mm": source_mm, "detector_mm": detector_mm, "curved": curved}, "")
+        if not 0 < field_of_view < source_mm <= detector_mm:
+            raise UqdiffError(
+                f"field_of_view, source_mm and detector_mm must rise in that order, and are "
+                f"{field_of_view:g}, {source_mm:g} and {detector_mm:g}. The last is the distance from the source."
+            )
+        bin_mm = field_of_view / (size or 1) * detector_mm / source_mm if bin_mm is None else bin_mm
+        if bins is None:
+            half = math.asin(field_of_view / math.sqrt(2) / source_mm)
+            bins = (
+                math.ceil(2 * detector_mm * (half if curved else math.tan(half)) / bin_mm)
+                if bin_mm > 0
+                else 1
+            )
+        lengths = {"field_of_view": field_of_view, "bin_mm": bin_mm}
+        super().__init__(size, views, 360, bins, **lengths, offset=offset, attenuation=attenuation)
 
+    def _rays(self, angle: float) -> Rays:
+        along, towards = self._centres(angle)
+        depth, length = self.fan.source_mm + towards, self.fan.detector_mm
+        gamma, distance = np.arctan2(along, depth), np.hypot(along, depth)
+        if self.fan.curved:
+            return Rays(length * gamma, angle - gamma, length / distance)
+        return Rays(length * along / depth, angle - gamma, length * distance / depth**2)
 
-_product: Callable[[Tensor, Constant, Constant], Tensor] = _SparseProduct.apply
+    def fbp(self, y: Tensor) -> Tensor:
+        """Reconstruct images [B, 1, size, size] from `y` [B, m] by Ram-Lak filtered back-projection.
+
+        This is Kak and Slaney's formula for a whole turn. A shorter arc gets no Parker weights.
+        """
+        fan, index, values = self.fan, np.arange(self.bins), y.detach().cpu().double()
+        slopes = (index - self._in_bins(np.zeros(1))) * self.layout.bin_mm / fan.detector_mm
+        gamma, ramp = slopes if fan.curved else np.arctan(slopes), self._ramp(values).numpy()
+        if fan.curved:
+            ramp = ramp / np.sinc((gamma[:, None] - gamma) / math.pi) ** 2
+        filtered = (values.numpy().reshape(-1, self.views, self.bins) * np.cos(gamma)) @ ramp
+        images = np.zeros((len(y), self.size**2))
+        for view, angle in enumerate(map(math.radians, self.angles)):
+            along, towards = self._centres(angle)
+            squared = (fan.source_mm + towards) ** 2 + fan.curved * along**2
+            places = self._in_bins(self._rays(angle).place)
+            images += [np.interp(places, index, row, 0, 0) / squared for row in filtered[:, view]]
+        factor = fan.source_mm * fan.detector_mm / (self.layout.bin_mm * self.layout.attenuation)
+        return math.pi / self.views * factor * torch.from_numpy(images).view(-1, *self.shape).to(y)

@@ -1,6 +1,6 @@
 """The interface of an acquisition, and the slices that it measures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from uqdiff.domains import Shape
+from uqdiff.domains import Domain, Shape
 from uqdiff.noise import Gaussian, Noise
 from uqdiff.observation import Box, Geometry, Observation
 from uqdiff.operators.base import Operator
@@ -36,12 +36,15 @@ class Slice:
     location: Location | None = None
     regions: Sequence[Region] = ()  # the outlines that came with the data
     marks: Sequence[str] = ()  # a few hashes that only slices of the same patient share
+    raw: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # a whole scan, for `Acquisition.prepared`
+    at_size: Callable[[int], NDArray[np.float32]] | None = (
+        None  # reads its image anew with so many pixels a side
+    )
 
     def hash(self) -> str:
         """Hash every array. Stored runs are recognised by this, so its order must not change."""
-        arrays = {
-            name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)
-        } | self.geometry.arrays
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays |= self.geometry.arrays | {f"raw {name}": value for name, value in self.raw.items()}
         return digest(*(arrays[name].tobytes() for name in sorted(arrays, key=lambda n: (n != "truth", n))))
 
 
@@ -65,6 +68,18 @@ class Acquisition:
     truth: Literal["data", "prior"] = "data"
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     pool: Annotated[int, Field(ge=0, le=MAX_CASES)] = added(0)
+
+    def suiting(self, domain: Domain) -> "Acquisition":
+        """Return these settings, with any that depend on the prior's units filled in."""
+        return self
+
+    def prepared(self, source: Slice, shape: Shape) -> Slice:
+        """Turn the raw data that a data set's slice brings into its truth and its measurement."""
+        return source
+
+    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
+        """Return A(x) [1, m] on a finer grid than the operator's, or None to simulate on that one."""
+        return None
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> Operator:
         """Return the forward model for images [C, H, W] in the data's units."""

@@ -6,15 +6,21 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from uqdiff.domains import Shape
 from uqdiff.observation import Geometry
+from uqdiff.operators.base import Operator
 from uqdiff.operators.ct import ParallelBeam
-from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.settings import NonNegative, settings
+from uqdiff.support.settings import NonNegative, added, settings
 from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.finer import Finer, on_finer_grid
 from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, stack_of
+from uqdiff.tasks.sinogram_files import SCANNER_SUFFIXES, checked_angles
+
+_ANY_BINS = " --task ct_measured takes any bins."
 
 
 @settings
@@ -24,10 +30,15 @@ class SparseViewCT(Acquisition):
     Args:
         noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
         views: The number of views, spread evenly over 180 degrees.
+        finer: Scans are simulated on a grid that is this many times finer than the prior's.
     """
 
     noise: NonNegative
     views: Annotated[int, Field(ge=1, le=720)]
+    finer: Finer = added(1)
+
+    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
+        return on_finer_grid(operator, source, self.finer)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
         if geometry.angles is None:
@@ -43,24 +54,18 @@ class SparseViewCT(Acquisition):
         }
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
+        if path.suffix.lower() in SCANNER_SUFFIXES:
+            raise UqdiffError(f"{path} is a scanner's own file. Read it with --task ct_measured.")
         arrays = read_arrays(path, "sinogram", optional=["angles"])
         sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
         _, views, bins = sinograms.shape
         if bins != (wanted := math.ceil(size * math.sqrt(2))):
-            hint = " If it is [bins, views], transpose it." if views == wanted else ""
+            hint = " If it is [bins, views], transpose it." if views == wanted else _ANY_BINS
             raise UqdiffError(
                 f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
             )
-        angles = numbers(arrays.get("angles", 180 * np.arange(views) / views), f"`angles` in {path}")
-        if angles.size != views or angles.squeeze().ndim > 1:
-            raise UqdiffError(
-                f"`angles` in {path} has shape {list(angles.shape)}. Give one for each of the {views} views."
-            )
-        if views > 2 and np.ptp(angles) < 2 * math.pi + 0.01:
-            raise UqdiffError(
-                f"`angles` in {path} span only {np.ptp(angles):.3g}. Give degrees, not radians."
-            )
+        angles = checked_angles(arrays.get("angles", 180 * np.arange(views) / views), views, path)
         held = held_out_mask(views, self.held_out)
-        geometry = Geometry(sampled=~held, held_out=held, angles=angles.ravel())
+        geometry = Geometry(sampled=~held, held_out=held, angles=angles)
         slices = [recorded_slice(path, index, y, geometry, axis=0) for index, y in enumerate(sinograms)]
         return as_in_file(path, self, views=views), slices

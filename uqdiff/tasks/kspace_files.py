@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from uqdiff.observation import Geometry
 from uqdiff.operators.coil_maps import espirit, hole_notes, resampled_maps
 from uqdiff.operators.kspace import CALIBRATION, Complex, crop, mvue, narrowed, require_centred, unit_maps
-from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.support.arrays import numbers
 from uqdiff.support.errors import UqdiffError
 from uqdiff.tasks.base import Slice
+from uqdiff.tasks.mri_formats import Arrays, read_raw
 from uqdiff.tasks.recordings import Mask, held_out_mask, recorded_slice, stack_of
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _STRETCHED = 1.05
 
 
 def read_kspace(path: Path, size: int, held_out: float) -> list[Slice]:
-    arrays = read_arrays(path, "kspace", optional=["coil_maps", "field_of_view"])
+    arrays = read_raw(path)
     stack = stack_of(arrays["kspace"], path, ("coils", "rows", "columns"), np.complex128)
     coils, *sides = stack.shape[1:]
     if min(sides) < size or coils > min(sides):
@@ -51,8 +52,9 @@ def read_kspace(path: Path, size: int, held_out: float) -> list[Slice]:
         "image whose bright parts are 1; the summary's `scale` is the factor.",
         path,
     )
+    whitening = _whitening(path, arrays, coils)
     return [
-        _slice(path, index, kspace, grid, maps, held_out)
+        _slice(path, index, kspace, grid, maps, held_out, whitening)
         for index, (kspace, maps) in enumerate(zip(stack, given, strict=True))
     ]
 
@@ -85,8 +87,38 @@ def _given_maps(path: Path, given: NDArray[Any], stack: Complex, grid: list[int]
     return np.broadcast_to(resampled_maps(maps, *grid), (slices, coils, *grid))
 
 
+def _whitening(path: Path, arrays: Arrays, coils: int) -> Complex | None:
+    """Return the mixture of the coils whose noise is independent, and has their mean variance in each."""
+    if not (names := [name for name in ("noise", "noise_covariance") if name in arrays]):
+        return None
+    given = numbers(arrays[names[0]], f"`{names[0]}` in {path}", np.complex128)
+    is_scan = names == ["noise"] and given.ndim == 2 and len(given) == coils and given.shape[1] >= 10 * coils
+    if not (is_scan or (names == ["noise_covariance"] and given.shape == (coils, coils))):
+        raise UqdiffError(
+            f"{path} must have either `noise` [{coils}, samples] with {10 * coils} samples or more, or "
+            f"`noise_covariance` [{coils}, {coils}]. Its `{names[0]}` is {list(given.shape)}."
+        )
+    covariance = np.cov(given).reshape(coils, coils) if is_scan else given
+    covariance = covariance / (covariance.trace().real / coils or 1)
+    if (
+        not np.allclose(covariance, covariance.conj().T, atol=1e-4)
+        or np.linalg.eigvalsh(covariance)[0] < 1e-6
+    ):
+        raise UqdiffError(
+            f"The noise covariance of {path} is not Hermitian and positive. Leave out dead coils."
+        )
+    log.info("Whitening the noise of the %d coils.", coils)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)))
+
+
 def _slice(
-    path: Path, index: int, raw: Complex, grid: list[int], given: Complex | None, held_out: float
+    path: Path,
+    index: int,
+    raw: Complex,
+    grid: list[int],
+    given: Complex | None,
+    held_out: float,
+    whitening: Complex | None,
 ) -> Slice:
     """Scale k-space so that the 0.99 quantile of the image's magnitude is about 1."""
     kspace, size = crop(raw, *grid), min(grid)
@@ -108,6 +140,8 @@ def _slice(
     held = np.broadcast_to(held, measured.shape).copy()
     # An orthonormal transform spreads the same energy over fewer pixels once k-space is cropped.
     scale = brightness * math.sqrt(math.prod(grid) / raw[0].size) / gain
+    if whitening is not None:  # on both sides of y = F(S x), so that the image stays the same
+        kspace, maps = np.tensordot(whitening, kspace, 1), np.tensordot(whitening, maps, 1)
     geometry = Geometry(measured & ~held, held, coil_maps=maps.astype(np.complex64), scale=np.array(scale))
     return recorded_slice(path, index, kspace / brightness, geometry, axis=1)
 

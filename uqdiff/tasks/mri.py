@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uqdiff.domains import Shape
-from uqdiff.observation import Geometry
+from uqdiff.observation import Geometry, Observation
 from uqdiff.operators.base import Operator
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.support.errors import UqdiffError
@@ -54,6 +54,13 @@ class CartesianMRI(Acquisition):
         if self.kspace == "simulated" or source.kspace is None:
             return None
         return operator.undersample(torch.from_numpy(source.kspace)).double()
+
+    def baseline(self, observation: Observation) -> Tensor:
+        """Fill k-space with zeros. Whitened maps are no longer of unit size, which would shade the image."""
+        operator = observation.operator
+        assert isinstance(operator, MultiCoil)
+        power = operator.maps.abs().square().sum(0)
+        return operator.adjoint(observation.y[None]) / torch.where(power > 0, power, 1)
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
         slices = read_kspace(path, shape[-1], self.held_out)

@@ -56,16 +56,22 @@ class Scanner:
     @torch.no_grad()
     def measure(self, source: Slice, index: int, seed: int) -> Case:
         """Make case number `index`. Simulated noise depends on that number and on the seed alone."""
+        source = self.acquisition.prepared(source, self.shape)
         geometry, operator = source.geometry, self.operator(source.geometry)
         truth = None if source.truth is None else torch.from_numpy(source.truth)
         y = None if source.measurement is None else torch.from_numpy(source.measurement)
-        if y is None and self.acquisition.truth == "data":
+        is_of_data = self.acquisition.truth == "data"
+        if y is None and is_of_data:
             y = self.acquisition.recorded(operator, source)
         level = self._noise_level(operator, source, y)
         if y is None:
             assert truth is not None
             rng = Rng(seed, [(index,)], purpose=Purpose.MEASUREMENT, dtype=torch.float64)
-            y = self.acquisition.make_noise(level).sample(operator.forward(truth[None].double()), rng)
+            modelled = operator.forward(truth[None].double())
+            finer = self.acquisition.finer_measurement(operator, source) if is_of_data else None
+            y = self.acquisition.make_noise(level).sample(modelled if finer is None else finer, rng)
+            if finer is not None:  # to a solver, what its model misses is noise too
+                level = math.hypot(level, float((finer - modelled).square().mean().sqrt()))
         observation = self.observation(geometry, level, y)
         held_out = self.held_out(geometry, level, source.held_out_measurement)
         return Case(index, observation, truth, source.patient, source.name, source.boxes, held_out, geometry)

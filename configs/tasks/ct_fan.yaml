@@ -1,0 +1,12 @@
+# Sparse-view CT with a clinical scanner's fan and curved detector.
+domain: ct
+acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+dataset: lidc
+presets: ct
+published: null
+cases: 4
+task:
+  beam: curved
+  views: 21 # an odd number, so that no view faces another
+  field_of_view: 360.0
+  noise: 0.005 # on -log of the transmission

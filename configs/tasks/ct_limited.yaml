@@ -1,0 +1,12 @@
+# Parallel-beam CT that lacks a third of the half turn.
+domain: ct
+acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+dataset: lidc
+presets: ct
+published: null
+cases: 4
+task:
+  views: 20
+  arc: 120.0
+  field_of_view: 360.0
+  noise: 0.005 # on -log of the transmission

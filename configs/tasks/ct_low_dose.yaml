@@ -1,0 +1,13 @@
+# Fan-beam CT with few photons.
+domain: ct
+acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+dataset: lidc
+presets: ct
+published: null
+cases: 4
+task:
+  beam: curved
+  views: 31
+  field_of_view: 360.0
+  photons: 20000.0
+  noise: 0.0

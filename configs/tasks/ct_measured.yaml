@@ -1,0 +1,9 @@
+# A sinogram from your own scanner, as --measurement. docs/scanners.md lists the settings.
+domain: ct
+acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+dataset: lidc
+presets: ct
+published: null
+cases: 4
+task:
+  noise: null # estimated from the scan

@@ -1,0 +1,87 @@
+"""MRI volumes that hold only magnitudes. They are given a phase, coils and noise, all simulated."""
+
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+from skimage.transform import resize
+
+from uqdiff.datamodules.identity import slice_marks
+from uqdiff.datamodules.multicoil import Volume, prepared_slice
+from uqdiff.datamodules.phantoms.base import texture
+from uqdiff.datamodules.phantoms.knee import COILS, NOISE, coil_maps
+from uqdiff.datamodules.scans import PreparedScan, file_key, has_suffix, remembered
+from uqdiff.operators.kspace import crop, fft, ifft
+from uqdiff.support.arrays import MAX_BYTES, numbers, read_arrays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+
+_LEAST_BRIGHTNESS = 0.2  # of the volume's; a darker slice lies outside the body
+
+
+def is_magnitude_file(path: Path) -> bool:
+    return has_suffix(path, ".npz", ".nii") or (
+        has_suffix(path, ".gz") and path.stem.lower().endswith(".nii")
+    )
+
+
+def magnitude_volume(path: Path, size: int, trim: int) -> Volume | str:
+    """Return the file's volume, or the reason for skipping it."""
+    if has_suffix(path, ".npz") and "magnitude" not in read_arrays(path, only=()):
+        return ".npz files without `magnitude`"
+    about = remembered(path, "magnitude", partial(_describe, path))
+    if not (slices := [index for index in about["slices"] if trim <= index < about["count"] - trim]):
+        return f"files with no slice left after data.trim = {trim} at each end"
+    acquire = partial(_simulated, path, about["content"], size)
+    identity = {"content": about["content"], "marks": about["marks"], "has_id": False}
+    return Volume.of(
+        path.name.partition(".")[0], file_key(path), slices, acquire, folders=[path.parent], **identity
+    )
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    values = _read(path, file_key(path))
+    brightness = np.quantile(values, 0.99, axis=(1, 2))
+    return {
+        "count": len(values),
+        "slices": np.flatnonzero(brightness > _LEAST_BRIGHTNESS * brightness.max()).tolist(),
+        "content": digest(values.tobytes()),
+        "marks": slice_marks(np.rint(255 * values / values.max())),
+    }
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, state: str) -> NDArray[np.float32]:
+    """Return axial slices [S, rows, columns]. `state` changes when the file does."""
+    given = read_arrays(path, "magnitude")["magnitude"] if has_suffix(path, ".npz") else _nifti(path)
+    values = numbers(given, f"The volume in {path}", np.float32)
+    if values.ndim != 3 or values.min() < -0.01 * values.max() or not values.any():
+        raise UqdiffError(f"{path} must hold magnitudes [slices, rows, columns], not negative and not all 0.")
+    return values
+
+
+def _nifti(path: Path) -> NDArray[Any]:
+    """Turn the volume so that a slice has the front at the top, and the patient's left on the right."""
+    try:
+        image: Any = nibabel.squeeze_image(nibabel.load(path))
+        if 8 * np.prod(image.shape, dtype=float) > MAX_BYTES or len(image.shape) != 3:
+            raise ValueError(f"it is {list(image.shape)}, not one volume of at most {MAX_BYTES >> 30} GiB")
+        return np.asarray(nibabel.as_closest_canonical(image).dataobj).T[:, ::-1, ::-1]
+    except Exception as error:  # nibabel and gzip share no exception type
+        raise UqdiffError(f"Cannot read {path} as a NIfTI volume: {error}.") from None
+
+
+def _simulated(path: Path, content: str, size: int, index: int) -> PreparedScan:
+    """Like a measurement, the slice is squeezed into a square, and keeps the centre of its k-space."""
+    rng, side = np.random.default_rng([*content.encode(), index]), 2 * size
+    magnitude = resize(_read(path, file_key(path))[index], (side, side), preserve_range=True)
+    axis = np.linspace(-1, 1, side)
+    slopes, bend = rng.normal(0, 1.5, 2), rng.uniform(0, 1) * texture(rng, side, rng.uniform(0.08, 0.25))
+    phase = rng.uniform(0, 2 * np.pi) + slopes[0] * axis + slopes[1] * axis[:, None] + bend
+    image = ifft(crop(fft(magnitude * np.exp(1j * phase)), size, size))
+    maps, level = coil_maps(rng, size, COILS), NOISE * np.quantile(abs(image), 0.99)
+    noise = level / np.sqrt(2) * (rng.standard_normal((*maps.shape, 2)) @ np.array([1, 1j]))
+    return prepared_slice(f"{path.name} slice {index}", image, fft(maps * image) + noise, maps)
