@@ -50,7 +50,8 @@ def print_splits(store: Store, file: Path) -> None:
         factors: dict[str, Any] = {group: risk.factor(LEVEL) for group, risk in risks.items()}
         check = Check(replace(whole, factors=factors), [*map(str, tested)])
         for case in tested:
-            check.add(str(case), *cases[case], entry["draws"])
+            found, truth = cases[case]
+            check.add(str(case), found, truth, entry["draws"])
         result, ranges = check.result(), ranges_of([about[case] for case in fitted])
         figures["before"].append(result["groups"][ALL]["coverage_before"])
         for group, one in result["groups"].items():

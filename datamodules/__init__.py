@@ -10,6 +10,7 @@ from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
 from uqdiff.datamodules.phantoms.discs import DiscPhantoms
 from uqdiff.datamodules.phantoms.knee import KneePhantoms
 from uqdiff.datamodules.phantoms.nuclei import NucleiPhantoms
+from uqdiff.datamodules.photos import LeafPhantoms, PhotoDataModule
 from uqdiff.datamodules.pictures import PictureDataModule
 from uqdiff.datamodules.toy import ToyDataModule
 
@@ -22,9 +23,11 @@ __all__ = [
     "ImageDataModule",
     "KneePhantoms",
     "LIDCDataModule",
+    "LeafPhantoms",
     "LesionPhantoms",
     "LungPETCTDxDataModule",
     "NucleiPhantoms",
+    "PhotoDataModule",
     "PictureDataModule",
     "ToyDataModule",
 ]

@@ -13,6 +13,7 @@ from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
 from uqdiff.datamodules.phantoms.discs import DiscPhantoms
 from uqdiff.datamodules.phantoms.knee import KneePhantoms
 from uqdiff.datamodules.phantoms.nuclei import NucleiPhantoms
+from uqdiff.datamodules.photos import LeafPhantoms, PhotoDataModule
 from uqdiff.datamodules.pictures import PictureDataModule
 from uqdiff.datamodules.toy import ToyDataModule
 from uqdiff.domains import Domain, Shape
@@ -30,6 +31,7 @@ DATASETS: dict[str, tuple[type[ImageDataModule] | None, type[ImageDataModule] | 
     "fastmri": (FastMRIDataModule, KneePhantoms),
     "scatter": (PictureDataModule, NucleiPhantoms),
     "pictures": (PictureDataModule, None),
+    "photos": (PhotoDataModule, LeafPhantoms),
 }
 
 

@@ -187,7 +187,7 @@ class PatientDataModule(ImageDataModule):
         return [scan for name in sorted(names) for scan in self.patients[name].scans]
 
     def prepared(self, scans: Sequence[Scan]) -> list[CachedScan]:
-        key = (self.size, identifying(self.domain))
+        key = (self.shape, identifying(self.domain))
         return [
             cached(scan, key)
             for scan in progress(scans, "Preparing scans", unit="scan", disable=len(scans) < 2)

@@ -22,7 +22,6 @@ from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
-MAX_SIDE = 4096
 _ROUNDING = 1e-5
 _TWELVE_BITS, _FOURTEEN_BITS = 1 / 16, 1 / 4  # as shares of the range of 16 bits
 Reader = Callable[[], Array]  # gives [C, H, W]
@@ -34,6 +33,7 @@ class PictureDataModule(PatientDataModule):
     default_task = "scatter_180"
     takes_any_domain = True
     title = "LMDB folders, pictures or .npy arrays"
+    largest_side = 4096
 
     @property
     def channels(self) -> int:
@@ -51,7 +51,9 @@ class PictureDataModule(PatientDataModule):
                 if path.name != "lock.mdb":
                     self.skipped.add_other(path)
                 continue
-            about = remembered(path, f"{self.channels} channels", partial(self._describe, path))
+            about = remembered(
+                path, f"{self.title} of {self.channels} channels", partial(self._describe, path)
+            )
             if about["brightest"]:
                 brightest[path] = about["brightest"]
             is_stack = len(about["images"]) > 1 and not is_lmdb
@@ -88,9 +90,9 @@ class PictureDataModule(PatientDataModule):
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
         """Check an image [H, W, C], and convert it to [channels, H, W] in [0, 1]."""
         height, width, depth = image.shape
-        if height != width or height > MAX_SIDE:
+        if height != width or height > self.largest_side:
             raise UqdiffError(
-                f"{path} is {width} x {height} px. Images must be square, at most {MAX_SIDE} px."
+                f"{path} is {width} x {height} px. Images must be square, at most {self.largest_side} px."
             )
         if image.dtype.kind != "f" and image.dtype.name not in ("bool", "uint8", "uint16"):
             raise UqdiffError(f"{path} holds {image.dtype}. Save it as floats in [0, 1], uint8 or uint16.")
@@ -106,8 +108,11 @@ class PictureDataModule(PatientDataModule):
                 )
             values = values[:-1]
         if self.channels == 1 and (values != values[0]).any():
-            raise UqdiffError(f"{path} is in colour, and this prior takes grey images. Convert it.")
+            values = self._grey(values, path)
         return np.array(np.broadcast_to(values[: self.channels], (self.channels, height, width)).clip(0, 1))
+
+    def _grey(self, values: Array, path: Path) -> Array:
+        raise UqdiffError(f"{path} is in colour, and this prior takes grey images. Convert it.")
 
     def _slices(self, read: Reader, name: str) -> PreparedScan:
         image = read()

@@ -11,16 +11,17 @@ from typing import Any
 PACKAGES = (
     *("uqdiff", "uqdiff.solvers", "uqdiff.operators", "uqdiff.noise", "uqdiff.priors", "uqdiff.domains"),
     *("uqdiff.metrics", "uqdiff.tasks", "uqdiff.datamodules", "uqdiff.lightning", "uqdiff.observation"),
-    "uqdiff.rng",
+    *("uqdiff.rng", "uqdiff.deepinverse"),
 )
 # The methods and properties that belong to the API. All others are internal, or Lightning's or PyTorch's.
 MEMBERS = {
-    "Run": "path cases solvers summary samples truth boxes",
+    "Run": "path cases solvers summary samples truth interval boxes",
     "Solver": "sample",
     "Problem": "shape misfit_gradient",
     "Operator": "forward measurement_size norm why_not_spectral spectral",
     "LinearOperator": "adjoint",
     "ParallelBeam": "fbp",
+    "FanBeam": "fbp",
     "MultiCoil": "undersample",
     "Noise": "level sample log_prob whitening",
     "Prior": "shape __call__",

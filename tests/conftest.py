@@ -17,11 +17,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT.parent / "shared" / "data"
+# For the one test that downloads a model. All others run with the hub switched off.
+HUB_ENVIRONMENT = {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """No test touches the network or the user's caches."""
+    """Tests leave the network and the user's caches alone."""
     home = tmp_path_factory.mktemp("home")
     os.environ.pop("WANDB_DIR", None)
     os.environ.update(

@@ -14,7 +14,7 @@ from conftest import ROOT
 API = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
 # Each may import only those before it.
 PLAIN = "configs support rng domains places noise operators priors references observation solvers"
-PLAIN += " sampling metrics intervals tasks"
+PLAIN += " sampling deepinverse metrics intervals tasks"
 LAYERS = f"{PLAIN} datamodules runs exports report lightning commands cli".split()
 
 

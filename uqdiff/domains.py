@@ -17,7 +17,7 @@ from uqdiff.support.settings import MAX_SIZE, Positive, settings
 if TYPE_CHECKING:  # options are checked before PyTorch is imported
     from torch import Tensor
 
-__all__ = ["CT", "MRI", "Discs", "Domain", "Pictures", "Plain", "Scattering", "Toy"]
+__all__ = ["CT", "MRI", "Discs", "Domain", "Photos", "Pictures", "Plain", "Scattering", "Toy"]
 
 Shape = tuple[int, ...]  # [C, H, W]
 
@@ -147,6 +147,22 @@ class Pictures(Domain):
     """Grey or colour pictures in [0, 1], of any shape."""
 
     name, takes_any_prior = "custom", True
+
+
+@settings
+class Photos(Domain):
+    """Photographs in [0, 1]. Its tasks take a prior of any kind.
+
+    Args:
+        colour: Whether a prior that is trained on them has three channels, and not one.
+    """
+
+    name, channels, takes_any_prior = "pictures", 3, True
+
+    colour: bool = True
+
+    def shape(self, size: int) -> Shape:
+        return (self.channels if self.colour else 1, size, size)
 
 
 @settings

@@ -38,6 +38,7 @@ class Purpose(IntEnum):
     CHOICE = 13
     STEIN = 14
     STAND_INS = 15
+    MASK = 16
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

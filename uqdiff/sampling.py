@@ -187,7 +187,7 @@ class Sampler:
     @cached_property
     def _why_no_gradient(self) -> str | None:
         model = self.prior.model
-        is_built_in = is_ours(model) and not isinstance(model, FunctionModel)
+        is_built_in = is_ours(model) and not any(isinstance(part, FunctionModel) for part in model.modules())
         return None if is_built_in else why_no_gradient(model)
 
     def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:
@@ -243,8 +243,8 @@ class Sampler:
             true_float32(),
         ):
             problem = self.problem([row.observation for row in rows], device=self.device)
-            if not problem.operator.why_not_spectral:  # factorise first, so that no solver's time includes it
-                _ = problem.operator.spectral
+            if solver.uses_spectral and not problem.operator.why_not_spectral:
+                _ = problem.operator.spectral  # first, so that no solver's time includes it
                 if solver.family is Family.EXACT and problem.reference:
                     problem.reference.prepare()
             started, calls, backward_passes = time.perf_counter(), denoiser.calls, denoiser.backward_passes

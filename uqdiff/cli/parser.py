@@ -60,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     flag(
         "--suite",
         metavar="NAME",
-        help="quick (CT at 32 px; the default) or full (also 64 px, MRI, scattering)",
+        help="quick (CT at 32 px; the default) or full (also 64 px, MRI, scattering, pictures)",
     )
     flag(
         "--preset",
@@ -140,7 +140,11 @@ def _add_experiment(flag: Flag, draws: int) -> None:
     flag("--solver", metavar="NAME[,NAME...]", help=f"{', '.join(SOLVERS)}, module:Class or all (default)")
     built_in = ", ".join(configs.names("references"))
     default = "default: priors/<domain> if it exists, else the built-in mixture"
-    flag("--prior", metavar="DIR", help=f"or a hub ID, module:denoiser, or one of {built_in} ({default})")
+    flag(
+        "--prior",
+        metavar="DIR",
+        help=f"or a file of weights, a hub ID, module:denoiser, or one of {built_in} ({default})",
+    )
     flag("--operator", metavar="FILE.npy", help="your own matrix, or module:function, in place of the task's")
     flag("--cases", type=int, metavar="N", help="number of measurements (default: 20 on the toy, else 4)")
     flag("--draws", type=int, metavar="K", help=f"draws per case (default: {draws})")

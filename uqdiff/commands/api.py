@@ -32,7 +32,7 @@ def train(
     """Train a prior as `train.py` does, and return its folder. None leaves an option at its default.
 
     Args:
-        task: "toy" (the default), "ct", "mri" or "scatter".
+        task: "toy" (the default), "ct", "ct_discs", "mri", "scatter" or "pictures".
         model: "unet" (the default), "mixture" or "sparse". The toy has an "mlp".
         data: The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms.
         profile: "small" (the default) or "paper", which gives the size, the network and the schedule.
@@ -92,7 +92,7 @@ def evaluate(
         prior: Whatever `load_prior` takes or returns. By default it is priors/<domain> if that exists, else
             the built-in mixture.
         operator: A forward model in place of the task's: one of `uqdiff.operators`, a matrix [m, C * H * W]
-            or its file, or a function of images [B, C, H, W] in the data's units.
+            or its file, a function of images [B, C, H, W] in the data's units, or a DeepInverse `Physics`.
         measurement: An `.npy` or `.npz` file of your own measurements, which have no truth.
         calibration: A file from `calibrate`, which gives the run its intervals. Its K becomes the default.
         roi: A file of boxes, or a mask. Each region gets its mean and its area, with intervals.
@@ -254,18 +254,24 @@ def benchmark(
 
 
 def load_prior(
-    source: Any, domain: "str | Domain | None" = None, shape: Sequence[int] | None = None
+    source: Any,
+    domain: "str | Domain | None" = None,
+    shape: Sequence[int] | None = None,
+    value_range: Sequence[float] | None = None,
 ) -> "Prior":
     """Load a prior, to call as `prior(x, sigma)` or to give to `sample` and `evaluate`.
 
     Args:
-        source: A folder that `train` wrote; a diffusers folder or hub ID; a `denoiser(x, sigma)`, itself or
-            as `file.py:name`; or a built-in prior: "mixture", "sparse", "lesions" or "lesions_bright".
-        domain: The kind of image: "ct", "mri", "scatter", "toy", or one of `uqdiff.domains`. A trained prior
-            knows its own. Without it, a built-in prior is for CT, a diffusers model is for pictures in
+        source: A folder that `train` wrote; a diffusers folder or hub ID; a file of EDM's, InverseBench's or
+            guided-diffusion's weights; a `denoiser(x, sigma)`, itself or as `file.py:name`; or a built-in
+            prior: "mixture", "sparse", "lesions" or "lesions_bright".
+        domain: The kind of image, by the name that `train` has for it, or one of `uqdiff.domains`. A trained
+            prior knows its own. Without it, a built-in prior is for CT, foreign weights are for pictures in
             [0, 1], and a denoiser is taken to work in the data's units.
-        shape: The [C, H, W] of a denoiser that has no `shape` attribute, or of a built-in prior.
+        shape: The [C, H, W] of a denoiser that has no `shape` attribute, of guided-diffusion's weights, or of
+            a built-in prior.
+        value_range: The two values in the data's units that a foreign network sees as -1 and 1.
     """
     from uqdiff.commands.priors import load_for_user
 
-    return load_for_user(source, domain, shape)
+    return load_for_user(source, domain, shape, value_range)

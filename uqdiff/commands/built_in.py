@@ -51,7 +51,8 @@ def _size(name: str, about: dict[str, Any], domain: Domain, shape: Sequence[int]
     names = [one for one in names if one != "toy"]
     if domain.name not in names or domain != type(domain)():
         raise UqdiffError(f"The built-in prior {name} needs one of these domains: {', '.join(names)}.")
-    size: int = image_shape(shape)[-1] if shape else about["size"]
+    usual = min(about["size"], configs.load("priors", domain.name)["profiles"]["small"]["size"])
+    size: int = image_shape(shape)[-1] if shape else usual
     if shape and (tuple(shape) != domain.shape(size) or size not in _SIDES):
         raise UqdiffError(
             f"prior.shape is {list(shape)}. A built-in prior for {domain.name} takes "

@@ -101,7 +101,12 @@ def _request(
     given |= {"measurement": options.measurement, "operator": options.operator}
     solvers = {label: plan.choices[label].record() for label in identity.solvers}
     shape = prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape
-    choices = {"preset": options.preset, "shape": shape, "distinct_positions": inputs.distinct_positions}
+    choices: dict[str, Any] = {
+        "preset": options.preset,
+        "shape": shape,
+        "distinct_positions": inputs.distinct_positions,
+    }
+    choices |= {"range": plan.prior.range, "window": plan.prior.window}
     request: dict[str, Any] = {
         "cases": inputs.count,
         "draws": options.draws,

@@ -56,7 +56,17 @@ class EvaluateOptions(CommonOptions):
 
 @settings
 class PriorSettings:
-    shape: tuple[_Side, _Side, _Side] | None = None  # [C, H, W] of a callable or a built-in prior
+    shape: tuple[_Side, _Side, _Side] | None = (
+        None  # [C, H, W] of a callable, a checkpoint or a built-in prior
+    )
+    range: tuple[float, float] | None = None  # the values of the data that a foreign network sees as -1 and 1
+    window: tuple[float, float] | None = (
+        None  # the HU that a foreign CT prior has as 0 and 1 in the data's units
+    )
+
+    def __post_init__(self) -> None:
+        if any(ends and ends[0] >= ends[1] for ends in (self.range, self.window)):
+            raise ValueError("range and window must be [low, high]")
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ class EvaluatePlan:
     optional: set[str]  # selected by `all` alone, so skipped where they do not apply
     stored: StoredCommand | None  # of the run that is continued or repeated
     regions: Mapping[str, Any]  # the `regions.*` settings
+    noise_is_set: bool  # by the user or the stored run, and not just by the task's preset
 
 
 def plan_evaluation(
@@ -117,7 +128,7 @@ def plan_from(
         asked = listed or (_nameable(stored, groups["solvers"]) if stored else "all")
     records = _records(stored, options.preset) if stored else {}
     choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
-    prior = build(PriorSettings, {"shape": stored and stored.shape} | groups["prior"], "prior.")
+    prior = build(PriorSettings, (stored.prior_settings if stored else {}) | groups["prior"], "prior.")
 
     from uqdiff.tasks.presets import load_task  # it imports PyTorch
 
@@ -125,20 +136,21 @@ def plan_from(
     task = load_task(name, changes, stored.task_settings if stored else None)
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
         raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
-    return EvaluatePlan(options, task, prior, choices, selected, optional, stored, groups.get("regions", {}))
+    regions, noise_is_set = groups.get("regions", {}), bool(stored) or "noise" in changes
+    return EvaluatePlan(options, task, prior, choices, selected, optional, stored, regions, noise_is_set)
 
 
 def solver_presets(task: str, preset: str) -> dict[str, Any]:
     """Return the settings that `preset` gives each built-in solver on a task, by the solver's name."""
     about = configs.load("tasks", task)
-    tuned = configs.load("solvers", about["presets"])
-    if preset == "tuned":
-        return tuned
-    name = about["published" if preset == "published" else "presets"]
-    if name not in configs.names(preset):
-        lack = "The paper gives no" if preset == "published" else "There are no calibrated"
-        raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
-    return tuned | configs.load(preset, name)
+    chosen = configs.load("solvers", about["presets"])
+    if preset != "tuned":
+        name = about["published" if preset == "published" else "presets"]
+        if name not in configs.names(preset):
+            lack = "The paper gives no" if preset == "published" else "There are no calibrated"
+            raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
+        chosen = chosen | configs.load(preset, name)
+    return chosen | {name: chosen.get(name, {}) | own for name, own in about.get("solvers", {}).items()}
 
 
 def _suiting_calibration(

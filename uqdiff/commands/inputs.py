@@ -15,6 +15,7 @@ from uqdiff.commands.evaluate_options import EvaluatePlan
 from uqdiff.commands.priors import default_prior, find_prior
 from uqdiff.datamodules.base import ImageDataModule, LazySlice
 from uqdiff.datamodules.catalogue import default_root, open_dataset
+from uqdiff.deepinverse import is_physics, noise_of
 from uqdiff.metrics.features import make_profile
 from uqdiff.metrics.target import Target
 from uqdiff.observation import Case, Problem
@@ -25,6 +26,7 @@ from uqdiff.sampling import DrawOptions, Sampler
 from uqdiff.solvers.base import Solver
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import sample_prior
+from uqdiff.support import user_code
 from uqdiff.support.devices import announce_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
@@ -69,13 +71,20 @@ class Inputs:
         self.plan, options, task = plan, plan.options, plan.task
         self.device = announce_device(options.device)
         given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
-        self.prior = find_prior(given, task.domain(), plan.prior.shape)
+        self.prior = find_prior(given, task.domain(), plan.prior.shape, plan.prior)
         how = DrawOptions(
             draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
         )
         self.sampler, shape = Sampler(self.prior, how), self.prior.shape
-        self.operator = None if options.operator is None else load_operator(options.operator, shape)
+        own = (
+            user_code.load(options.operator)
+            if user_code.is_import_path(options.operator)
+            else options.operator
+        )
+        self.operator = None if own is None else load_operator(own, shape)
         self.operator_state = self.operator and fingerprint(self.operator, "the operator")
+        if is_physics(own) and not plan.noise_is_set and (level := noise_of(own)) is not None:
+            task = replace(task, acquisition=replace(task.acquisition, noise=level))
         if self.operator:
             acquisition: Acquisition = OwnOperator.replacing(task.acquisition, self.operator)
         else:

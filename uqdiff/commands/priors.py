@@ -13,8 +13,10 @@ import torch
 
 from uqdiff import configs
 from uqdiff.commands.built_in import DEFAULT, built_in_prior
+from uqdiff.commands.evaluate_options import PriorSettings
 from uqdiff.commands.options import BUILT_IN, is_built_in
 from uqdiff.domains import CT, Domain, Pictures, Plain, domain_class, image_shape
+from uqdiff.priors.adapters import Rescaled
 from uqdiff.priors.base import Model
 from uqdiff.priors.function import as_model
 from uqdiff.priors.loaders import diffusers, load_files
@@ -26,6 +28,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import behaviour, fingerprint
 from uqdiff.support.names import choose
+from uqdiff.support.settings import build
 
 log = logging.getLogger(__name__)
 
@@ -38,18 +41,24 @@ def default_prior(domain: type[Domain]) -> Path | None:
     return path if path.exists() and not domain.has_true_prior else None
 
 
-def load_for_user(source: Any, domain: str | Domain | None, shape: Sequence[int] | None) -> Prior:
+def load_for_user(
+    source: Any, domain: str | Domain | None, shape: Sequence[int] | None, ends: Any = None
+) -> Prior:
     """Load a prior that the user will hold, and seal it so that an evaluation notices if it is edited."""
     if isinstance(domain, str):
         domain = domain_class(choose("domain", domain, configs.names("priors")))()
     is_code = callable(source) or user_code.is_import_path(source)
     usual = Plain() if is_code else CT() if is_built_in(source) else Pictures()
-    prior = find_prior(source, domain or usual, shape)
+    prior = find_prior(source, domain or usual, shape, build(PriorSettings, {"range": ends}, ""))
     return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
 
 
-def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None = None) -> Prior:
+def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, stated: PriorSettings) -> Prior:
     """Return the prior that `given` stands for, which must suit `domain`. None is the built-in one."""
+    if stated.window:
+        if not isinstance(domain, CT):
+            raise UqdiffError("prior.window is for CT.")
+        domain = replace(domain, window=stated.window)
     address = given if user_code.is_import_path(given) else PYTHON_OBJECT
     given = user_code.load(given) if user_code.is_import_path(given) else given
     if isinstance(given, Prior):
@@ -58,10 +67,18 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None = None) -
         prior = _from_callable(given, domain, shape, address)
     elif given is None or is_built_in(given):
         prior = built_in_prior((given or DEFAULT).removeprefix(BUILT_IN), domain, shape)
-    elif shape:
-        raise UqdiffError("prior.shape is for a callable or a built-in prior. Other priors know their shape.")
     else:
-        prior = _from_files(given, domain)
+        prior = _from_files(given, domain, shape)
+    is_foreign = prior.model.kind == Model.kind
+    if (stated.range or stated.window) and not is_foreign:
+        raise UqdiffError(
+            "prior.range and prior.window are for a prior from elsewhere. This one knows its own."
+        )
+    if stated.range:
+        origin = replace(prior.origin, hash=digest(prior.origin.hash, stated.range))
+        prior = replace(prior, model=Rescaled(prior.model, prior.domain, stated.range), origin=origin)
+    if is_foreign and not isinstance(given, Prior):
+        warn_unless_denoiser(prior.model, f"The denoiser {prior.origin.source}")
     _require_suitable(prior, domain)
     source, kind, size = prior.origin.source, prior.model.kind, prior.shape[-1]
     log.info("Prior: %s (%s, %d px%s)", source, kind, size, ", made from synthetic data" * prior.synthetic)
@@ -85,17 +102,19 @@ def _require_suitable(prior: Prior, domain: Domain) -> None:
         )
 
 
-def _from_files(given: Any, domain: Domain) -> Prior:
+def _from_files(given: Any, domain: Domain, shape: Sequence[int] | None) -> Prior:
     if not isinstance(given, str | os.PathLike) or not (name := str(os.fspath(given))):
-        raise UqdiffError(f"--prior is {given!r}. Give a folder, a hub ID, module:name or a callable.")
+        raise UqdiffError(
+            f"--prior is {given!r}. Give a folder, a file, a hub ID, module:name or a callable."
+        )
     path = Path(name).expanduser()
     if not path.exists():
         is_local = path.parent.exists() or path.parts[0] == "priors" or not isinstance(given, str)
-        if is_local or not _HUB_ID.fullmatch(name):
+        if is_local or not _HUB_ID.fullmatch(name) or path.suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
             task = "" if domain.takes_any_prior else f" --task {domain.name}"
             raise UqdiffError(f"--prior {name} does not exist. Make it with: python train.py{task}")
         path = diffusers.download(name)
-    prior = load_files(path, name, domain)
+    prior = load_files(path, name, domain, image_shape(shape) if shape else None)
     return replace(prior, origin=replace(prior.origin, address=user_code.absolute(name)))
 
 
@@ -120,7 +139,6 @@ def _identified(prior: Prior, name: str, address: str) -> Prior:
     state = fingerprint(prior.model.eval(), f"the prior {name}")
     try:
         probed = [behaviour(partial(_checked, prior.model, sigma), prior.shape) for sigma in (0.1, 3)]
-        warn_unless_denoiser(prior.model, f"The denoiser {name}")
     except UqdiffError:
         raise
     except Exception as error:  # the user's code

@@ -22,7 +22,7 @@ class StoredCommand:
         self.task: str = self._manifest["identity"]["task"]["name"]
         self.task_settings = task_settings(self._manifest)
         self.preset: str | None = self._command["preset"]
-        self.shape: list[int] | None = self._command["shape"]
+        self.prior_settings = {name: self._command.get(name) for name in ("shape", "range", "window")}
         self.distinct_positions: bool = self._command.get("distinct_positions", False)
         self.labels: list[str] = self._manifest["asked"]
         self.case_counts: list[int] = self._manifest["case_counts"]

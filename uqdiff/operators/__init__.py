@@ -2,15 +2,21 @@
 
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.ct import FanBeam, ParallelBeam
+from uqdiff.operators.diagonal import SVD
 from uqdiff.operators.function import from_function
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
+from uqdiff.operators.pictures import Blur, Downsample, Mask
 from uqdiff.operators.scatter import Born
 
 __all__ = [
+    "SVD",
+    "Blur",
     "Born",
+    "Downsample",
     "FanBeam",
     "LinearOperator",
+    "Mask",
     "Matrix",
     "MultiCoil",
     "Operator",

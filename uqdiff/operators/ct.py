@@ -50,6 +50,7 @@ class ParallelBeam(Projector):
         return Rays(self._centres(angle)[0], angle, 1.0)
 
     def fbp(self, y: Tensor) -> Tensor:
+        """Reconstruct images [B, 1, size, size] from `y` [B, m] by Ram-Lak filtered back-projection."""
         filtered = (y.view(-1, self.views, self.bins) @ self._ramp(y)).flatten(1)
         return math.pi / self.views / (self.layout.attenuation * self.pixel_mm) ** 2 * self.adjoint(filtered)
 
@@ -98,7 +99,8 @@ class FanBeam(Projector):
         if not 0 < field_of_view < source_mm <= detector_mm:
             raise UqdiffError(
                 f"field_of_view, source_mm and detector_mm must rise in that order, and are "
-                f"{field_of_view:g}, {source_mm:g} and {detector_mm:g}. The last is the distance from the source."
+                f"{field_of_view:g}, {source_mm:g} and {detector_mm:g}. The last is the distance from the "
+                "source."
             )
         bin_mm = field_of_view / (size or 1) * detector_mm / source_mm if bin_mm is None else bin_mm
         if bins is None:

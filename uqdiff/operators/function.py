@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from uqdiff.domains import Shape, image_shape
 from uqdiff.operators.base import Constant, LinearOperator, Operator, Spectral
+from uqdiff.operators.diagonal import SVD, KnownSpectral, is_svd_of, recognised_svd
 from uqdiff.operators.matrix import Matrix, why_no_svd
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.portable import Portable
@@ -32,6 +34,12 @@ class Function(Operator):
 
 
 class LinearFunction(Function, LinearOperator):
+    svd: SVD | None = None  # if the user gave one
+
+    @cached_property
+    def _closed_form(self) -> SVD | None:
+        return self.svd or recognised_svd(self)
+
     def adjoint(self, y: Tensor) -> Tensor:
         with torch.enable_grad():
             x = y.new_zeros(len(y), *self.shape).requires_grad_()
@@ -39,26 +47,29 @@ class LinearFunction(Function, LinearOperator):
 
     @property
     def why_not_spectral(self) -> str | None:
-        return why_no_svd(self.measurement_size, math.prod(self.shape))
+        return None if self._closed_form else why_no_svd(self.measurement_size, math.prod(self.shape))
 
     def _factorise(self) -> Spectral:
+        if self._closed_form:
+            return KnownSpectral(self, self._closed_form)
         pixels = math.prod(self.shape)
         units = (torch.arange(pixels) == part[:, None] for part in torch.arange(pixels).split(_PROBE_ROWS))
         columns = [self.forward(unit.double().view(-1, *self.shape)).detach() for unit in units]
         return Matrix(torch.cat(columns).T, self.shape).spectral
 
 
-def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operator:
+def from_function(function: Callable[[Tensor], Tensor], shape: Shape, svd: SVD | None = None) -> Operator:
     """Make an operator from a differentiable PyTorch function.
 
     The function is tried on random images. If it acts linearly, the operator gets its adjoint from autograd,
-    and a spectral form if it is small enough.
+    and a spectral form if it is a mask, a periodic convolution, or small enough to factorise.
 
     Args:
         function: Maps float32 images [B, C, H, W] in the data's units to real or complex values [B, ...].
             It must treat each image by itself and add no noise. If it holds tensors of another precision or
             on another device, it gets its images in that precision and on that device.
         shape: The images' [C, H, W].
+        svd: The function's own singular value decomposition, which is tested, and saves factorising it.
     """
     shape = image_shape(shape)
     x = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
@@ -83,11 +94,19 @@ def from_function(function: Callable[[Tensor], Tensor], shape: Shape) -> Operato
     first, second = operator.forward(x)
     linear = _close(operator.forward(2 * x[:1] - 3 * x[1:])[0], 2 * first - 3 * second, tolerance)
     if not linear:
+        if svd:
+            raise UqdiffError("The operator is not linear, so it has no singular value decomposition.")
         return operator
     operator = LinearFunction(function, shape)
     by_adjoint = (operator.adjoint(first.detach()[None]) * x[0]).sum()
     if not _close(by_adjoint, first.square().sum(), 100 * tolerance):
         raise UqdiffError("The operator's gradient is not its adjoint. See that no part of it is detached.")
+    if svd:
+        operator.svd = SVD(torch.as_tensor(svd.s), Portable(svd.vt, "svd.vt"), Portable(svd.v, "svd.v"))
+        if not is_svd_of(operator, operator.svd):
+            raise UqdiffError(
+                "`svd` does not fit the operator. AᵀA x must be v(s² vt(x)), with real, orthonormal v."
+            )
     return operator
 
 

@@ -1,5 +1,6 @@
 """Priors: denoisers D(x, sigma) = E[x0 | x0 + sigma * noise], on images in the prior's units."""
 
+from uqdiff.priors.adapters import from_flow, from_noise, from_score, from_v
 from uqdiff.priors.fit import fit_mixture
 from uqdiff.priors.loaders.folder import save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
@@ -21,5 +22,9 @@ __all__ = [
     "UNetConfig",
     "fit_mixture",
     "fit_sparse",
+    "from_flow",
+    "from_noise",
+    "from_score",
+    "from_v",
     "save_prior",
 ]

@@ -33,6 +33,7 @@ class Solver(ABC):
     family: ClassVar[Family]
     needs_linear: ClassVar[bool] = False
     needs_spectral: ClassVar[bool] = False
+    uses_spectral: ClassVar[bool] = True  # where the operator has that form
     revision: ClassVar[int] = 1  # raise it when the draws change, so that no run mixes two algorithms
 
     @abstractmethod

@@ -29,6 +29,7 @@ class DPS(Solver):
 
     title = "DPS"
     family = Family.HEURISTIC
+    uses_spectral = False
 
     steps: Steps = 1000
     zeta: NonNegative = 1.0

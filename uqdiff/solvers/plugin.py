@@ -33,6 +33,7 @@ class Plugin(Solver):
     """Wraps the object `target`, or the one that the class `target` makes from the arguments `values`."""
 
     family = Family.CUSTOM
+    uses_spectral = False  # if it does, the first batch's time includes the factorisation
 
     def __init__(self, target: Any, values: Mapping[str, Any], label: str) -> None:
         if not callable(getattr(target, "sample", None)):

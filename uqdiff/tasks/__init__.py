@@ -4,7 +4,18 @@ from uqdiff.tasks.base import Acquisition
 from uqdiff.tasks.ct import SparseViewCT
 from uqdiff.tasks.mri import CartesianMRI
 from uqdiff.tasks.physical_ct import PhysicalCT
+from uqdiff.tasks.pictures import Deblurring, Inpainting, SuperResolution
 from uqdiff.tasks.scatter import BornScattering
 from uqdiff.tasks.toy import ToyAcquisition
 
-__all__ = ["Acquisition", "BornScattering", "CartesianMRI", "PhysicalCT", "SparseViewCT", "ToyAcquisition"]
+__all__ = [
+    "Acquisition",
+    "BornScattering",
+    "CartesianMRI",
+    "Deblurring",
+    "Inpainting",
+    "PhysicalCT",
+    "SparseViewCT",
+    "SuperResolution",
+    "ToyAcquisition",
+]

@@ -125,4 +125,4 @@ def _placed(readouts: list[Any], encoding: Any) -> Complex:
             raise ValueError(f"a readout lies outside its encoded size of {size.x} x {size.y}")
         sums[slices.index(readout.idx.slice), :, :, column][:, rows] += readout.data[:, samples]
         counts[slices.index(readout.idx.slice), 0, rows, column] += 1
-    return sums / counts.clip(min=1)
+    return np.asarray(sums / counts.clip(min=1))

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from uqdiff.deepinverse import from_physics, is_physics
 from uqdiff.domains import Shape
 from uqdiff.observation import Geometry
 from uqdiff.operators.base import Operator
 from uqdiff.operators.function import from_function, rows_of
 from uqdiff.operators.guarded import guarded
 from uqdiff.operators.matrix import Matrix
-from uqdiff.support import user_code
 from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import settings
@@ -47,7 +47,8 @@ class OwnOperator(Acquisition):
 
 def load_operator(given: Any, shape: Shape) -> Operator:
     """Turn whatever `--operator` takes into an operator on images of `shape`."""
-    given = user_code.load(given) if user_code.is_import_path(given) else given
+    if is_physics(given):
+        return from_physics(given, shape)
     if isinstance(given, Operator):
         if tuple(given.shape) != shape:
             raise UqdiffError(f"The operator takes images {list(given.shape)}, and the prior {list(shape)}.")

@@ -39,7 +39,7 @@ def find_offset(values: Array, angles: Array, least_arc: float) -> float:
     masses, radians = values.sum(0), np.radians(angles)
     centres = masses @ np.arange(masses.shape[1]) / masses.sum(1)
     terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], 1)
-    return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (masses.shape[1] - 1) / 2, 2)
+    return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (len(masses[0]) - 1) / 2, 2)
 
 
 def evenly(

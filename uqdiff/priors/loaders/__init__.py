@@ -1,19 +1,25 @@
-"""Checkpoint loaders. Each file here has `recognises(path)` and `load(path, name, domain)`."""
+"""Checkpoint loaders. Each of `LOADERS` has `recognises(path)` and `load(path, name, domain)`."""
 
 from pathlib import Path
 
-from uqdiff.domains import Domain
-from uqdiff.priors.loaders import diffusers, folder
+from uqdiff.domains import Domain, Shape
+from uqdiff.priors.loaders import checkpoint, diffusers, folder
 from uqdiff.priors.prior import Prior
 from uqdiff.support.errors import UqdiffError
 
 LOADERS = (folder, diffusers)
 
 
-def load_files(path: Path, name: str, domain: Domain) -> Prior:
+def load_files(path: Path, name: str, domain: Domain, shape: Shape | None = None) -> Prior:
     """Load the prior at `path`, which the user called `name`. It gets `domain` if its files state none."""
+    if checkpoint.recognises(path):
+        return checkpoint.load(path, name, domain, shape)
+    if shape:
+        raise UqdiffError("prior.shape is not for a folder or a hub ID. Those priors know their shape.")
     for loader in LOADERS:
         if loader.recognises(path):
             prior: Prior = loader.load(path, name, domain)
             return prior
-    raise UqdiffError(f"{path} holds no {folder.INFO}. Give --prior a folder that train.py wrote.")
+    raise UqdiffError(
+        f"{path} holds no {folder.INFO}. Give --prior a folder that train.py wrote, or a file of weights."
+    )

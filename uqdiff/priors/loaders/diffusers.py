@@ -88,12 +88,22 @@ def download(hub_id: str) -> Path:
 
     wanted = ["model_index.json", *_UNET_FILES, *(f"unet/{name}" for name in _UNET_FILES), f"*{_SCHEDULE}"]
     try:
-        return Path(str(snapshot_download(hub_id, allow_patterns=wanted)))
+        folder = Path(
+            str(snapshot_download(hub_id, allow_patterns=[n for n in wanted if n.endswith(".json")]))
+        )
+        if not _is_latent(folder):  # its weights, which are large, would only be refused
+            snapshot_download(hub_id, allow_patterns=wanted)
+        return folder
     except Exception as error:  # the hub's client raises many kinds
         reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
         raise UqdiffError(
             f"--prior {hub_id} is not a folder, and the Hugging Face hub gave none ({reason})."
         ) from None
+
+
+def _is_latent(folder: Path) -> bool:
+    index = folder / "model_index.json"
+    return index.exists() and bool({"vae", "vqvae"} & json.loads(index.read_bytes()).keys())
 
 
 def load(folder: Path, name: str, domain: Domain) -> Prior:
@@ -103,12 +113,13 @@ def load(folder: Path, name: str, domain: Domain) -> Prior:
         folder / part if (folder / part).is_dir() else folder for part in ("unet", "scheduler")
     )
     try:
+        if _is_latent(folder):
+            raise ValueError("it is a latent model, and only one that works on pixels can be a prior")
         if not (weights / _UNET_FILES[1]).is_file():
             raise ValueError(f"it has no {_UNET_FILES[1]}; .bin weights are pickles, which are not opened")
         config = json.loads((weights / _UNET_FILES[0]).read_bytes())
-        index = json.loads(p.read_bytes()) if (p := folder / "model_index.json").exists() else {}
         conditional = config.get("num_class_embeds") or config.get("class_embed_type")
-        if config.get("_class_name") != "UNet2DModel" or conditional or {"vae", "vqvae"} & index.keys():
+        if config.get("_class_name") != "UNet2DModel" or conditional:
             raise ValueError("it is not an unconditional UNet2DModel that works on pixels")
         unet = UNet2DModel.from_pretrained(
             weights, local_files_only=True, use_safetensors=True, low_cpu_mem_usage=False
