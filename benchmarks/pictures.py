@@ -37,6 +37,5 @@ if __name__ == "__main__":
         observation = uqdiff.Observation(operator, Gaussian(0.05), operator.forward(torch.rand(1, *SHAPE)))
         for solver in (DDNM(steps=10), DDRM(steps=10)):
             uqdiff.sample(solver, shrink, observation, draws=DRAWS, batch=DRAWS)
-        print(
-            f"{task}: rank {rank}, set-up {seconds:.2f} s, {peak_gb() - before:.2f} GB for {DRAWS} draws at once"
-        )
+        memory = f"{peak_gb() - before:.2f} GB for {DRAWS} draws at once"
+        print(f"{task}: rank {rank}, set-up {seconds:.2f} s, {memory}")
