@@ -59,13 +59,13 @@ def main() -> None:
     parser.add_argument("prior")
     parser.add_argument("data")
     parser.add_argument("--solver", default=",".join(ENTRANTS))
-    parser.add_argument("--arc", default=None)
+    parser.add_argument("--arc", default="180")
     parser.add_argument("--cases", type=int, default=14)
     parser.add_argument("--draws", type=int, default=4)
     parser.add_argument("--out", type=Path, default=Path("runs", "discs"))
     options = parser.parse_args()
     common = {name: getattr(options, name) for name in ("prior", "data", "cases", "draws", "out")}
-    names, settings = options.solver.split(","), {"task.arc": options.arc}
+    names, settings = options.solver.split(","), [f"task.arc={options.arc}"]
     for name in names:  # each with the preset that it has on chest CT
         run = uqdiff.evaluate(task="ct_discs", solver=name, preset=ENTRANTS[name][1], set=settings, **common)
     print(f"| Solver | K | {' | '.join(COLUMNS.values())} |\n|---|--:|{'--:|' * len(COLUMNS)}")

@@ -115,7 +115,7 @@ def test_photon_noise_has_poissons_counts():
 
 
 @pytest.mark.parametrize(
-    "noise", [Poisson(1e4), Poisson(1e4, 0.05), Uneven(np.linspace(0.1, 2, 50))], ids=str
+    "noise", [Poisson(1e4), Poisson(1e4, 0.05), Uneven(np.linspace(0.1, 2, 50))], ids=type
 )
 def test_whitened_noise_has_the_variance_1(noise):
     clean = torch.linspace(0, 4, 50).double().expand(200, 50)

@@ -115,6 +115,10 @@ class Discs(Domain):
     tissues: ClassVar[dict[str, float]] = {"air": 0.1, "edge": 0.9, "material": math.inf}
     visible_contrast = 0.25
 
+    def range_of(self, truth: "Tensor") -> float:
+        """A real object may be a little denser than 1, and PSNR clips to this range."""
+        return max(float(truth.max()), 1)
+
 
 @settings
 class MRI(Domain):

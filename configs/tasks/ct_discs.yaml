@@ -8,6 +8,7 @@ cases: 4
 task:
   beam: fan
   views: 20
+  arc: 180.0 # the fan is narrow, so views from the other side would nearly repeat these
   field_of_view: 75.94
   source_mm: 410.66
   detector_mm: 553.74

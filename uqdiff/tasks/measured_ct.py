@@ -49,8 +49,17 @@ def read_scan(task: "PhysicalCT", path: Path, size: int) -> "tuple[PhysicalCT, l
         task = replace(task, offset=(offset := find_offset(scan.values, angles, 0.85 * task.turn)))
         log.info("The axis lies at bin %.2f, which is task.offset = %g.", (bins - 1) / 2 + offset, offset)
     task = _with_lengths(task, scan, path, size)
-    slices = [_case(task, scan, index, size) for index in range(len(scan.values))]
-    return task, [replace(one, patient=path.name, name=f"measurement {i}") for i, one in enumerate(slices)]
+    if task.is_scaled:
+        log.warning(
+            "%s does not state the width of its bins, so it is scaled to suit the prior. Its values and "
+            "lengths then have no physical unit. If you know the width, set task.bin_mm.",
+            path,
+        )
+    caveat = " (of unknown scale, so the units mean nothing)" * task.is_scaled
+    return task, [
+        replace(_case(task, scan, index, size), patient=path.name, name=f"measurement {index}{caveat}")
+        for index in range(len(scan.values))
+    ]
 
 
 def case_of_scan(task: "PhysicalCT", source: Slice, size: int) -> Slice:
@@ -73,16 +82,12 @@ def _with_lengths(task: "PhysicalCT", scan: Sinograms, path: Path, size: int) ->
         if task.field_of_view and replace(task, bins=None).projector(size, scan.angles).bins == task.bins:
             return task  # it has the bins that this task simulates
         raise UqdiffError(f"{path} does not state the width of its {task.bins} bins. Set task.bin_mm.")
-    log.warning(
-        "%s does not state the width of its bins, so it is scaled to suit the prior. Its values and lengths "
-        "then have no physical unit. If you know the width, set task.bin_mm.",
-        path,
-    )
     in_bins = _with_lengths(replace(task, bin_mm=1.0), scan, path, size)
     brightest = np.quantile(_fbp(in_bins, scan.values[0], scan.angles, size), 0.995)
     if not brightest > 0:
         raise UqdiffError(f"{path} shows no object.")
-    return _with_lengths(replace(task, bin_mm=float(f"{brightest / _BRIGHTEST:.3g}")), scan, path, size)
+    task = replace(task, bin_mm=float(f"{brightest / _BRIGHTEST:.3g}"), is_scaled=True)
+    return _with_lengths(task, scan, path, size)
 
 
 def _seen_radius(task: "PhysicalCT") -> float:
@@ -124,7 +129,7 @@ def _case(task: "PhysicalCT", scan: Sinograms, index: int, size: int) -> Slice:
     geometry = Geometry(used, held if held.any() else None, scan.angles, weights=weights)
     noise: NDArray[Any] | None = None
     if task.noise is None:
-        some = evenly(np.ones_like(used), scan.angles, _NOISE_VIEWS, task.turn)
+        some = evenly(np.ones_like(used), scan.angles, _NOISE_VIEWS)
         operator = task.make_operator((1, size, size), replace(geometry, sampled=some))
         if level := unexplained_noise(operator, measured(some)):
             from_photons = np.exp(values).mean() / task.photons if task.photons else 0
@@ -143,7 +148,7 @@ def _views(task: "PhysicalCT", scan: Sinograms) -> tuple[Mask, Mask]:
         raise UqdiffError("This scan has no arc of the challenge. Give task.arc in degrees.")
     else:
         in_arc = np.isin(angles.round(3), scan.challenge_angles.round(3))
-    used = evenly(in_arc, angles, task.views, task.turn)
+    used = evenly(in_arc, angles, task.views)
     if used.all():
         return ~(held := held_out_mask(len(angles), task.held_out)), held
-    return used, evenly(~used, angles, _MOST_HELD_OUT, task.turn) & (task.held_out > 0)
+    return used, evenly(~used, angles, _MOST_HELD_OUT) & (task.held_out > 0)

@@ -53,6 +53,7 @@ class PhysicalCT(Acquisition):
         hardening: A measured value y stands for the line integral y + hardening * y².
         rows: The first and the last slice to take from a file. None takes all.
         finer: Scans are simulated on a grid that is this many times finer than the prior's.
+        is_scaled: Leave it out. It records that `bin_mm` was made up, to bring a scan into the prior's range.
     """
 
     beam: Literal["parallel", "fan", "curved"] = "parallel"
@@ -71,6 +72,7 @@ class PhysicalCT(Acquisition):
     hardening: NonNegative = 0.0
     rows: tuple[CountOrZero, CountOrZero] | None = None
     finer: Finer = 2
+    is_scaled: bool = False
 
     def suiting(self, domain: Domain) -> Acquisition:
         if self.attenuation or not isinstance(domain, CT):

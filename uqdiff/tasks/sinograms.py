@@ -42,15 +42,14 @@ def find_offset(values: Array, angles: Array, least_arc: float) -> float:
     return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (len(masses[0]) - 1) / 2, 2)
 
 
-def evenly(
-    candidates: NDArray[np.bool_], angles: Array, count: int | None, period: float
-) -> NDArray[np.bool_]:
+def evenly(candidates: NDArray[np.bool_], angles: Array, count: int | None) -> NDArray[np.bool_]:
     """Choose `count` of the candidate views, or all, at even steps in the order of their angles."""
     indices = np.flatnonzero(candidates)[np.argsort(angles[candidates], kind="stable")]
     if count is None or count >= len(indices):
         return candidates.copy()
     span = np.ptp(angles[indices])
-    goes_round = span * (count + 1) / count > period  # then the last view would nearly repeat the first
+    # After half a turn or a whole one, the last view would nearly repeat the first.
+    goes_round = any(span <= turn < span * (count + 1) / count for turn in (180, 360))
     places = np.linspace(0, len(indices) - 1, count, endpoint=not goes_round)
     return np.isin(np.arange(len(angles)), indices[np.rint(places).astype(int)])
 
