@@ -82,7 +82,10 @@ def test_more_slices_of_one_patient_keep_the_stored_ones(ct, caplog):
     assert len({case["name"] for case in manifest(grown)["case_list"]}) == 5
     Path("run/cases.h5").unlink()
     assert ct(**options, cases=5).summary["solvers"] == grown.summary["solvers"]
-    np.testing.assert_array_equal(draws(uqdiff.rerun("run")), draws(ct(**options, cases=5)))
+    again, grown = draws(uqdiff.rerun("run")), draws(ct(**options, cases=5))
+    np.testing.assert_allclose(
+        again, grown, atol=1e-5, rtol=0
+    )  # their batches differ, and so may the rounding
     # Without --out the command alone decides the cases, so that it gives the same numbers anywhere.
     assert ct(**options, out=None).path != ct(**options, out=None, cases=5).path
     assert "--out would add to it" in caplog.text

@@ -144,7 +144,7 @@ def test_angles_may_be_a_row_or_a_column(shape):
     ("name", "cause"),
     [
         ("y.cfl", "BART"),
-        ("y.mat", "MATLAB"),
+        ("y.mat", "--task ct_measured"),
         ("y.csv", "loadtxt"),
         ("y.npy", "truncated"),
         ("y.zip", "Unpack"),

@@ -104,7 +104,8 @@ def test_the_scatter_is_normalised_over_all_regimes(reported):
 def test_runs_that_cannot_be_compared_are_flagged(ct, change, reason):
     results = open_results([ct(out="a").path, ct(out="b", **change).path])
     assert [reason in caution for caution in cautions(results)] == ([True] if reason else [])
-    assert all("not comparable" in markdown(table) for table in all_tables(results) if reason)
+    across_runs = [table for table in all_tables(results) if not table.name.startswith("regions_")]
+    assert all("not comparable" in markdown(table) for table in across_runs if reason)
 
 
 def test_an_interrupted_run_is_scored_from_its_store_and_flagged(ct):

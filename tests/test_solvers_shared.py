@@ -116,7 +116,7 @@ def test_default_costs_and_families_are_the_published_ones():
         "reddiff": (1000, "MAP-like"),
         "mmps": (100, "posterior-targeting"),
         "pigdm": (100, "heuristic"),
-        "kinetic": (600, "posterior-targeting"),
+        "kinetic": (400, "posterior-targeting"),
         "exact": (0, "exact"),
     }
 

@@ -5,7 +5,5 @@ dataset: photos
 presets: mri # its singular values lie between 0 and 1 too; `uqdiff tune` does better
 published: null
 cases: 4
-solvers:
-  kinetic: {sigma_max: 10.0} # a photograph's modes lie far apart
 task:
   noise: 0.05

@@ -143,14 +143,14 @@ def plan_from(
 def solver_presets(task: str, preset: str) -> dict[str, Any]:
     """Return the settings that `preset` gives each built-in solver on a task, by the solver's name."""
     about = configs.load("tasks", task)
-    chosen = configs.load("solvers", about["presets"])
-    if preset != "tuned":
-        name = about["published" if preset == "published" else "presets"]
-        if name not in configs.names(preset):
-            lack = "The paper gives no" if preset == "published" else "There are no calibrated"
-            raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
-        chosen = chosen | configs.load(preset, name)
-    return chosen | {name: chosen.get(name, {}) | own for name, own in about.get("solvers", {}).items()}
+    tuned = configs.load("solvers", about["presets"])
+    if preset == "tuned":
+        return tuned
+    name = about["published" if preset == "published" else "presets"]
+    if name not in configs.names(preset):
+        lack = "The paper gives no" if preset == "published" else "There are no calibrated"
+        raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
+    return tuned | configs.load(preset, name)
 
 
 def _suiting_calibration(
