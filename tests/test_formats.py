@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -37,3 +38,12 @@ def test_a_newer_format_is_refused():
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(UqdiffError, match="Upgrade"):
         uqdiff.load_run("run")
+
+
+def test_a_calibration_of_format_1_still_applies():
+    """Its draws have the deviation 0.1 in every pixel, and a scale of 1.1 times that."""
+    file = Path(__file__).parent / "formats" / "calibration-1.json"
+    samples = np.linspace(0, 1, 64).reshape(8, 8) + 0.1 * np.array([-1, 0, 1]).reshape(1, 3, 1, 1)
+    lower, upper = uqdiff.score(samples=samples, calibration=file).interval("draws", 0)
+    factor = json.loads(file.read_text())["factors"]["darkest quarter"]
+    assert (upper - lower)[0, 0] == pytest.approx(2 * factor * 0.11, rel=1e-3)

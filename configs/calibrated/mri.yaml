@@ -11,5 +11,5 @@ mcgdiff: {steps: 150, particles: 1, kappa: 1.0e-07} # 4.35
 reddiff: {steps: 150, lr: 0.081, weight: 0.4, weighting: linear, relative: true, start: zero} # 4.36
 mmps: {steps: 30, cg_steps: 4, sigma_max: 1.3, precondition: true, typical_variance: 0.38, sigma_min: 0.00072} # 0.578
 pigdm: {steps: 75, eta: 0.42, weight: 0.59} # 3.48
-# Its defaults were chosen by hand, on the quick suite's validation cases and in more trials than the others had.
+# Its defaults were not found by `tune`, and took more trials than the others had (docs/settings.md).
 kinetic: {steps: 150}
