@@ -1,6 +1,6 @@
 """Distance from the true posterior against passes and against seconds, for our solvers and DeepInverse's.
 
-    python -m benchmarks.frontier [--out runs/frontier] [--draws 100]
+    python -m benchmarks.frontier [--out runs/frontier] [--draws 60]
 
 It runs in DeepInverse's environment (docs/performance.md). Every solver has the prior and the cases of the
 sparse exam, and its calibrated preset with fewer or more steps. DeepInverse's samplers are first tuned for
@@ -13,7 +13,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 import yaml
+from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 import uqdiff
 from benchmarks.common import prepare
@@ -25,9 +27,9 @@ from uqdiff.solvers import SOLVERS
 SEED, BUDGET, TRIALS = 7, 150, 30
 FACTORS = (1 / 3, 1, 3)  # of the preset's steps
 PICTURE = Path(__file__).parent.parent / "docs" / "frontier.png"
-_COMMON = {"eta": [0.0, 1.0], "weight": [0.3, 3.0], "sigma_max": [1.0, 50.0], "sigma_min": [0.0001, 0.02]}
+_COMMON = {"eta": [0.0, 1.0], "weight": [0.5, 12.0], "sigma_max": [1.0, 50.0], "sigma_min": [0.0001, 0.02]}
 PEERS: dict[str, tuple[str, int, dict[str, Any]]] = {  # each one's class, steps within the budget and ranges
-    "DeepInverse moment matching": ("MomentMatching", 26, _COMMON),
+    "DeepInverse moment matching": ("MomentMatching", 25, _COMMON | {"cg_steps": [1, 2, 3]}),
     "DeepInverse ΠGDM": ("PiGDM", 75, _COMMON),
 }
 Point = tuple[int, float, float]  # passes, seconds and distance
@@ -67,12 +69,18 @@ def draw(curves: dict[str, list[Point]]) -> Figure:
     panels = figure.subplots(1, 2, sharey=True)
     for number, (title, points) in enumerate(curves.items()):
         *costs, distances = zip(*points, strict=True)
-        style = {"color": "black", "linestyle": "--"} if title in PEERS else {"color": f"C{number}"}
+        style: dict[str, Any] = (
+            {"color": "black", "linestyle": "--"}
+            if title in PEERS
+            else {"color": colormaps["Paired"](number)}
+        )
         for axes, cost in zip(panels, costs, strict=True):
             axes.loglog(cost, distances, marker="os^"[number % 3], markersize=4, label=title, **style)
     for axes, label in zip(panels, ("passes for one draw", "seconds for one draw"), strict=True):
         axes.axhspan(0, 1, color="0.92", zorder=0)
         axes.set_xlabel(label)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
     panels[0].set_ylabel("distance on the sparse exam; grey is within tolerance")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
@@ -81,7 +89,7 @@ def draw(curves: dict[str, list[Point]]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs", "frontier"))
-    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--draws", type=int, default=60)
     options = parser.parse_args()
     presets = solver_presets("ct", "calibrated")
     entrants = {resolve_name(SOLVERS[name]).title: (name, values) for name, values in presets.items()}
