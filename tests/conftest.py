@@ -1,3 +1,5 @@
+import functools
+import gc
 import logging
 import os
 from pathlib import Path
@@ -7,6 +9,8 @@ import torch
 from hypothesis import settings
 
 import uqdiff
+from uqdiff.cli.allocator import keep_freed_memory
+from uqdiff.datamodules import toy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -14,11 +18,24 @@ settings.load_profile("seeded")
 # Tests run two at a time, on tensors too small to gain from threads.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+keep_freed_memory()
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT.parent / "shared" / "data"
 # For the one test that downloads a model. All others run with the hub switched off.
 HUB_ENVIRONMENT = {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all that was imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _toy_samples_made_once():
+    with pytest.MonkeyPatch.context() as patch:
+        made = functools.cache(toy._samples)
+        patch.setattr(toy, "_samples", lambda *arguments, **named: made(*arguments, **named).clone())
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,6 +93,7 @@ def ct(mixtures):
 
 @pytest.fixture(autouse=True)
 def _without_panels(request, monkeypatch):
-    """Panels take most of a small run's time, so only tests marked `pictures` draw them."""
+    """Panels and charts take most of a small run's time, so only tests marked `pictures` draw them."""
     if "pictures" not in request.keywords:
         monkeypatch.setattr("uqdiff.report.publish.MAX_PANELS", 0)
+        monkeypatch.setattr("uqdiff.report.publish.toy_charts", lambda summary: [])

@@ -2,16 +2,16 @@
 
 import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.run
 from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from makers import write_ct
+from processes import exit_codes, start_script
 from stored import chunk_times, draws, same
 
 import uqdiff
@@ -21,39 +21,28 @@ from uqdiff.lightning.trainer import make_trainer
 from uqdiff.runs.chunks import Chunk
 
 
+def slurm_job(launcher, node, port):
+    job = {"NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1, "PROCID": node, "NODEID": node, "LOCALID": 0}
+    if launcher == "slurm --ntasks":  # both on one node, and no count for each node
+        job = {"NTASKS": 2, "NNODES": 1, "PROCID": node, "NODEID": 0, "LOCALID": node}
+    job |= {"JOB_ID": 1, "JOB_NAME": "test", "NODELIST": "127.0.0.1"}
+    return {f"SLURM_{name}": str(value) for name, value in job.items()} | {"MASTER_PORT": str(port)}
+
+
 def two_nodes(launcher, script, arguments):
     """The exit codes and the outputs of one process on each of two nodes."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    processes = []
-    for node in range(2):
-        environment, start = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}, ""
+    processes, outputs = [], [Path("node0.txt"), Path("node1.txt")]
+    for node, output in enumerate(outputs):
+        environment, words = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, [ROOT / script, *arguments.split()]
         if launcher == "torchrun":
-            start = f"-m torch.distributed.run --nnodes 2 --node-rank {node} --master-addr 127.0.0.1"
-            start += f" --master-port {port} --local-addr 127.0.0.1"
+            flags = f"--nnodes 2 --node-rank {node} --master-addr 127.0.0.1 --master-port {port}"
+            words = [torch.distributed.run.__file__, *flags.split(), "--local-addr", "127.0.0.1", *words]
         else:
-            job = {
-                "NTASKS": 2,
-                "NNODES": 2,
-                "NTASKS_PER_NODE": 1,
-                "PROCID": node,
-                "NODEID": node,
-                "LOCALID": 0,
-            }
-            if launcher == "slurm --ntasks":  # both on one node, and no count for each node
-                job = {"NTASKS": 2, "NNODES": 1, "PROCID": node, "NODEID": 0, "LOCALID": node}
-            job |= {"JOB_ID": 1, "JOB_NAME": "test", "NODELIST": "127.0.0.1"}
-            environment |= {f"SLURM_{name}": str(value) for name, value in job.items()}
-            environment["MASTER_PORT"] = str(port)
-        words = [sys.executable, *start.split(), str(ROOT / script), *arguments.split()]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        processes.append(subprocess.Popen(words, env=os.environ | environment, **pipes))
-    try:
-        outputs = [process.communicate(timeout=180)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.terminate()
-    return [process.returncode for process in processes], outputs
+            environment |= slurm_job(launcher, node, port)
+        processes.append(start_script(words, environment, output))
+    return exit_codes(processes), [output.read_text() for output in outputs]
 
 
 def test_two_processes_give_the_same_draws(ct):

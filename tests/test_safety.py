@@ -1,6 +1,5 @@
 """Kills, a full disk, damaged files and a lack of memory lose nothing."""
 
-import multiprocessing
 import os
 import resource
 import shutil
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from makers import write_ct
+from processes import PROCESSES
 from safetensors.torch import load_file
 from stored import chunk_times, draws, same
 
@@ -23,12 +23,6 @@ from uqdiff.priors.memory import images_per_pass
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
-
-# A fork server has the slow imports done, so each process starts at once.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["lightning", "matplotlib.figure", "scipy.stats", "torch._dynamo", "diffusers.models.unets.unet_2d"]
-)
 
 
 def command(arguments, environment, file_limit):

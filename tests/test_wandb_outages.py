@@ -1,11 +1,10 @@
 """W&B against a mock on loopback. Its client reads its settings once, so each command has its own process."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from processes import exit_codes, start_script
 from wandb_files import history
 from wandb_server import wandb_server
 
@@ -26,19 +25,14 @@ tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1
 
 
 def run(server, script):
-    """The limit is far above the time-outs, so only a command that hangs reaches it."""
     environment = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "NO_PROXY": "127.0.0.1"}
     environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
-    done = subprocess.run(
-        [sys.executable, "-c", IMPATIENT + script],
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "panic" not in done.stderr  # the client crashes on answers that the mock gets wrong
-    return done.stderr
+    Path("script.py").write_text(IMPATIENT + script)
+    codes = exit_codes([start_script(["script.py"], environment, "said.txt")])
+    said = Path("said.txt").read_text()
+    assert codes == [0], said
+    assert "panic" not in said  # the client crashes on answers that the mock gets wrong
+    return said
 
 
 def logged_steps(folder):
