@@ -47,19 +47,19 @@ class Born(LinearOperator):
         self.size, self.transmitters = self.shape[-1], int(transmitters)
 
     def forward(self, x: Tensor) -> Tensor:
-        incident, patterns, mixing = self._tables
-        f = x.flatten(1).to(x.dtype.to_complex())[:, None]
-        return torch.view_as_real(f * incident.like(f) @ patterns.like(f) @ mixing.like(f)).flatten(1)
+        incident, basis, mixing = (table.like(x) for table in self._real_tables)
+        fields = x.flatten(1)[:, None] * incident
+        return ((fields @ basis).view(len(x), self.transmitters, -1) @ mixing).flatten(1)
 
     def adjoint(self, y: Tensor) -> Tensor:
-        incident, patterns, mixing = self._tables
-        z = torch.view_as_complex(y.reshape(len(y), self.transmitters, -1, 2).contiguous())
-        fields = z.conj() @ mixing.like(z).T @ patterns.like(z).T
-        return (fields * incident.like(z)).sum(1).real.reshape(-1, *self.shape)
+        incident, basis, mixing = (table.like(y) for table in self._real_tables)
+        coordinates = y.reshape(len(y), self.transmitters, -1) @ mixing.T
+        fields = coordinates.view(len(y), len(incident), -1) @ basis.T
+        return (fields * incident).sum(1).view(-1, *self.shape)
 
     @property
     def why_not_spectral(self) -> str | None:
-        rows = 2 * self.transmitters * len(self._tables[2].value)
+        rows = 2 * self.transmitters * len(self._tables[2])
         remedy = "use fewer receivers or a smaller size"
         return gram.why_too_large(min(rows, self.size**2), remedy, besides=rows * self.size**2)
 
@@ -69,7 +69,7 @@ class Born(LinearOperator):
 
     def _reduced_matrix(self) -> Tensor:
         """Return A with receiver patterns in place of receivers. It has fewer rows, and the same s and V."""
-        incident, patterns, _ = (table.value for table in self._tables)
+        incident, patterns, _ = self._tables
         matrix = torch.empty(self.transmitters, 2, *patterns.T.shape, dtype=torch.float64)
         for rows, field in zip(matrix, incident, strict=True):
             product = field * patterns.T
@@ -77,7 +77,7 @@ class Born(LinearOperator):
         return matrix.view(-1, self.size**2)
 
     @cached_property
-    def _tables(self) -> tuple[Constant, Constant, Constant]:
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
         """The incident fields [T, pixels], and the receivers' table as patterns [pixels, r] @ mixing [r, M].
 
         Neighbouring receivers see nearly the same, so r is well below M. `mixing` has orthonormal rows.
@@ -87,7 +87,22 @@ class Born(LinearOperator):
         incident = (2 * math.pi / PIXELS_PER_WAVELENGTH) ** 2 * self._green(
             sensor_angles(self.transmitters)
         ).conj()
-        return Constant(incident), Constant((u[:, kept] * s[kept]).contiguous()), Constant(mixing[kept])
+        return incident, u[:, kept] * s[kept], mixing[kept]
+
+    @cached_property
+    def _real_tables(self) -> tuple[Constant, Constant, Constant]:
+        """The same in real numbers: fields [2 T, pixels], a basis [pixels, r], and its mixing [2 r, 2 M].
+
+        Waves from all round the circle span their own conjugates. So a real basis is hardly larger than the
+        complex patterns, and a product with it takes half the work.
+        """
+        incident, patterns, mixing = self._tables
+        u, s, _ = torch.linalg.svd(torch.view_as_real(patterns).flatten(1), full_matrices=False)
+        basis = u[:, s > _RECEIVER_CUT * s[0]].contiguous()
+        mixing = basis.T.to(patterns) @ patterns @ mixing
+        fields = torch.stack([incident.real, incident.imag], dim=1).flatten(0, 1)
+        of_both_parts = torch.view_as_real(torch.cat([mixing, 1j * mixing])).flatten(1)
+        return Constant(fields), Constant(basis), Constant(of_both_parts)
 
     def _green(self, angles: Sequence[float]) -> Tensor:
         """[sensors, pixels], in float64 because the phase is near 1200."""
