@@ -23,6 +23,8 @@ from uqdiff.observation import Case
 from uqdiff.operators import FanBeam, ParallelBeam, from_function
 from uqdiff.tasks.presets import load_task
 from uqdiff.tasks.scanner import Scanner
+from uqdiff.tasks.sinogram_files import Sinograms
+from uqdiff.tasks.whole_scans import errors_from_detail
 
 ANGLES, BINS, BIN_MM, AXIS = np.arange(60) * 3.0, 101, 0.5, 46.3
 
@@ -67,12 +69,12 @@ def phantom(size):
     return resize_local_mean(image, (size, size))
 
 
-def sinogram():
+def sinogram(noise=0.004):
     geometry = {"bins": BINS, "bin_mm": BIN_MM, "offset": AXIS - (BINS - 1) / 2, "attenuation": 0.04}
     clean = ParallelBeam(128, ANGLES, field_of_view=40, **geometry).forward(
         torch.from_numpy(phantom(128))[None, None]
     )
-    return clean.view(60, BINS).numpy() + 0.004 * np.random.default_rng(0).standard_normal((60, BINS))
+    return clean.view(60, BINS).numpy() + noise * np.random.default_rng(0).standard_normal((60, BINS))
 
 
 def write_scan(name, values):
@@ -117,7 +119,19 @@ def test_a_scan_comes_out_in_the_priors_units_with_its_axis_found(name):
     assert operator.bins == BINS // 5
     residual = case.observation.y - operator.forward(torch.from_numpy(phantom(16))[None, None])
     assert residual.square().mean().sqrt() < 0.02 * case.observation.y.max()
-    assert 0.004 / np.sqrt(5) < case.observation.sigma_y < residual.square().mean().sqrt()
+
+
+@pytest.mark.parametrize("noise", [0.001, 0.03, 0.2])
+def test_the_estimated_noise_is_what_the_true_pixels_leave_of_a_finer_scan(noise):
+    seen = read(write_scan("scan.npz", sinogram(noise)))[1].observation
+    residual = seen.y - seen.operator.forward(torch.from_numpy(phantom(16))[None, None])
+    assert seen.sigma_y == pytest.approx(float(residual.square().mean().sqrt()), rel=0.1)
+
+
+def test_a_short_arc_gives_no_estimate_of_the_detail():
+    """Its FBP is mostly streaks, which would pass for detail."""
+    task, _ = read(write_scan("scan.npz", sinogram()))
+    assert errors_from_detail(task, Sinograms(sinogram()[None, :40], ANGLES[:40]), 16) == [0]
 
 
 def test_a_measured_run_resumes_and_is_scored_again_from_its_folder(measured, caplog):
@@ -146,6 +160,7 @@ def test_a_bin_without_weight_counts_for_nothing():
         np.savez("scan.npz", sinogram=values, angles=ANGLES, weights=weights)
         cases.append(read("scan.npz")[1].observation)
     assert torch.equal(cases[0].y, cases[1].y)
+    assert cases[0].sigma_y == cases[1].sigma_y
     assert len(cases[0].y) == 54 * (BINS // 5 - 1)
 
 

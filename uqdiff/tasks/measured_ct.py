@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from uqdiff.observation import Geometry
@@ -17,6 +16,7 @@ from uqdiff.tasks.base import Slice
 from uqdiff.tasks.recordings import Mask, as_in_file, held_out_mask
 from uqdiff.tasks.sinogram_files import Sinograms, read_sinograms
 from uqdiff.tasks.sinograms import Array, evenly, find_offset, linearised, rebinned, unexplained_noise
+from uqdiff.tasks.whole_scans import FINER, errors_from_detail, reconstructed, seen_radius
 
 if TYPE_CHECKING:
     from uqdiff.tasks.physical_ct import PhysicalCT
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_HELD_OUT, _NOISE_VIEWS = 60, 180
-_TRUTH_FINER = 4  # a whole scan is reconstructed on a grid that is this much finer than the prior's
 _BRIGHTEST = 0.8  # the image value of the brightest parts of a scan of unknown size
 
 
@@ -57,19 +56,21 @@ def read_scan(task: "PhysicalCT", path: Path, size: int) -> "tuple[PhysicalCT, l
         )
     caveat = " (of unknown scale, so the units mean nothing)" * task.is_scaled
     return task, [
-        replace(_case(task, scan, index, size), patient=path.name, name=f"measurement {index}{caveat}")
-        for index in range(len(scan.values))
+        replace(case, patient=path.name, name=f"measurement {index}{caveat}")
+        for index, case in enumerate(_cases(task, scan, size))
     ]
 
 
 def case_of_scan(task: "PhysicalCT", source: Slice, size: int) -> Slice:
     """Take some views of a data set's whole scan as the measurement, and the FBP of all as the truth."""
     values, angles = linearised(source.raw["sinogram"], task.air, task.hardening), source.raw["angles"]
-    case = _case(task, Sinograms(values[None], angles, challenge_angles=source.raw.get("challenge")), 0, size)
+    (case,) = _cases(
+        task, Sinograms(values[None], angles, challenge_angles=source.raw.get("challenge")), size
+    )
     if task.truth == "prior":
         return replace(source, geometry=replace(case.geometry, held_out=None), noise=case.noise)
-    factor = min(_TRUTH_FINER, MAX_SIZE // size)
-    fine = _fbp(task, values, angles, factor * size)
+    factor = min(FINER, MAX_SIZE // size)
+    fine = reconstructed(task, task.projector(factor * size, angles), values).numpy()
     truth = fine.reshape(1, size, factor, size, factor).mean((2, 4)).astype(np.float32)
     return replace(case, patient=source.patient, name=source.name, truth=truth)
 
@@ -77,41 +78,26 @@ def case_of_scan(task: "PhysicalCT", source: Slice, size: int) -> Slice:
 def _with_lengths(task: "PhysicalCT", scan: Sinograms, path: Path, size: int) -> "PhysicalCT":
     assert scan.angles is not None
     if task.bin_mm:
-        return replace(task, field_of_view=task.field_of_view or 2 * _seen_radius(task))
+        return replace(task, field_of_view=task.field_of_view or 2 * seen_radius(task))
     if task.field_of_view or task.beam != "parallel":
         if task.field_of_view and replace(task, bins=None).projector(size, scan.angles).bins == task.bins:
             return task  # it has the bins that this task simulates
         raise UqdiffError(f"{path} does not state the width of its {task.bins} bins. Set task.bin_mm.")
     in_bins = _with_lengths(replace(task, bin_mm=1.0), scan, path, size)
-    brightest = np.quantile(_fbp(in_bins, scan.values[0], scan.angles, size), 0.995)
+    image = reconstructed(in_bins, in_bins.projector(size, scan.angles), scan.values[0])
+    brightest = np.quantile(image.numpy(), 0.995)
     if not brightest > 0:
         raise UqdiffError(f"{path} shows no object.")
     task = replace(task, bin_mm=float(f"{brightest / _BRIGHTEST:.3g}"), is_scaled=True)
     return _with_lengths(task, scan, path, size)
 
 
-def _seen_radius(task: "PhysicalCT") -> float:
-    """Return the radius round the axis that every view sees."""
-    assert task.bins
-    assert task.bin_mm
-    if (reach := (task.bins / 2 - abs(float(task.offset))) * task.bin_mm) <= 0:
-        raise UqdiffError(
-            f"task.offset = {task.offset} puts the axis beside the detector's {task.bins} bins."
-        )
-    slope = reach / task.detector_mm
-    gamma = slope if task.beam == "curved" else math.atan(slope)
-    return reach if task.beam == "parallel" else task.source_mm * math.sin(gamma)
+def _cases(task: "PhysicalCT", scan: Sinograms, size: int) -> list[Slice]:
+    errors = errors_from_detail(task, scan, size) if task.noise is None else [0.0] * len(scan.values)
+    return [_case(task, scan, index, size, error) for index, error in enumerate(errors)]
 
 
-def _fbp(task: "PhysicalCT", values: Array, angles: Array, size: int) -> Array:
-    """Reconstruct an image [size, size] from all views. It is 0 where some of them do not reach."""
-    projector = task.projector(size, angles)
-    image = projector.fbp(torch.from_numpy(rebinned(values, task.bins_per_pixel(size))).reshape(1, -1))[0, 0]
-    axis = (np.arange(size) - (size - 1) / 2) * projector.pixel_mm
-    return np.asarray(image.numpy() * (np.hypot(axis, axis[:, None]) < _seen_radius(task)))
-
-
-def _case(task: "PhysicalCT", scan: Sinograms, index: int, size: int) -> Slice:
+def _case(task: "PhysicalCT", scan: Sinograms, index: int, size: int, from_detail: float) -> Slice:
     assert scan.angles is not None
     group, weights = task.bins_per_pixel(size), None
     values = rebinned(scan.values[index], group)
@@ -133,7 +119,7 @@ def _case(task: "PhysicalCT", scan: Sinograms, index: int, size: int) -> Slice:
         operator = task.make_operator((1, size, size), replace(geometry, sampled=some))
         if level := unexplained_noise(operator, measured(some)):
             from_photons = np.exp(values).mean() / task.photons if task.photons else 0
-            noise = np.sqrt(np.array(max(level**2 - from_photons, 0)))
+            noise = np.sqrt(np.array(max(level**2 - from_photons, 0) + from_detail**2))
     held_values = measured(held) if held.any() else None
     return Slice("", "", None, (), geometry, measured(used), held_values, noise=noise)
 
