@@ -10,6 +10,7 @@ import torch.distributed.run
 from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch.utilities import rank_zero_only
 from makers import write_ct
 from processes import exit_codes, start_script
 from stored import chunk_times, draws, same
@@ -82,6 +83,7 @@ def test_a_slurm_task_takes_its_own_gpu_whether_it_sees_one_or_all(monkeypatch, 
     job = {"NTASKS": 7, "NNODES": 2, "PROCID": 3, "LOCALID": 3, "JOB_ID": 1, "NODELIST": "127.0.0.1"}
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setattr(rank_zero_only, "rank", 0)  # the Trainer sets it, which would silence later loggers
     monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with make_trainer(torch.device("cuda"), 1) as trainer:

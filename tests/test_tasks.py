@@ -29,6 +29,7 @@ def test_every_preset_is_valid(group):
     assert len(made) >= 20
 
 
+@pytest.mark.pictures
 def test_the_toy_experiment_against_its_analytic_values():
     run = uqdiff.evaluate(task="toy_null", solver="diffpir", cases=100)
     summary = run.summary
