@@ -119,6 +119,7 @@ def test_a_scan_comes_out_in_the_priors_units_with_its_axis_found(name):
     assert operator.bins == BINS // 5
     residual = case.observation.y - operator.forward(torch.from_numpy(phantom(16))[None, None])
     assert residual.square().mean().sqrt() < 0.02 * case.observation.y.max()
+    assert 0.004 / np.sqrt(5) < case.observation.sigma_y < residual.square().mean().sqrt()
 
 
 @pytest.mark.parametrize("noise", [0.001, 0.03, 0.2])
