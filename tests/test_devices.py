@@ -77,7 +77,9 @@ def test_training_and_evaluation_run_on_every_gpu(precision):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_gpu_that_cannot_be_used_is_named_and_the_device_is_stored(monkeypatch, caplog):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # as with a driver that is too old
+    # This is what a CUDA build reports with a driver that is too old. A CPU build ignores the count.
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     options = {"solver": "ddrm", "cases": 1, "draws": 2}
     assert uqdiff.evaluate(device="cpu", **options).summary["device"] == "cpu"
     assert "Device: cpu" in caplog.text
