@@ -1,6 +1,6 @@
 """What release 0.2 offered and stored, and the script that recorded it.
 
-To record, run it with that release on the path: PYTHONPATH=RELEASE python tests/released_2.py tests/formats/2.
+To record, put that release on the path: PYTHONPATH=RELEASE python tests/released_2.py tests/formats/2.
 What it wrote there never changes. The inputs are whole numbers, so their hashes are the same on any machine.
 """
 
@@ -25,20 +25,8 @@ from uqdiff import configs, datamodules, domains, noise, operators, priors, solv
 from uqdiff.cli import main
 from uqdiff.support.fingerprint import fingerprint
 
-COMMANDS = [
-    "train",
-    "evaluate",
-    "calibrate",
-    "export",
-    "benchmark",
-    "rerun",
-    "report",
-    "sweep",
-    "study",
-    "workspace",
-    "score",
-    "tune",
-]
+COMMANDS = ["train", "evaluate", "calibrate", "export", "benchmark", "rerun", "report", "sweep", "study"]
+COMMANDS += ["workspace", "score", "tune"]
 
 # A user's solver, prior and operator. Each leans on classes of uqdiff, whose names enter its fingerprint.
 OWN_CODE = """
@@ -92,7 +80,8 @@ STORED_RUNS = {
 BENCHMARK = {"solver": "own.py:Wider,ddrm", "preset": "tuned,calibrated", "out": "card"}
 SMALL = "--solver ddrm --cases 1 --draws 2 --set task.truth=prior"
 NAMED_COMMANDS = {
-    "runs": f"evaluate --task ct --prior sparse --preset calibrated {SMALL} prior.shape=[1,16,16] task.views=2",
+    "runs": f"evaluate --task ct --prior sparse --preset calibrated {SMALL} "
+    "prior.shape=[1,16,16] task.views=2",
     "sweeps": f"sweep task.noise=0.5,1 --task toy_null --seed 3 --ksd {SMALL}",
 }
 

@@ -11,6 +11,7 @@ import dis
 import hashlib
 import importlib
 import inspect
+import json
 import logging
 import os
 import sys
@@ -33,19 +34,10 @@ log = logging.getLogger(__name__)
 
 # These count by name alone, as they do for the built-in solvers. Other libraries count by their source.
 _TRUSTED = sys.stdlib_module_names | FOUNDATIONS
-_DATA_FILES = (
-    ".npy",
-    ".npz",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".safetensors",
-    ".h5",
-    ".mat",
-    ".json",
-    ".yaml",
-    ".yml",
-)
+_ARRAY_FILES = (".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".mat")
+_DATA_FILES = (*_ARRAY_FILES, ".json", ".yaml", ".yml")
+# Stored fingerprints name uqdiff's classes as "module:name" of release 0.2. The keys are today's names.
+_RELEASED_CLASSES = json.loads(Path(__file__).with_name("released_classes.json").read_bytes())
 
 
 def fingerprint(value: object, name: str) -> str:
@@ -170,10 +162,11 @@ def _module_parts(module: ModuleType) -> Iterable[object]:
 
 
 def _class_parts(cls: type) -> Iterator[object]:
-    yield cls.__qualname__
+    module, name = _lasting_name(cls)
+    yield name
     if not _is_users_class(cls):
         revision = getattr(cls, "revision", None)  # of a built-in solver that the user's code builds on
-        yield cls.__module__, _library(cls.__module__), revision if isinstance(revision, int) else None
+        yield module, _library(module), revision if isinstance(revision, int) else None
         # A user may have set a number on an installed class, or in its module.
         for owner in (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _TRUSTED):
             for namespace in (vars(owner), vars(sys.modules[owner.__module__])):
@@ -188,9 +181,18 @@ def _class_parts(cls: type) -> Iterator[object]:
             yield name, member
 
 
+def _lasting_name(cls: type) -> list[str]:
+    """Return the module and the name of a class. For uqdiff's own, they stay the same when it moves."""
+    if not cls.__module__.startswith("uqdiff."):
+        return [cls.__module__, cls.__qualname__]
+    return str(_RELEASED_CLASSES.get(cls.__qualname__, f"uqdiff:{cls.__qualname__}")).split(":")
+
+
 def _function_parts(function: FunctionType) -> Iterator[object]:
     namespace = function.__globals__
-    yield function.__qualname__, [cell.cell_contents for cell in function.__closure__ or ()]
+    # The closure of a command holds the class of its options, which is none of the user's business.
+    closure = () if function.__module__ == "uqdiff.api" else function.__closure__ or ()
+    yield function.__qualname__, [cell.cell_contents for cell in closure]
     if not is_users(namespace):  # the closure of a library's decorator holds the user's function
         yield _library(str(namespace.get("__name__")))
         return
