@@ -11,7 +11,7 @@ import torch
 
 import uqdiff
 from uqdiff import configs
-from uqdiff.cli.allocator import keep_freed_memory
+from uqdiff.cli import keep_freed_memory
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 
 ROOT = Path(__file__).parent.parent

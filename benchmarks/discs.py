@@ -15,13 +15,12 @@ import torch
 import uqdiff
 from benchmarks.common import prepare
 from benchmarks.patients import ENTRANTS
-from uqdiff.metrics.accuracy import psnr
-from uqdiff.metrics.material import correlation
+from uqdiff.metrics.functions import correlation
+from uqdiff.metrics.target import psnr
 from uqdiff.operators.base import LinearOperator
-from uqdiff.runs.manifest import task_settings
 from uqdiff.runs.store import Store
+from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
-from uqdiff.tasks.scanner import Scanner
 
 COLUMNS = {
     "psnr_of_mean": "PSNR of mean",
@@ -35,11 +34,11 @@ COLUMNS = {
 
 
 def print_baselines(store: Store) -> None:
-    task = load_task("ct_discs", stored=task_settings(store.manifest))
-    scanner = Scanner(task.acquisition, tuple(store.identity["shape"]))
+    task = load_task("ct_discs", stored=store.manifest.task_settings)
+    builder = CaseBuilder(task.acquisition, store.manifest.shape)
     scores: dict[str, list[Any]] = {"FBP": [], "least squares": []}
     for index in range(store.cases):
-        record = store.case_file.record(index, scanner)
+        record = store.case_file.record(index, builder)
         observation, truth = record.case.observation, record.case.truth
         assert observation and truth is not None and record.baseline is not None  # noqa: PT018
         assert isinstance(observation.operator, LinearOperator)

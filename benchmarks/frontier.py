@@ -19,9 +19,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 import uqdiff
 from benchmarks.common import prepare
-from uqdiff.commands.evaluate_options import solver_presets
-from uqdiff.commands.suites import parts_of
-from uqdiff.report.pictures import save_figure
+from uqdiff.experiment.plan import parts_of, solver_presets
+from uqdiff.reporting.figures.style import save_figure
 from uqdiff.solvers import SOLVERS
 
 SEED, BUDGET, TRIALS = 7, 150, 30
@@ -91,7 +90,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs", "frontier"))
     parser.add_argument("--draws", type=int, default=60)
     options = parser.parse_args()
-    presets = solver_presets("ct", "calibrated")
+    presets = solver_presets("ct", "posterior")
     entrants = {resolve_name(SOLVERS[name]).title: (name, values) for name, values in presets.items()}
     entrants |= {title: tuned_peer(title, options.out / "tuning") for title in PEERS}
     curves: dict[str, list[Point]] = {}

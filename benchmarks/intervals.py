@@ -19,13 +19,12 @@ import numpy as np
 
 import uqdiff
 from benchmarks.common import prepare
-from uqdiff.intervals.calibration import read_calibration
-from uqdiff.intervals.checking import ALL, Check
-from uqdiff.intervals.likeness import ranges_of, traits, unlike
-from uqdiff.intervals.pixels import Reconstruction
-from uqdiff.intervals.risk import Risk
-from uqdiff.runs.maps import read_maps
-from uqdiff.runs.store import Store
+from uqdiff.conformal.apply import ALL, Coverage
+from uqdiff.conformal.calibration import read_calibration
+from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.conformal.risk import Risk
+from uqdiff.conformal.shift import ranges_of, shift, shift_statistics
+from uqdiff.runs.store import Store, read_maps
 
 LEVEL, SPLITS, FITTED = 0.9, 200, 24
 
@@ -38,7 +37,8 @@ def print_splits(store: Store, file: Path) -> None:
         found = Reconstruction(maps["mean"].astype(float), maps["variance"].astype(float), store.domain)
         cases.append((found, np.asarray(store.case_file.truth(case), float)))
     about = [
-        traits(found, scores["misfit"]) for (found, _), scores in zip(cases, entry["per_case"], strict=True)
+        shift_statistics(found, scores["misfit"])
+        for (found, _), scores in zip(cases, entry["per_case"], strict=True)
     ]
     figures: dict[str, list[float]] = defaultdict(list)
     for _ in range(SPLITS):
@@ -48,7 +48,7 @@ def print_splits(store: Store, file: Path) -> None:
             for group, mask in found.groups.items():
                 risks[group].add_patient((abs(truth - found.mean) / found.scale)[mask])
         factors: dict[str, Any] = {group: risk.factor(LEVEL) for group, risk in risks.items()}
-        check = Check(replace(whole, factors=factors), [*map(str, tested)])
+        check = Coverage(replace(whole, factors=factors), [*map(str, tested)])
         for case in tested:
             found, truth = cases[case]
             check.add(str(case), found, truth, entry["draws"])
@@ -58,13 +58,13 @@ def print_splits(store: Store, file: Path) -> None:
             figures[group].append(one["coverage"])
         figures["width in HU"].append(store.domain.physical_scale * result["groups"][ALL]["width"])
         figures["constant width"].append(store.domain.physical_scale * result["constant_width"])
-        figures["warned"] += [bool(unlike(about[case], ranges)) for case in tested]
+        figures["warned"] += [bool(shift(about[case], ranges)) for case in tested]
     print(label, ", ".join(f"{name} {np.mean(values):.3f}" for name, values in figures.items()))
     print("  5% and 95% of the splits' coverage:", np.quantile(figures[ALL], [0.05, 0.95]).round(3))
 
 
 def print_lesions(store: Store, file: Path, task: str, data: Path, cases: int, folder: Path) -> None:
-    prior = shutil.copytree(store.manifest["command"]["prior"], folder / f"prior-{task}")
+    prior = shutil.copytree(store.manifest.options["prior"], folder / f"prior-{task}")
     about = json.loads((prior / "prior.json").read_text(encoding="utf-8"))
     about |= {"patients": {"training": [], "validation": []}, "marks": {}}
     (prior / "prior.json").write_text(json.dumps(about), encoding="utf-8")

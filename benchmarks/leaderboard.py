@@ -14,14 +14,19 @@ from typing import Any
 import scipy.stats
 
 import uqdiff
-from uqdiff.metrics.verdict import outcome
-from uqdiff.report.pictures import save_figure
-from uqdiff.report.scorecard import LEADERBOARD
-from uqdiff.report.spread import SpreadPanel
+from uqdiff.metrics.verdict.wording import outcome
+from uqdiff.reporting.figures.panels import SpreadPanel
+from uqdiff.reporting.figures.style import save_figure
+from uqdiff.reporting.scorecard import LEADERBOARD
 from uqdiff.runs.store import Store
 
 PICTURE = Path(__file__).parent.parent / "docs" / "panel.png"
 PICTURED = ("mmps-calibrated", "daps-calibrated", "diffpir", "reddiff")
+
+
+def probe(run: uqdiff.Run, label: str) -> list[list[float]]:
+    """Return a few values of the first two draws. By them a quick test sees that a row is still true."""
+    return [draw.ravel()[331:700:41].tolist() for draw in run.samples(label, 0)[:2]]
 
 
 def print_table(solvers: dict[str, Any]) -> None:
@@ -33,7 +38,7 @@ def print_table(solvers: dict[str, Any]) -> None:
             text = "{:.1f} [{:.1f}, {:.1f}]".format(exam["distance"], *exam["interval"])
             cells.append(text if exam["matches"] is False else f"**{text} {outcome(exam['matches'])}**")
         name, _, preset = entry["title"].partition(", ")
-        preset = preset or ("" if label == "exact" else "tuned")
+        preset = preset or ("" if label == "exact" else "psnr")
         print(f"| {name} | {preset} | {entry['network_passes']} | {' | '.join(cells)} |")
 
 
@@ -68,7 +73,11 @@ def main() -> None:
         print_agreement(results["solvers"])
         store = Store(options.out / "runs" / "sparse")
         save_figure(SpreadPanel(store, store.summary(), 0, PICTURED).figure(), PICTURE)
-    for entry in results["solvers"].values():
+    for label, entry in results["solvers"].items():
+        entry["title"] = entry["title"].replace(
+            "calibrated", "posterior"
+        )  # the label keeps the released name
+        entry["probe"] = probe(uqdiff.load_run(options.out / "runs" / "gaussian"), label)
         for exam in entry["exams"].values():
             del exam["parts"]
     del results["built_in"]

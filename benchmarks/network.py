@@ -12,7 +12,7 @@ import torch
 
 import uqdiff
 from benchmarks.common import compare, fastest, prepare, small_network
-from uqdiff.priors.counting import CountingDenoiser
+from uqdiff.priors.passes import CountingDenoiser
 
 X = torch.randn(20, 1, 64, 64)
 

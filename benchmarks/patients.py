@@ -10,23 +10,23 @@ from pathlib import Path
 
 import uqdiff
 from benchmarks.common import prepare
-from uqdiff.metrics.pairs import compare
+from uqdiff.metrics.significance import compare
 from uqdiff.runs.store import Store
 
 # Each solver's draws, and whichever of its presets has the better CRPS on the validation patient.
 ENTRANTS = {
-    "mmps": (4, "tuned"),
-    "diffpir": (4, "tuned"),
-    "kinetic": (4, "tuned"),
-    "daps": (2, "calibrated"),
-    "ddrm": (2, "calibrated"),
-    "ddnm": (2, "calibrated"),
-    "fps": (2, "calibrated"),
-    "mcgdiff": (2, "calibrated"),
-    "pnpdm": (2, "tuned"),
-    "pigdm": (2, "tuned"),
-    "dps": (2, "tuned"),
-    "reddiff": (2, "tuned"),
+    "mmps": (4, "psnr"),
+    "diffpir": (4, "psnr"),
+    "kinetic": (4, "psnr"),
+    "daps": (2, "posterior"),
+    "ddrm": (2, "posterior"),
+    "ddnm": (2, "posterior"),
+    "fps": (2, "posterior"),
+    "mcgdiff": (2, "posterior"),
+    "pnpdm": (2, "psnr"),
+    "pigdm": (2, "psnr"),
+    "dps": (2, "psnr"),
+    "reddiff": (2, "psnr"),
 }
 
 

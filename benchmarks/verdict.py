@@ -14,20 +14,22 @@ from torch import Tensor
 
 from benchmarks.controls import CONTROLS, Parts
 from uqdiff import configs
-from uqdiff.commands.evaluate_options import plan_evaluation, solver_presets
-from uqdiff.commands.inputs import Inputs
+from uqdiff.experiment.inputs import Inputs
+from uqdiff.experiment.plan import plan_evaluation, solver_presets
 from uqdiff.metrics.ensemble import Ensemble
-from uqdiff.metrics.evidence import evidence_of
-from uqdiff.metrics.judge import Judgement, all_match, judge
 from uqdiff.metrics.target import Target
+from uqdiff.metrics.verdict.evidence import evidence_of
+from uqdiff.metrics.verdict.judge import Judgement, all_match, judge
+from uqdiff.options import EvaluateOptions
 from uqdiff.references.base import seed_of
 from uqdiff.references.chains import Chains
 from uqdiff.references.sparse import SparsePosterior
 from uqdiff.rng import Rng
 from uqdiff.sampling import Row
 from uqdiff.solvers import MMPS, DiffPIR, Exact, PnPDM, Solver
+from uqdiff.support.declaring import gather
 
-TUNED = solver_presets("ct", "tuned")
+TUNED = solver_presets("ct", "psnr")
 SOLVERS = {
     "PnP-DM, rho_min=0.025": PnPDM(**TUNED["pnpdm"] | {"rho_min": 0.025}),
     "DiffPIR, zeta=0.4": DiffPIR(**TUNED["diffpir"] | {"zeta": 0.4}),
@@ -64,7 +66,7 @@ def judged(sets: list[Tensor], targets: list[Target]) -> Judgement:
 def sit(part: dict[str, object], seed: int, with_solvers: bool) -> Iterator[tuple[str, Judgement]]:
     """Judge every control on one part of an exam."""
     torch.manual_seed(seed)
-    inputs = Inputs(plan_evaluation({"seed": seed}, None, part))
+    inputs = Inputs(plan_evaluation(gather(EvaluateOptions, {"seed": seed, "set": part})))
     targets, count = [*map(inputs.target, inputs.cases(inputs.selection))], inputs.plan.options.draws
     parts = [Parts(*reference_draws(inputs, t, 3 * count).split(count), t) for t in targets]  # type: ignore[call-arg]
     for name, control in CONTROLS.items():

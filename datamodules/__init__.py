@@ -1,10 +1,14 @@
 """One LightningDataModule for each data set. All take the arguments of `ImageDataModule`."""
 
+import logging
+from pathlib import Path
+from typing import Any
+
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.datamodules.batches import CaseBatch
 from uqdiff.datamodules.fastmri import FastMRIDataModule
 from uqdiff.datamodules.helsinki import HelsinkiDataModule
-from uqdiff.datamodules.lidc import LIDCDataModule
+from uqdiff.datamodules.lidc import LIDCDataModule, NoduleDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
 from uqdiff.datamodules.phantoms.discs import DiscPhantoms
@@ -13,6 +17,10 @@ from uqdiff.datamodules.phantoms.nuclei import NucleiPhantoms
 from uqdiff.datamodules.photos import LeafPhantoms, PhotoDataModule
 from uqdiff.datamodules.pictures import PictureDataModule
 from uqdiff.datamodules.toy import ToyDataModule
+from uqdiff.domains import Domain, Shape
+from uqdiff.support.errors import UqdiffError
+
+log = logging.getLogger(__name__)
 
 __all__ = [
     "CaseBatch",
@@ -31,3 +39,38 @@ __all__ = [
     "PictureDataModule",
     "ToyDataModule",
 ]
+
+
+DATASETS: dict[str, tuple[type[ImageDataModule] | None, type[ImageDataModule] | None]] = {
+    "toy": (None, ToyDataModule),
+    "lidc": (LIDCDataModule, ChestPhantoms),
+    "lidc_nodules": (NoduleDataModule, LesionPhantoms),
+    "lung_pet_ct_dx": (LungPETCTDxDataModule, LesionPhantoms),
+    "discs": (None, DiscPhantoms),
+    "htc2022": (HelsinkiDataModule, DiscPhantoms),
+    "fastmri": (FastMRIDataModule, KneePhantoms),
+    "scatter": (PictureDataModule, NucleiPhantoms),
+    "pictures": (PictureDataModule, None),
+    "photos": (PhotoDataModule, LeafPhantoms),
+}
+
+
+def default_root(name: str) -> Path | None:
+    """Return data/<name> if it exists and can take the place of phantoms."""
+    root = Path("data", name)
+    return root if all(DATASETS[name]) and root.exists() else None
+
+
+def open_dataset(
+    name: str, root: Path | None, shape: Shape, domain: Domain, **options: Any
+) -> ImageDataModule:
+    """Open the data in `root`, or without one the built-in phantoms. `options` go to the DataModule."""
+    real, phantoms = DATASETS[name]
+    cls = real if root else phantoms
+    if cls is None and root:
+        raise UqdiffError("This task makes its own data. Leave out --data, or choose another --task.")
+    if cls is None:
+        raise UqdiffError("This task needs truths from --data or task.truth=prior, or a --measurement.")
+    data = cls(root, shape, domain, **options)
+    log.info("Data: %s", data.source)
+    return data

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,13 +17,41 @@ from uqdiff.datamodules.splits import Split
 from uqdiff.domains import Domain, Shape, image_shape
 from uqdiff.observation import Case
 from uqdiff.priors.base import Model
-from uqdiff.priors.prior import Marks, Patients, Prior
+from uqdiff.priors.prior import PatientHashes, Patients, Prior
+from uqdiff.rng import Purpose, stream
 from uqdiff.support.errors import UqdiffError
 from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
-from uqdiff.tasks.scanner import Scanner
 
 LazySlice = Callable[[], Slice]
+
+
+@dataclass(frozen=True)
+class CaseRequest:
+    """Which slices of a data set are wanted as cases.
+
+    Args:
+        counts: The rising numbers of cases that a run has had. Each keeps the slices of the one before.
+        part: Whose slices they are: the "test" or the "validation" patients'.
+        pool: If it is not 0, the seed picks the cases from so many fixed ones.
+        seed: The run's seed.
+        seen: The patients that the prior saw, under "training" and "validation".
+        patient_hashes: The prior's, by which it knows those patients under other names.
+        distinct_positions: Whether a position is shown only once. Runs of release 0.1 did not ask for that.
+    """
+
+    counts: Sequence[int]
+    part: str = "test"
+    pool: int = 0
+    seed: int = 0
+    seen: Patients = field(default_factory=lambda: {"training": [], "validation": []})
+    patient_hashes: PatientHashes = field(default_factory=dict)
+    distinct_positions: bool = True
+
+    @classmethod
+    def of(cls, counts: Sequence[int], task: Acquisition, seed: int, prior: Prior) -> "CaseRequest":
+        return cls(counts, task.split, task.pool, seed, prior.patients, prior.patient_hashes)
 
 
 class ImageDataModule(LightningDataModule, ABC):
@@ -103,29 +132,28 @@ class ImageDataModule(LightningDataModule, ABC):
         """The validation patients' images."""
 
     @property
-    def marks(self) -> Marks:
+    def patient_hashes(self) -> PatientHashes:
         """The hashes by which each patient is known under any name."""
         return {}
 
     @abstractmethod
-    def slices(
-        self,
-        counts: Sequence[int],
-        seen: Patients,
-        part: str,
-        seed: int,
-        marks: Marks | None = None,
-        distinct_positions: bool = True,
-    ) -> list[LazySlice]:
-        """Choose slices of the `part` "test" or "validation", for a prior that has `seen` some patients.
+    def offered(self, request: CaseRequest) -> list[LazySlice]:
+        """Choose `request.counts[-1]` slices, leaving the pool to `slices`."""
 
-        `counts` are the rising numbers of cases that a run has had. Each keeps the slices of the one before.
-        `marks` are the prior's. Runs of release 0.1 did not have `distinct_positions`.
-        """
+    def slices(self, request: CaseRequest) -> list[LazySlice]:
+        """Choose the slices that become cases."""
+        if not request.pool:
+            return self.offered(request)
+        if (count := request.counts[-1]) > request.pool:
+            raise UqdiffError(f"--cases is {count}, which is more than task.pool = {request.pool}.")
+        pool = self.offered(replace(request, counts=[request.pool]))
+        numbers = stream(request.seed, Purpose.CHOICE).permutation(request.pool)[:count].tolist()
+        return [partial(changed, pool[number], number_in_pool=number) for number in numbers]
 
     def prior_of(self, model: Model) -> Prior:
         """Describe a model that was trained on this data, so that its patients never become test cases."""
-        return Prior(model, self.domain, self._own_patients(), self.synthetic, marks=self.marks)
+        seen = {"training": self.split.training, "validation": self.split.validation}
+        return Prior(model, self.domain, seen, self.synthetic, marks=self.patient_hashes)
 
     def cases(self, prior: Prior | None = None) -> list[Case]:
         """Measure the cases, on patients that `prior` has not seen, or else on the test patients."""
@@ -146,13 +174,11 @@ class ImageDataModule(LightningDataModule, ABC):
             raise UqdiffError(
                 "A DataModule's truths come from its data. For truth='prior', use uqdiff.evaluate."
             )
-        seen = prior.patients if prior else self._own_patients()
-        marks = prior.marks if prior else self.marks
-        slices = self.slices([self.case_count], seen, self.acquisition.split, self.seed, marks)
-        return _MeasuredOnUse(slices, Scanner(self.acquisition.suiting(self.domain), self.shape), self.seed)
-
-    def _own_patients(self) -> Patients:
-        return {"training": self.split.training, "validation": self.split.validation}
+        prior = prior or self.prior_of(Model(self.shape, None))  # which has seen all but the test patients
+        slices = self.slices(CaseRequest.of([self.case_count], self.acquisition, self.seed, prior))
+        return _MeasuredOnUse(
+            slices, CaseBuilder(self.acquisition.for_domain(self.domain), self.shape), self.seed
+        )
 
     def prepare_data(self) -> None:
         if not (self.trainer and self.trainer.state.fn == "predict"):  # cases need only a few scans
@@ -177,11 +203,15 @@ class _MeasuredOnUse(Dataset[Case]):
     """It keeps no case, since each may hold a large factorisation of its own operator."""
 
     slices: Sequence[LazySlice]
-    scanner: Scanner
+    builder: CaseBuilder
     seed: int
 
     def __len__(self) -> int:
         return len(self.slices)
 
     def __getitem__(self, index: int) -> Case:
-        return self.scanner.measure(self.slices[index](), index, self.seed)
+        return self.builder.measure(self.slices[index](), index, self.seed)
+
+
+def changed(load: LazySlice, **fields: Any) -> Slice:
+    return replace(load(), **fields)

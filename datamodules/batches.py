@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from uqdiff.datamodules.positions import spread
+from uqdiff.datamodules.splits import spread
 from uqdiff.observation import Case
 from uqdiff.rng import Purpose, stream
 

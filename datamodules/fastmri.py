@@ -1,15 +1,12 @@
 """fastMRI's multi-coil knee files as downloaded, and InverseBench's prepared LMDB copies of them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import h5py
 import numpy as np
 
-from uqdiff.datamodules.formats import lmdb_files
+from uqdiff.datamodules.formats import picture_files
 from uqdiff.datamodules.magnitudes import is_magnitude_file, magnitude_volume
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
 from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, remembered, walk
@@ -17,7 +14,7 @@ from uqdiff.domains import MRI
 from uqdiff.operators.coil_maps import coarse_espirit, espirit, hole_notes, resampled_maps
 from uqdiff.operators.kspace import Complex, crop, mvue, narrowed, require_centred, unit_maps
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest
+from uqdiff.support.files import digest, open_hdf5
 from uqdiff.support.progress import progress
 
 MAX_SLICE_VALUES = 64 * 1024 * 1024  # coils * rows * columns
@@ -35,7 +32,7 @@ class FastMRIDataModule(MultiCoilDataModule):
         volumes: list[Scan] = []
         prepared = set()
         for path in progress(list(walk(self.root)), "Reading headers", unit="file"):
-            if path.name == lmdb_files.DATA:
+            if path.name == picture_files.LMDB_FILE:
                 if (folder := path.absolute().parent.parent) not in prepared:
                     prepared.add(folder)
                     volumes += self._lmdb_volumes(folder, path)
@@ -53,7 +50,7 @@ class FastMRIDataModule(MultiCoilDataModule):
 
     def _file_volume(self, path: Path) -> Volume | str:
         """Return the file's volume, or the reason for skipping it."""
-        with _opened(path) as file:
+        with open_hdf5(path, "Download it again.") as file:
             if "kspace" not in file:
                 return "HDF5 files without `kspace`"
             shape = file["kspace"].shape
@@ -87,7 +84,7 @@ class FastMRIDataModule(MultiCoilDataModule):
             for_training=partial(self._read_file, path, rows, coarse_espirit),
             folders=[path.parent],
             content=digest(lines.tobytes()),
-            marks=[digest(line.tobytes()) for line in lines if line.any()],
+            patient_hashes=[digest(line.tobytes()) for line in lines if line.any()],
             has_id=bool(patient),
         )
 
@@ -97,7 +94,7 @@ class FastMRIDataModule(MultiCoilDataModule):
         Where the leg crosses the edge of the crop, no smooth and periodic maps fit the cropped image.
         """
         name = f"{path.name} slice {index}"
-        with _opened(path) as file:
+        with open_hdf5(path, "Download it again.") as file:
             raw = _checked(file["kspace"][index], name)
         require_centred(raw, name)
         whole = crop(raw, round(self.size * raw.shape[1] / rows), self.size)
@@ -106,11 +103,11 @@ class FastMRIDataModule(MultiCoilDataModule):
         return prepared_slice(name, mvue(kspace, maps), kspace, maps, notes)
 
     def _lmdb_volumes(self, folder: Path, found: Path) -> list[Volume]:
-        paths = [folder / name / lmdb_files.DATA for name in _LMDB_FOLDERS]
+        paths = [folder / name / picture_files.LMDB_FILE for name in _LMDB_FOLDERS]
         if missing := [path.parent.name for path in paths if not path.is_file()]:
             raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
         source = [file_key(path) for path in paths]
-        items = lmdb_files.each_item(paths[0], "<c8")
+        items = picture_files.each_lmdb_item(paths[0], "<c8")
         ids = remembered(paths[0], "items", lambda: [digest(item.tobytes()) for item in items])
         read = partial(self._read_lmdb, paths)
         return [  # an item has no identity but its values
@@ -121,9 +118,9 @@ class FastMRIDataModule(MultiCoilDataModule):
     def _read_lmdb(self, paths: list[Path], index: int) -> PreparedScan:
         image_path, kspace_path, maps_path = paths
         name = f"item {index}"
-        side = lmdb_files.square_side(lmdb_files.read_item(image_path, index, "<c8"), image_path)
+        side = picture_files.square_side(picture_files.read_lmdb_item(image_path, index, "<c8"), image_path)
         kspace, maps = (
-            _checked(lmdb_files.read_item(path, index, "<c8"), f"{path} {name}")
+            _checked(picture_files.read_lmdb_item(path, index, "<c8"), f"{path} {name}")
             for path in (kspace_path, maps_path)
         )
         if len(kspace) != len(maps) or len(kspace) % side**2:
@@ -144,12 +141,3 @@ def _checked(values: Complex, name: str) -> Complex:
     if not (np.isfinite(values).all() and values.any()):
         raise UqdiffError(f"{name} is empty or holds NaN or infinite values. Move the file out of --data.")
     return values.astype(np.complex128)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with h5py.File(path, locking=False) as file:
-            yield file
-    except OSError as error:
-        raise UqdiffError(f"{path} is truncated or not an HDF5 file ({error}). Download it again.") from None

@@ -2,20 +2,18 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from uqdiff.datamodules.base import ImageDataModule, LazySlice
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice
 from uqdiff.datamodules.batches import Images
 from uqdiff.datamodules.phantoms.discs import DiscPhantoms
 from uqdiff.datamodules.scans import Skipped, has_suffix, walk
 from uqdiff.datamodules.splits import Split, by_hash
-from uqdiff.priors.prior import Marks, Patients
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.tasks.base import Slice
-from uqdiff.tasks.sinogram_files import read_sinograms
+from uqdiff.tasks.ct.files import read_sinograms
 
 log = logging.getLogger(__name__)
 
@@ -65,23 +63,14 @@ class HelsinkiDataModule(ImageDataModule):
         log.info("Found %d objects; skipped %s.", len(found), skipped or "nothing")
         return found
 
-    def slices(
-        self,
-        counts: Sequence[int],
-        seen: Patients,
-        part: str,
-        seed: int,
-        marks: Marks | None = None,
-        distinct_positions: bool = True,
-    ) -> list[LazySlice]:
+    def offered(self, request: CaseRequest) -> list[LazySlice]:
+        count, part = request.counts[-1], request.part
         names = [
             name for name in by_hash(self.objects) if bool(_TEACHING.fullmatch(name)) != (part == "test")
         ]
-        if len(names) < counts[-1]:
-            raise UqdiffError(
-                f"--cases is {counts[-1]}, but {self.root} has only {len(names)} {part} objects."
-            )
-        return [partial(_read, name, self.objects[name]) for name in names[: counts[-1]]]
+        if len(names) < count:
+            raise UqdiffError(f"--cases is {count}, but {self.root} has only {len(names)} {part} objects.")
+        return [partial(_read, name, self.objects[name]) for name in names[:count]]
 
 
 def _read(name: str, path: Path) -> Slice:
@@ -92,4 +81,4 @@ def _read(name: str, path: Path) -> Slice:
     if (limited := path.with_name(path.name.replace("_full", "_limited"))) != path and limited.is_file():
         arc = read_sinograms(limited).angles
     raw |= {} if arc is None else {"challenge": arc}
-    return Slice(name, "whole scan", raw=raw, marks=[digest("Helsinki object", name)])
+    return Slice(name, "whole scan", raw=raw, patient_hashes=[digest("Helsinki object", name)])

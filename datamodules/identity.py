@@ -1,7 +1,7 @@
 """The one rule that decides which scans are of the same patient.
 
-Each scan has *marks*: hashes of its patient ID, its UIDs and its slices. Scans that share a mark are of one
-patient. A prior stores its patients' marks, so it knows them under any file name.
+Each scan has hashes of its patient ID, its UIDs and its slices. Scans that share a hash are of one
+patient. A prior stores its patients' hashes, so it knows them under any file name.
 """
 
 import logging
@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from uqdiff.datamodules.scans import Scan
 from uqdiff.datamodules.splits import official_part
-from uqdiff.priors.prior import Marks
+from uqdiff.priors.prior import PatientHashes
 from uqdiff.support.files import digest
 
 log = logging.getLogger(__name__)
@@ -32,89 +32,89 @@ class Patient:
 
     name: str
     scans: list[Scan]
-    marks: frozenset[str]
+    patient_hashes: frozenset[str]
     parts: frozenset[str | None]  # the official folders that its files lie in
     ids: frozenset[str]
     file_names: frozenset[str]  # of its scans that state no ID
 
     @property
-    def few_marks(self) -> list[str]:
-        """The marks of its IDs and its series, and a few others, which recognise files that state neither."""
-        series = uid_marks(*(scan.series for scan in self.scans))
-        return sorted({*map(_id_mark, self.ids), *series, *sorted(self.marks)[:_FEW]})
+    def few_hashes(self) -> list[str]:
+        """The hashes of its IDs and its series, and a few others for files that state neither."""
+        series = uid_hashes(*(scan.series for scan in self.scans))
+        return sorted({*map(_id_hash, self.ids), *series, *sorted(self.patient_hashes)[:_FEW]})
 
 
-def slice_marks(slices: Iterable[NDArray[Any]]) -> list[str]:
+def slice_hashes(slices: Iterable[NDArray[Any]]) -> list[str]:
     """Hash each slice [H, W] of whole numbers, such that mirroring or transposing it changes nothing."""
-    marks = []
+    hashes = []
     for image in slices:
         if len(np.unique(image)) >= _LEAST_LEVELS:
             profiles = (image.sum(axis, dtype=np.int64) for axis in (0, 1))
-            marks.append(digest(*sorted(min(sums.tobytes(), sums[::-1].tobytes()) for sums in profiles)))
-    return marks
+            hashes.append(digest(*sorted(min(sums.tobytes(), sums[::-1].tobytes()) for sums in profiles)))
+    return hashes
 
 
-def uid_marks(*uids: str) -> list[str]:
+def uid_hashes(*uids: str) -> list[str]:
     return [digest("uid", uid) for uid in uids if uid]
 
 
-def find_patients(scans: Sequence[Scan], root: Path, known: Marks) -> dict[str, Patient]:
-    """Group the scans into patients, by name. One whose marks are `known` to a prior takes its name there."""
+def find_patients(scans: Sequence[Scan], root: Path, known: PatientHashes) -> dict[str, Patient]:
+    """Group the scans into patients, by name. One who is `known` to a prior takes its name there."""
     groups = _joined(scans, known)
-    names = {mark: name for name, marks in known.items() for mark in marks}
+    names = {one: name for name, hashes in known.items() for one in hashes}
     patients = [_patient(group, root, names) for group in groups]
     return {patient.name: patient for patient in _told_apart(patients, root, names)}
 
 
-def among(patients: Iterable[Patient], names: Collection[str], known: Marks) -> set[str]:
-    """Return the names of those who are among a prior's patients `names`, whose marks are `known`.
+def among(patients: Iterable[Patient], names: Collection[str], known: PatientHashes) -> set[str]:
+    """Return the names of those who are among a prior's patients `names`, whose hashes are `known`.
 
-    A prior of release 0.1 has no marks. A file's name is then all that there is to go by.
+    A prior of release 0.1 has no hashes. A file's name is then all that there is to go by.
     """
-    marks = {mark for name in names for mark in known.get(name, ())}
+    hashes = {one for name in names for one in known.get(name, ())}
     ids, unmarked = set(names), set(names) - known.keys()
     return {
         patient.name
         for patient in patients
-        if patient.marks & marks or patient.ids & ids or patient.file_names & unmarked
+        if patient.patient_hashes & hashes or patient.ids & ids or patient.file_names & unmarked
     }
 
 
-def _id_mark(name: str) -> str:
+def _id_hash(name: str) -> str:
     return digest("patient", name)
 
 
-def _joined(scans: Sequence[Scan], known: Marks) -> list[list[Scan]]:
-    """Group the scans that are linked by marks. Each scan's `marks` come back complete."""
-    ids = {_id_mark(scan.patient) for scan in scans if scan.has_id}.union(*known.values())
+def _joined(scans: Sequence[Scan], known: PatientHashes) -> list[list[Scan]]:
+    """Group the scans that are linked by hashes. Each scan's `hashes` come back complete."""
+    ids = {_id_hash(scan.patient) for scan in scans if scan.has_id}.union(*known.values())
     complete = []
     for scan in scans:
-        marks = [digest("content", scan.content or scan.source), *scan.marks]
-        if _id_mark(scan.patient) in ids:  # a file that is named after a patient's ID is that patient's
-            marks.append(_id_mark(scan.patient))
-        complete.append(replace(scan, marks=marks))
-    links = DisjointSet(mark for scan in complete for mark in scan.marks)
-    for linked in (*(scan.marks for scan in complete), *known.values()):
-        present = [mark for mark in linked if mark in links]
-        for mark in present[1:]:
-            links.merge(present[0], mark)
+        hashes = [digest("content", scan.content or scan.source), *scan.patient_hashes]
+        if _id_hash(scan.patient) in ids:  # a file that is named after a patient's ID is that patient's
+            hashes.append(_id_hash(scan.patient))
+        complete.append(replace(scan, patient_hashes=hashes))
+    links = DisjointSet(one for scan in complete for one in scan.patient_hashes)
+    for linked in (*(scan.patient_hashes for scan in complete), *known.values()):
+        present = [one for one in linked if one in links]
+        for one in present[1:]:
+            links.merge(present[0], one)
     groups = defaultdict(list)
     for scan in complete:
-        groups[links[scan.marks[0]]].append(scan)
+        groups[links[scan.patient_hashes[0]]].append(scan)
     return list(groups.values())
 
 
 def _patient(scans: Sequence[Scan], root: Path, known_names: dict[str, str]) -> Patient:
-    marks = frozenset(mark for scan in scans for mark in scan.marks)
+    hashes = frozenset(one for scan in scans for one in scan.patient_hashes)
     ids = frozenset(scan.patient for scan in scans if scan.has_id)
     file_names = frozenset(scan.patient for scan in scans if not scan.has_id)
-    names = {known_names[mark] for mark in marks if mark in known_names} or ids or file_names
+    names = {known_names[one] for one in hashes if one in known_names} or ids or file_names
     name = min(names, key=lambda name: (len(name), name))  # "P1" comes before "P1 (copy)"
     distinct: dict[str, Scan] = {}
     for scan in sorted(scans, key=lambda scan: (scan.series, scan.content, not scan.has_id)):
-        distinct.setdefault(scan.marks[0], replace(scan, patient=name))
+        distinct.setdefault(scan.patient_hashes[0], replace(scan, patient=name))
     parts = frozenset(official_part(folder, root) for scan in scans for folder in scan.folders)
-    return Patient(name, list(distinct.values()), marks, parts or frozenset([None]), ids, file_names)
+    return Patient(name, list(distinct.values()), hashes, parts or frozenset([None]), ids, file_names)
 
 
 def _told_apart(patients: list[Patient], root: Path, known_names: dict[str, str]) -> list[Patient]:
@@ -122,10 +122,10 @@ def _told_apart(patients: list[Patient], root: Path, known_names: dict[str, str]
     counts = Counter(patient.name for patient in patients)
     taken, renamed = set(counts), []
     for patient in patients:
-        is_known = any(mark in known_names for mark in patient.marks)
+        is_known = any(one in known_names for one in patient.patient_hashes)
         if counts[patient.name] > 1 and not (is_known or patient.ids):
             name = (min(patient.scans[0].folders).relative_to(root) / patient.name).as_posix()
-            name = f"{name} ({min(patient.marks)[:6]})" if name in taken else name
+            name = f"{name} ({min(patient.patient_hashes)[:6]})" if name in taken else name
             taken.add(name)
             patient = replace(patient, name=name, scans=[replace(s, patient=name) for s in patient.scans])
         renamed.append(patient)

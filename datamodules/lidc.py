@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.datamodules.base import LazySlice
-from uqdiff.datamodules.formats import dicom, outlines, volumes
+from uqdiff.datamodules.formats import annotations, dicom, volumes
 from uqdiff.datamodules.formats.hounsfield import air_notes, resample_z, size_notes, windowed
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import Array, PreparedScan, Scan, file_key, has_suffix, remembered, walk
 from uqdiff.domains import CT
-from uqdiff.places import Location, Region
+from uqdiff.regions import Location, Region
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
-Marks = Mapping[str, Sequence[outlines.Mark]]  # by the UID of their slice
+Outlines = Mapping[str, Sequence[annotations.Outline]]  # by the UID of their slice
 
 
 class LIDCDataModule(PatientDataModule):
@@ -37,10 +37,10 @@ class LIDCDataModule(PatientDataModule):
         files = list(walk(self.root))
         others = [path for path in files if not has_suffix(path, ".npz", ".xml")]
         slices = dicom.find_slices(self.root, others, self.skipped)
-        marks = self._find_marks(path for path in files if has_suffix(path, ".xml"))
+        outlines = self._find_outlines(path for path in files if has_suffix(path, ".xml"))
         scans = []
         for series in progress(dicom.group_series(slices, self.skipped), "Reading series", unit="series"):
-            own = {item.uid: marks[item.uid] for item in series.slices if item.uid in marks}
+            own = {item.uid: outlines[item.uid] for item in series.slices if item.uid in outlines}
             source = [file_key(item.path) for item in series.slices], own
             scans.append(series.scan(source, partial(self._read_dicom, series.slices, own)))
         originals = {scan.series: scan.content for scan in scans}
@@ -48,20 +48,20 @@ class LIDCDataModule(PatientDataModule):
             scans += self._scans_in(path, originals)
         return scans
 
-    def _find_marks(self, paths: Iterable[Path]) -> Marks:
+    def _find_outlines(self, paths: Iterable[Path]) -> Outlines:
         """A file that cannot be read is named and skipped. A copy of a file adds no reader."""
-        marks: dict[str, list[outlines.Mark]] = defaultdict(list)
+        outlines: dict[str, list[annotations.Outline]] = defaultdict(list)
         for path in paths:
             try:
-                found = remembered(path, "outlines", partial(outlines.read_marks, path))
+                found = remembered(path, "outlines", partial(annotations.read_outlines, path))
             except UqdiffError as error:
                 log.warning("%s It is skipped.", error)
                 found = None
             if found is None:
                 self.skipped.add_other(path)
             for uid, own in (found or {}).items():
-                marks[uid] += [mark for mark in own if mark not in marks[uid]]
-        return marks
+                outlines[uid] += [outline for outline in own if outline not in outlines[uid]]
+        return outlines
 
     def _scans_in(self, path: Path, originals: Mapping[str, str]) -> list[Scan]:
         """`originals` gives the content of each DICOM series, of which a converted one is a copy."""
@@ -71,22 +71,31 @@ class LIDCDataModule(PatientDataModule):
         key, folders = file_key(path), [path.parent]
         if "outlined" in about:
             return [
-                Scan(name, "", [key, name], partial(self._read_outlined, path, name), folders, marks=marks)
-                for name, marks in about["outlined"].items()
+                Scan(
+                    name,
+                    "",
+                    [key, name],
+                    partial(self._read_outlined, path, name),
+                    folders,
+                    patient_hashes=hashes,
+                )
+                for name, hashes in about["outlined"].items()
             ]
         scan = Scan(
             *(about["patient"] or path.stem, about["series"], key, partial(self._read_npz, path), folders),
             content=originals.get(about["series"], about["content"]),
-            marks=[about["content"], *about["marks"]],
+            patient_hashes=[about["content"], *about["marks"]],
             has_id=bool(about["patient"]),
         )
         return [scan]
 
-    def _read_dicom(self, series: Sequence[dicom.Header], marks: Marks) -> PreparedScan:
+    def _read_dicom(self, series: Sequence[dicom.Header], outlines: Outlines) -> PreparedScan:
         images = [item.frame.image(dicom.read_hu(item.path), self.size) for item in series]
         locations = [item.location(self.size) for item in series]
         regions = [
-            outlines.nodules((outlines.filled(mark, item.shape) for mark in marks.get(item.uid, ())), place)
+            annotations.nodules(
+                (annotations.filled(outline, item.shape) for outline in outlines.get(item.uid, ())), place
+            )
             for item, place in zip(series, locations, strict=True)
         ]
         notes = size_notes(min(max(item.shape) for item in series), self.size)
@@ -112,7 +121,7 @@ class LIDCDataModule(PatientDataModule):
             first, masks = by_z[z][0], [mask for one in by_z[z] for mask in one.masks]
             images.append(first.frame.image(first.hu, self.size))
             locations.append(volumes.location(first.frame, first.hu.shape, z, self.size))
-            regions += [(index, region) for region in outlines.nodules(masks, locations[-1])]
+            regions += [(index, region) for region in annotations.nodules(masks, locations[-1])]
         return self._prepared(np.stack(images), sorted(by_z), [], locations, regions)
 
     def _resampled(

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from uqdiff.datamodules.formats import dicom
+from uqdiff.datamodules.formats.annotations import Annotation, read_annotations
 from uqdiff.datamodules.formats.hounsfield import air_notes, size_notes, windowed
-from uqdiff.datamodules.formats.voc import Annotation, read_annotations
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, walk
 from uqdiff.domains import CT

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.transform import resize
 
-from uqdiff.datamodules.identity import slice_marks
+from uqdiff.datamodules.identity import slice_hashes
 from uqdiff.datamodules.multicoil import Volume, prepared_slice
-from uqdiff.datamodules.phantoms.base import texture
+from uqdiff.datamodules.phantoms import texture
 from uqdiff.datamodules.phantoms.knee import COILS, NOISE, coil_maps
 from uqdiff.datamodules.scans import PreparedScan, file_key, has_suffix, remembered
 from uqdiff.operators.kspace import crop, fft, ifft
-from uqdiff.support.arrays import MAX_BYTES, numbers, read_arrays
+from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest
+from uqdiff.support.files import digest, require_small
 
 _LEAST_BRIGHTNESS = 0.2  # of the volume's; a darker slice lies outside the body
 
@@ -49,7 +49,7 @@ def _describe(path: Path) -> dict[str, Any]:
         "count": len(values),
         "slices": np.flatnonzero(brightness > _LEAST_BRIGHTNESS * brightness.max()).tolist(),
         "content": digest(values.tobytes()),
-        "marks": slice_marks(np.rint(255 * values / values.max())),
+        "marks": slice_hashes(np.rint(255 * values / values.max())),
     }
 
 
@@ -67,11 +67,12 @@ def _nifti(path: Path) -> NDArray[Any]:
     """Turn the volume so that a slice has the front at the top, and the patient's left on the right."""
     try:
         image: Any = nibabel.squeeze_image(nibabel.load(path))
-        if 8 * np.prod(image.shape, dtype=float) > MAX_BYTES or len(image.shape) != 3:
-            raise ValueError(f"it is {list(image.shape)}, not one volume of at most {MAX_BYTES >> 30} GiB")
+        require_small("its volume", 8 * np.prod(image.shape, dtype=float))
+        if len(image.shape) != 3:
+            raise ValueError(f"it is {list(image.shape)}, not one volume")
         return np.asarray(nibabel.as_closest_canonical(image).dataobj).T[:, ::-1, ::-1]
     except Exception as error:  # nibabel and gzip share no exception type
-        raise UqdiffError(f"Cannot read {path} as a NIfTI volume: {error}.") from None
+        raise UqdiffError(f"Cannot read {path} as a NIfTI volume: {str(error).rstrip('.')}.") from None
 
 
 def _simulated(path: Path, content: str, size: int, index: int) -> PreparedScan:

@@ -4,27 +4,29 @@ import logging
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, islice
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.datamodules.base import ImageDataModule, LazySlice
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, changed
 from uqdiff.datamodules.batches import Images
-from uqdiff.datamodules.cache import CachedScan, cached
 from uqdiff.datamodules.identity import Patient, among, find_patients
-from uqdiff.datamodules.positions import by_position, spread_in_stages
-from uqdiff.datamodules.scans import Array, Scan, Skipped
-from uqdiff.datamodules.splits import Split, by_hash, split_patients, unseen_patients
-from uqdiff.priors.prior import Marks, Patients
+from uqdiff.datamodules.scans import Array, CachedScan, Scan, Skipped, cached
+from uqdiff.datamodules.splits import (
+    Split,
+    by_hash,
+    by_position,
+    split_patients,
+    spread_in_stages,
+    unseen_patients,
+)
+from uqdiff.priors.prior import PatientHashes
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import identifying
-from uqdiff.tasks.base import Slice
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +64,8 @@ class PatientDataModule(ImageDataModule):
             raise UqdiffError(f"{self.root} holds no {self.title} ({reason}). Check --data.")
         return scans
 
-    def _patients(self, known: Marks) -> dict[str, Patient]:
-        """Return the patients, under the names that a prior with the marks `known` has for them."""
+    def _patients(self, known: PatientHashes) -> dict[str, Patient]:
+        """Return the patients, under the names that a prior with the hashes `known` has for them."""
         patients = find_patients(self._found, self.root, known)
         if not (self.synthetic or self._is_announced):
             self._is_announced, scans = True, sum(len(patient.scans) for patient in patients.values())
@@ -82,8 +84,8 @@ class PatientDataModule(ImageDataModule):
         return self.scans_of(self.patients)
 
     @property
-    def marks(self) -> Marks:
-        return {name: sorted(patient.marks) for name, patient in sorted(self.patients.items())}
+    def patient_hashes(self) -> PatientHashes:
+        return {name: sorted(patient.patient_hashes) for name, patient in sorted(self.patients.items())}
 
     @cached_property
     def split(self) -> Split:
@@ -103,34 +105,24 @@ class PatientDataModule(ImageDataModule):
     def validation_set(self) -> Images:
         return CachedImages(self.prepared(self.scans_of(self.split.validation)))
 
-    def slices(
-        self,
-        counts: Sequence[int],
-        seen: Patients,
-        part: str,
-        seed: int,
-        marks: Marks | None = None,
-        distinct_positions: bool = True,
-    ) -> list[LazySlice]:
+    def offered(self, request: CaseRequest) -> list[LazySlice]:
         """The slices are spread across the patients, and evenly along each one's body."""
-        choice = counts, seen, part, marks, distinct_positions
-        resized = _Resized(self, choice)
+        resized = _Resized(self, request)
         return [
-            partial(_with, load, at_size=partial(resized.image, index))
-            for index, load in enumerate(self._chosen(*choice))
+            partial(changed, load, at_size=partial(resized.image, index))
+            for index, load in enumerate(self._chosen(request))
         ]
 
-    def _chosen(
-        self, counts: Sequence[int], seen: Patients, part: str, marks: Marks | None, distinct_positions: bool
-    ) -> list[LazySlice]:
-        patients, count = self._patients(marks) if marks else self.patients, counts[-1]
+    def _chosen(self, request: CaseRequest) -> list[LazySlice]:
+        patients = self._patients(request.patient_hashes) if request.patient_hashes else self.patients
+        counts, count = request.counts, request.counts[-1]
         offered: list[list[LazySlice]] = []
         repeats: list[LazySlice] = []
-        usable = self._usable(patients, seen, marks or {}, part)
-        candidates = (self._marked_candidates(patients[name]) for name in usable)
+        usable = self._usable(patients, request)
+        candidates = (self._candidates_of(patients[name]) for name in usable)
         for scans in islice(filter(any, candidates), count):
             in_order = [one for scan in scans for _, one in scan]
-            first, again = by_position(scans) if distinct_positions else (in_order, [])
+            first, again = by_position(scans) if request.distinct_positions else (in_order, [])
             offered.append(first)
             repeats += again
         lengths = [len(own) for own in offered]
@@ -140,16 +132,15 @@ class PatientDataModule(ImageDataModule):
             log.warning("%d cases show a position that another case shows too, from another scan.", short)
         return [offered[who][index] for who, index in spread_in_stages(lengths, counts)] + repeats[:short]
 
-    def _usable(
-        self, patients: Mapping[str, Patient], seen: Patients, marks: Marks, part: str
-    ) -> Iterator[str]:
+    def _usable(self, patients: Mapping[str, Patient], request: CaseRequest) -> Iterator[str]:
         """Yield the patients for the cases, in the order in which they are taken."""
+        seen, hashes = request.seen, request.patient_hashes
         trained, validated = (
-            among(patients.values(), seen[key], marks) for key in ("training", "validation")
+            among(patients.values(), seen[key], hashes) for key in ("training", "validation")
         )
-        if seen["training"] and not marks and any(patient.file_names for patient in patients.values()):
+        if seen["training"] and not hashes and any(patient.file_names for patient in patients.values()):
             log.info("This prior knows its patients by name alone, so it would not notice a renamed file.")
-        if part == "validation":
+        if request.part == "validation":
             if not validated - trained:
                 raise UqdiffError(
                     f"None of the prior's validation patients is in {self.source}. Check --data."
@@ -172,9 +163,11 @@ class PatientDataModule(ImageDataModule):
             )
         yield from doubtful
 
-    def _marked_candidates(self, patient: Patient) -> list[list[tuple[float, LazySlice]]]:
-        marked = partial(_with, marks=patient.few_marks)
-        return [[(z, partial(marked, load)) for z, load in scan] for scan in self.candidates(patient.scans)]
+    def _candidates_of(self, patient: Patient) -> list[list[tuple[float, LazySlice]]]:
+        with_hashes = partial(changed, patient_hashes=patient.few_hashes)
+        return [
+            [(z, partial(with_hashes, load)) for z, load in scan] for scan in self.candidates(patient.scans)
+        ]
 
     def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
         """List the slices of each scan that could be cases, each with its position."""
@@ -197,8 +190,8 @@ class PatientDataModule(ImageDataModule):
 class _Resized:
     """Makes the same choice of slices at another size, when one of them is first asked for."""
 
-    def __init__(self, data: PatientDataModule, choice: Sequence[Any]) -> None:
-        self._data, self._choice = data, choice
+    def __init__(self, data: PatientDataModule, request: CaseRequest) -> None:
+        self._data, self._request = data, request
         self._slices: dict[int, list[LazySlice]] = {}
 
     def image(self, index: int, size: int) -> Array:
@@ -207,12 +200,8 @@ class _Resized:
                 None if self._data.synthetic else self._data.root, size, self._data.domain
             )
             other._is_announced = True
-            self._slices[size] = other._chosen(*self._choice)
+            self._slices[size] = other._chosen(self._request)
         return np.asarray(self._slices[size][index]().truth)
-
-
-def _with(load: LazySlice, **fields: Any) -> Slice:
-    return replace(load(), **fields)
 
 
 def _placed(patients: Mapping[str, Patient]) -> Iterator[tuple[str, str | None]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skimage.color import rgb2gray
 from skimage.transform import resize_local_mean
 
-from uqdiff.datamodules.phantoms.base import SLICE_NAMES, SLICES, Phantoms
+from uqdiff.datamodules.phantoms import SLICE_NAMES, SLICES, Phantoms
 from uqdiff.datamodules.pictures import PictureDataModule
 from uqdiff.datamodules.scans import Array, PreparedScan
 

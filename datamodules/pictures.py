@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from skimage.transform import resize_local_mean
 from skimage.util import img_as_float32
 
-from uqdiff.datamodules.formats import lmdb_files, picture_files
+from uqdiff.datamodules.formats import picture_files
 from uqdiff.datamodules.formats.hounsfield import size_notes
-from uqdiff.datamodules.identity import slice_marks
+from uqdiff.datamodules.identity import slice_hashes
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, remembered, walk
 from uqdiff.support.errors import UqdiffError
@@ -46,7 +46,7 @@ class PictureDataModule(PatientDataModule):
     def find_scans(self) -> list[Scan]:
         scans, brightest = [], {}
         for path in progress(list(walk(self.root)), "Reading files", unit="file"):
-            is_lmdb = path.name == lmdb_files.DATA
+            is_lmdb = path.name == picture_files.LMDB_FILE
             if not (is_lmdb or has_suffix(path, *picture_files.SUFFIXES)):
                 if path.name != "lock.mdb":
                     self.skipped.add_other(path)
@@ -58,33 +58,33 @@ class PictureDataModule(PatientDataModule):
                 brightest[path] = about["brightest"]
             is_stack = len(about["images"]) > 1 and not is_lmdb
             folder = path.with_suffix("") if is_stack else path.parent  # as in train.npy and test.npy
-            for number, (identity, marks) in enumerate(about["images"]):
+            for number, (identity, hashes) in enumerate(about["images"]):
                 name = f"item {number}" if is_lmdb else f"{path.name} [{number}]" if is_stack else path.name
                 read = partial(self._slices, partial(self._read, path, number), name)
                 scans.append(
-                    Scan(identity, "", (identity, name, self.channels), read, [folder], identity, marks)
+                    Scan(identity, "", (identity, name, self.channels), read, [folder], identity, hashes)
                 )
         _check_range(brightest)
         return scans
 
     def _describe(self, path: Path) -> dict[str, Any]:
-        """Return each image's hash and marks, and for whole numbers the share of their range that is used."""
+        """Return each image's two kinds of hash, and for whole numbers the used share of their range."""
         images: Iterator[NDArray[Any]]
-        if path.name == lmdb_files.DATA:
-            images = (_as_image(values, path) for values in lmdb_files.each_item(path, "<f4"))
+        if path.name == picture_files.LMDB_FILE:
+            images = (_as_image(values, path) for values in picture_files.each_lmdb_item(path, "<f4"))
         else:
             images = iter(picture_files.read_stack(path, self.channels))
         hashes, brightest = [], 0.0
         for stored in images:
             image = self._checked(stored, path)
-            values = stored if path.name == lmdb_files.DATA else image  # as released priors name them
-            hashes.append((digest(values.tobytes()), slice_marks([np.rint(255 * image).sum(0)])))
+            values = stored if path.name == picture_files.LMDB_FILE else image  # as released priors name them
+            hashes.append((digest(values.tobytes()), slice_hashes([np.rint(255 * image).sum(0)])))
             brightest = max(brightest, float(image.max()) if stored.dtype.kind == "u" else 0)
         return {"images": hashes, "brightest": brightest}
 
     def _read(self, path: Path, number: int) -> Array:
-        if path.name == lmdb_files.DATA:
-            return self._checked(_as_image(lmdb_files.read_item(path, number, "<f4"), path), path)
+        if path.name == picture_files.LMDB_FILE:
+            return self._checked(_as_image(picture_files.read_lmdb_item(path, number, "<f4"), path), path)
         return self._checked(picture_files.read_stack(path, self.channels)[number], path)
 
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
@@ -123,7 +123,7 @@ class PictureDataModule(PatientDataModule):
 
 
 def _as_image(values: NDArray[Any], path: Path) -> NDArray[Any]:
-    return values.reshape(-1, lmdb_files.square_side(values, path), 1)
+    return values.reshape(-1, picture_files.square_side(values, path), 1)
 
 
 def _check_range(brightest: Mapping[Path, float]) -> None:

@@ -1,15 +1,13 @@
 """Samples of the toy prior."""
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 
 from torch import Tensor
 
-from uqdiff.datamodules.base import ImageDataModule, LazySlice
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice
 from uqdiff.datamodules.batches import Images, StackedImages
 from uqdiff.datamodules.splits import Split
-from uqdiff.priors.prior import Marks, Patients
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Purpose, Rng
 from uqdiff.tasks.base import Slice
@@ -37,17 +35,10 @@ class ToyDataModule(ImageDataModule):
     def validation_set(self) -> Images:
         return StackedImages(_samples(VALIDATION_SAMPLES, "held out", seed=0))
 
-    def slices(
-        self,
-        counts: Sequence[int],
-        seen: Patients,
-        part: str,
-        seed: int,
-        marks: Marks | None = None,
-        distinct_positions: bool = True,
-    ) -> list[LazySlice]:
+    def offered(self, request: CaseRequest) -> list[LazySlice]:
         # A sample's last digit can depend on the size of its batch, so each is made as it first was.
-        samples = [x for start, stop in pairwise([0, *counts]) for x in _samples(stop, part, seed)[start:]]
+        stages = pairwise([0, *request.counts])
+        samples = [x for start, stop in stages for x in _samples(stop, request.part, request.seed)[start:]]
         return [partial(Slice, f"sample {index}", "", x.numpy()) for index, x in enumerate(samples)]
 
 

@@ -9,8 +9,9 @@ import torch
 from hypothesis import settings
 
 import uqdiff
-from uqdiff.cli.allocator import keep_freed_memory
+from uqdiff.cli import keep_freed_memory
 from uqdiff.datamodules import toy
+from uqdiff.reporting.figures import Place, save_figures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -95,5 +96,8 @@ def ct(mixtures):
 def _without_panels(request, monkeypatch):
     """Panels and charts take most of a small run's time, so only tests marked `pictures` draw them."""
     if "pictures" not in request.keywords:
-        monkeypatch.setattr("uqdiff.report.publish.MAX_PANELS", 0)
-        monkeypatch.setattr("uqdiff.report.publish.toy_charts", lambda summary: [])
+        monkeypatch.setattr("uqdiff.reporting.publish.save_figures", _but_for_runs)
+
+
+def _but_for_runs(place, *arguments):
+    return [] if place is Place.RUN else save_figures(place, *arguments)

@@ -5,6 +5,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from uqdiff.experiment.plan import plan_evaluation
+from uqdiff.options import EvaluateOptions
+from uqdiff.support.declaring import gather
+
 
 def draws(run, solver="diffpir"):
     return np.stack([run.samples(solver, case) for case in range(run.cases)])
@@ -23,3 +27,8 @@ def same(a, b):
 
 def chunk_times(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob("**/draws/*/*.h5")}
+
+
+def planned(flags, config=None, settings=None):
+    """The plan of `evaluate` with these arguments."""
+    return plan_evaluation(gather(EvaluateOptions, flags | {"config": config, "set": settings}))

@@ -4,18 +4,19 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from stored import chunk_times
 from wandb_files import history
 
 import uqdiff
+from benchmarks.leaderboard import probe
 from uqdiff import configs
 from uqdiff.cli import main
-from uqdiff.commands.evaluate_options import solver_presets
-from uqdiff.commands.objective import Objective
-from uqdiff.commands.suites import exams_of, parts_of
-from uqdiff.report.scorecard import stored_leaderboard
+from uqdiff.experiment.plan import exams_of, parts_of, solver_presets
+from uqdiff.experiment.search import Objective
+from uqdiff.reporting.scorecard import stored_leaderboard
 from uqdiff.solvers import SOLVERS, solver_class
 
 MINE = """
@@ -60,7 +61,7 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
         assert exam["verdict"].startswith(("too narrow", "these cases have 0."))
     assert "daps-calibrated" in results["built_in"]
     assert "> mine" in caplog.text
-    assert "DAPS, calibrated *" in Path("card/index.html").read_text(encoding="utf-8")
+    assert "DAPS, posterior *" in Path("card/index.html").read_text(encoding="utf-8")
     rows = list(csv.DictReader(Path("card/tables/leaderboard.csv").read_text(encoding="utf-8").splitlines()))
     (own,) = (row for row in rows if row["solver"] == "mine")
     assert float(own["sparse: distance low"]) == mine["exams"]["sparse"]["interval"][0]
@@ -72,10 +73,40 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
     assert before.items() < chunk_times("card/runs/sparse").items()
 
 
+def only(monkeypatch, exams):
+    monkeypatch.setattr("uqdiff.reporting.figures.PLOTS", [])
+    monkeypatch.setattr("uqdiff.commands.benchmark.exams_of", lambda suite: exams)
+
+
+TOY = {"task": "toy_null", "cases": 1, "draws": 10}
+
+
+def test_settings_reach_every_preset(small, monkeypatch):
+    only(monkeypatch, {"a": {"a": parts_of("quick")["gaussian"] | {"draws": 2}}})
+    solvers = uqdiff.benchmark("diffpir", preset="psnr,posterior", set={"solver.steps": 4})["solvers"]
+    first, second = (solvers[label]["hyperparameters"] for label in ("diffpir", "diffpir-posterior"))
+    assert first["steps"] == second["steps"] == 4
+    assert first != second
+
+
+def test_a_row_never_joins_two_versions_of_a_solver(monkeypatch, caplog):
+    only(
+        monkeypatch,
+        {name: {name: TOY | {"task.noise": noise}} for name, noise in {"a": 1, "b": 0.1, "c": 2}.items()},
+    )
+    Path("mine.py").write_text(MINE)
+    uqdiff.benchmark("mine.py:Mine", out="card")
+    Path("mine.py").write_text(
+        MINE.replace("        first, s", "        assert problem.sigma_y > 0.5\n        first, s")
+    )
+    with pytest.raises(AssertionError):  # in the second exam
+        uqdiff.benchmark("mine.py:Mine", out="card")
+    assert list(uqdiff.benchmark("ddrm", out="card")["solvers"]) == ["ddrm"]
+    assert "mine is left out: its exams ran different versions" in caplog.text
+
+
 def test_presets_sit_side_by_side_and_cost_counts_backward_passes(small, monkeypatch):
-    monkeypatch.setattr("uqdiff.commands.benchmark.scorecard_figures", lambda card: ())
-    only = {"gaussian": exams_of("quick")["gaussian"]}
-    monkeypatch.setattr("uqdiff.commands.benchmark_options.exams_of", lambda suite: only)
+    only(monkeypatch, {"gaussian": exams_of("quick")["gaussian"]})
     results = uqdiff.benchmark("mmps", preset="tuned,calibrated", out="card")
     tuned, calibrated = results["solvers"]["mmps"], results["solvers"]["mmps-calibrated"]
     assert (tuned["network_passes"], calibrated["network_passes"]) == (160, 150)
@@ -111,16 +142,33 @@ def test_a_mistake_is_named_before_any_work(options, message):
         uqdiff.benchmark(**options)
 
 
-def test_the_stored_leaderboard_is_of_todays_presets_and_exams():
-    board = stored_leaderboard()
-    for name in SOLVERS.keys() - {"exact"}:
-        for label, preset in ((name, "tuned"), (f"{name}-calibrated", "calibrated")):
-            solver = solver_class(name)(**solver_presets("ct", preset).get(name, {}))
-            assert board[label]["hyperparameters"] == solver.describe()["hyperparameters"], label
-        assert board[f"{name}-calibrated"]["network_passes"] <= 150
-    run = uqdiff.evaluate(solver="ddrm", set=parts_of("quick")["gaussian"])
-    stored = board["ddrm"]["exams"]["gaussian"]["distance"]
-    assert run.summary["solvers"]["ddrm"]["distance"] == pytest.approx(stored, rel=0.03)
+PRESETS = {"": "psnr", "-calibrated": "posterior"}  # by the ending of a row's label
+
+
+@pytest.mark.parametrize("ending", PRESETS)
+def test_every_row_of_the_leaderboard_is_of_todays_solver_and_gives_its_draws(ending):
+    board, part = stored_leaderboard(), parts_of("quick")["gaussian"]
+    run = uqdiff.evaluate(preset=PRESETS[ending], set=part | {"cases": 1, "draws": 2})
+    assert set(run.solvers) == set(SOLVERS)
+    for name, today in run.summary["solvers"].items():
+        stored = board[name if name == "exact" else name + ending]
+        assert (stored["revision"], stored["hyperparameters"]) == (
+            today["revision"],
+            today["hyperparameters"],
+        )
+        # Rounding can send one draw of a particle solver elsewhere. Another algorithm would move both.
+        gaps = np.median(abs(np.array(probe(run, name)) - stored["probe"]), axis=1)
+        assert gaps.min() < 2e-3, name
+        assert not ending or stored["network_passes"] <= 150
+
+
+@pytest.mark.parametrize("exam", ["gaussian", "sparse", "lesions"])
+def test_the_judge_gives_the_leaderboards_distance_on_every_exam(exam):
+    parts = exams_of("quick")[exam].values()
+    found = max(
+        uqdiff.evaluate(solver="pigdm", set=part).summary["solvers"]["pigdm"]["distance"] for part in parts
+    )
+    assert found == pytest.approx(stored_leaderboard()["pigdm"]["exams"][exam]["distance"], rel=0.03)
 
 
 def tuned(mixtures, **options):
@@ -141,7 +189,7 @@ def test_every_solver_gets_the_same_trials_and_the_same_budget(mixtures):
     for name, trials in log["solvers"].items():
         assert len(trials) == 3
         for trial in trials:
-            solver = solver_class(name)(**solver_presets("ct", "tuned")[name] | trial["settings"])
+            solver = solver_class(name)(**solver_presets("ct", "psnr")[name] | trial["settings"])
             passes = solver.calls(None) * (1 + solver.backward_passes)
             assert passes <= 24 < passes + passes / solver.steps
 

@@ -7,7 +7,7 @@ import torch
 
 import uqdiff
 from uqdiff.domains import Plain
-from uqdiff.metrics.moments import Moments
+from uqdiff.metrics.ensemble import Moments
 from uqdiff.metrics.ranks import rank_tests, truth_ranks
 from uqdiff.metrics.target import Target
 from uqdiff.noise import Gaussian

@@ -10,13 +10,13 @@ import pytest
 import torch
 from conftest import ROOT
 from diffusers import DDPMScheduler, UNet2DModel
+from stored import planned
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import uqdiff
 from uqdiff import UqdiffError
-from uqdiff.commands.evaluate_options import plan_evaluation
-from uqdiff.commands.inputs import Inputs
 from uqdiff.domains import Plain
+from uqdiff.experiment.inputs import Inputs
 from uqdiff.noise import Gaussian
 from uqdiff.operators import LinearOperator, Matrix, from_function
 from uqdiff.operators.function import LinearFunction
@@ -128,7 +128,7 @@ def test_without_gradients_all_skips_the_solvers_that_need_them(denoiser, caplog
     with pytest.raises(UqdiffError, match="DPS cannot run here: it needs gradients"):
         draws(DPS(), denoiser)
     torch.testing.assert_close(draws(DiffPIR(steps=5), denoiser), draws(DiffPIR(steps=5)))
-    plan = plan_evaluation({"prior": denoiser}, None, None)
+    plan = planned({"prior": denoiser}, None, None)
     running = Inputs(plan).applicable({label: choice.make() for label, choice in plan.choices.items()})
     assert set(plan.selected) - set(running) - {"exact"} == {"dps", "mmps", "pigdm"}
     assert "Skipping mmps" in caplog.text

@@ -5,10 +5,10 @@ import pytest
 from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from stored import planned
 
 from uqdiff.cli import main
-from uqdiff.commands.evaluate_options import plan_evaluation
-from uqdiff.commands.options import read_assignments, read_config
+from uqdiff.support.config import read_assignments, read_config
 from uqdiff.support.errors import UqdiffError
 
 
@@ -39,7 +39,7 @@ from uqdiff.support.errors import UqdiffError
         ("evaluate --wandb sometimes", "offline"),
         ("train --task ct --size 9999", "512"),
         ("train --task ct --size 20", "multiple of 8"),
-        ("train --task ct --profile big", "small, paper"),
+        ("train --task ct --profile big", "paper, small"),
         ("score none.npz", "not a file"),
         ("tune --solver ddrm", "--metric crps"),
         ("train --task ct --data nowhere", "nowhere"),
@@ -65,7 +65,16 @@ def test_a_mistake_gets_one_line(arguments, message, mixtures, capsys, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--help", "evaluate --solver dpas", "train --task none", "sweep view", "study --profile x"]
+    "arguments",
+    [
+        "--help",
+        "evaluate --solver dpas",
+        "train --task none",
+        "sweep view",
+        "study --profile x",
+        "benchmark --solver dpas",
+        "tune --solver dpas",
+    ],
 )
 def test_help_and_typos_do_not_import_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "uqdiff", *arguments.split()]
@@ -94,12 +103,12 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding):
 def test_a_bad_config_is_explained(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(UqdiffError, match=message):
-        plan_evaluation({}, "c.yaml", None)
+        planned({}, "c.yaml", None)
 
 
 def test_flags_override_set_which_overrides_the_config(tmp_path):
     (tmp_path / "c.yaml").write_text("draws: 3\ncases: 3\nseed: 3")
-    options = plan_evaluation({"draws": 5, "cases": None}, "c.yaml", ["draws=4", "cases=4"]).options
+    options = planned({"draws": 5, "cases": None}, "c.yaml", ["draws=4", "cases=4"]).options
     assert (options.draws, options.cases, options.seed) == (5, 4, 3)
 
 
@@ -114,6 +123,6 @@ def test_any_number_survives_being_typed(number):
 )
 def test_any_text_is_taken_or_refused_cleanly(key, text):
     try:
-        assert plan_evaluation({}, None, [f"{key}={text}"]).selected
+        assert planned({}, None, [f"{key}={text}"]).selected
     except UqdiffError as error:
         assert str(error)  # noqa: PT017

@@ -17,7 +17,7 @@ from stored import chunk_times, draws, same
 
 import uqdiff
 from uqdiff import load_prior
-from uqdiff.lightning.filling import share_of
+from uqdiff.experiment.resume import share_of
 from uqdiff.lightning.trainer import make_trainer
 from uqdiff.runs.chunks import Chunk
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stored import planned
 
 from uqdiff import UqdiffError
-from uqdiff.commands.evaluate_options import plan_evaluation
-from uqdiff.commands.options import read_assignments, read_config
+from uqdiff.support.config import read_assignments, read_config
 
 CLEAN = "# für CT\ndraws: 20\nout: C:\\new\\runs\ntask:\n  name: ct\n  noise: 1e-2\n"
 
@@ -45,7 +45,7 @@ def test_a_config_reads_the_same_however_it_was_saved(encoding, newline):
 def test_what_is_ambiguous_is_named(text, cause):
     Path("c.yaml").write_bytes(text)
     with pytest.raises(UqdiffError, match=cause):
-        plan_evaluation({}, "c.yaml", None)
+        planned({}, "c.yaml", None)
 
 
 @given(st.integers(0, 10**9), st.integers(0, 12), st.floats(allow_nan=False, allow_infinity=False))

@@ -14,7 +14,7 @@ from stored import chunk_times, draws, same
 import uqdiff
 from uqdiff import UqdiffError, configs
 from uqdiff.cli import main
-from uqdiff.datamodules.positions import spread, spread_in_stages
+from uqdiff.datamodules.splits import spread, spread_in_stages
 from uqdiff.runs.chunks import ChunkFolder
 
 PLUGIN = "class Mine:\n    def __init__(self, eta=1): self.eta = eta\n"

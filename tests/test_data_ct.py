@@ -8,23 +8,21 @@ from hypothesis import strategies as st
 from makers import hu_slice, voc, write_ct, write_dicom
 from pydicom.uid import RLELossless
 
+from uqdiff.datamodules.base import CaseRequest
 from uqdiff.datamodules.formats import dicom
 from uqdiff.datamodules.formats.hounsfield import Frame
 from uqdiff.datamodules.lidc import LIDCDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.phantoms.chest import ChestPhantoms, LesionPhantoms
-from uqdiff.datamodules.positions import spread
-from uqdiff.datamodules.splits import split_patients, unseen_patients
+from uqdiff.datamodules.splits import split_patients, spread, unseen_patients
 from uqdiff.domains import CT
 from uqdiff.support.errors import UqdiffError
-
-NOBODY = {"training": [], "validation": []}
 
 
 def read(root, count=21, kind=LIDCDataModule, size=32, **settings):
     data = kind(root, size, CT(**settings))
     return sorted(
-        (load() for load in data.slices([count], NOBODY, "test", 0)), key=lambda c: (c.patient, c.name)
+        (load() for load in data.slices(CaseRequest([count], "test"))), key=lambda c: (c.patient, c.name)
     ), data
 
 

@@ -6,16 +6,15 @@ from makers import coil_scene, fft2c, write_fastmri, write_lmdb
 from stored import case_arrays
 
 import uqdiff
+from uqdiff.datamodules.base import CaseRequest
 from uqdiff.datamodules.fastmri import FastMRIDataModule
 from uqdiff.datamodules.phantoms.knee import NOISE, KneePhantoms
 from uqdiff.domains import MRI
 from uqdiff.support.errors import UqdiffError
 
-NOBODY = {"training": [], "validation": []}
-
 
 def read(root, count=1, size=32, kind=FastMRIDataModule):
-    return [load() for load in kind(root, size, MRI()).slices([count], NOBODY, "test", 0)]
+    return [load() for load in kind(root, size, MRI()).slices(CaseRequest([count], "test"))]
 
 
 def image_of(case):

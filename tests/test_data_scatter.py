@@ -4,6 +4,7 @@ import tifffile
 from makers import write_lmdb
 from PIL import Image
 
+from uqdiff.datamodules.base import CaseRequest
 from uqdiff.datamodules.pictures import PictureDataModule
 from uqdiff.domains import Scattering
 from uqdiff.support.errors import UqdiffError
@@ -13,9 +14,7 @@ IMAGES = (LEVELS / 255).astype("<f4")
 
 
 def read(root, count=1):
-    cases = PictureDataModule(root, 8, Scattering()).slices(
-        [count], {"training": [], "validation": []}, "test", 0
-    )
+    cases = PictureDataModule(root, 8, Scattering()).slices(CaseRequest([count], "test"))
     return {case.name: case.truth[0] for case in (load() for load in cases)}
 
 

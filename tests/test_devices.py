@@ -17,8 +17,8 @@ from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.operators.scatter import Born
-from uqdiff.priors.memory import is_out_of_memory
 from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.passes import is_out_of_memory
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.rng import Purpose, Rng, fill_rows, stream
 from uqdiff.solvers import SOLVERS, solver_class

@@ -10,7 +10,7 @@ import torch
 
 import uqdiff
 from uqdiff import load_prior
-from uqdiff.report.results import open_results
+from uqdiff.reporting.results import open_results
 from uqdiff.support.errors import UqdiffError
 
 FIRST = Path(__file__).parent / "formats" / "1"

@@ -17,7 +17,7 @@ from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from jupyter_client.manager import start_new_kernel
-from stored import chunk_times, draws, same
+from stored import chunk_times, draws, planned, same
 from torch.nn.utils.parametrizations import weight_norm
 
 import uqdiff
@@ -31,11 +31,6 @@ from uqdiff.support.settings import added, identifying, settings
 from uqdiff.tasks import ToyAcquisition
 
 SAMPLE = "    def sample(self, denoiser, problem, rng):\n        return {} * rng.normal(problem.shape)\n"
-
-
-@pytest.fixture(autouse=True)
-def _without_charts(monkeypatch):
-    monkeypatch.setattr("uqdiff.report.publish.toy_charts", lambda summary: [])
 
 
 def toy(**options):
@@ -245,7 +240,7 @@ def test_a_loaded_prior_joins_its_folders_run_until_it_is_edited(ct, mixtures):
 def test_a_notebook_gets_new_draws_after_each_redefinition():
     cells = [
         f"import sys; sys.path.insert(0, {str(ROOT)!r})\nimport uqdiff, json, pathlib, torch\nfound = []\n"
-        "import uqdiff.report.publish; uqdiff.report.publish.toy_charts = lambda summary: []\n"
+        "import uqdiff.reporting.figures; uqdiff.reporting.figures.PLOTS.clear()\n"
         "def go(solver='ddrm', **options):\n"
         "    run = uqdiff.evaluate(solver=solver, cases=1, draws=2, **options)\n"
         "    found.append((run.path.name, float(run.samples(run.solvers[0], 0)[0, 0, 0, 0])))",
@@ -281,10 +276,9 @@ def test_a_notebook_gets_new_draws_after_each_redefinition():
     st.lists(st.from_regex(r"[aA][_-]?[01][_-]?[01]", fullmatch=True), min_size=2, max_size=4, unique=True)
 )
 def test_labels_never_merge(labels):
-    from uqdiff.commands.evaluate_options import plan_evaluation
 
     solvers = {label: {"solver": "ddrm", "steps": steps} for steps, label in enumerate(labels, start=1)}
-    plan = plan_evaluation({"solver": labels}, None, {"solvers": solvers})
+    plan = planned({"solver": labels}, None, {"solvers": solvers})
     assert [plan.choices[label].make().steps for label in plan.selected] == list(range(1, len(labels) + 1))
 
 

@@ -9,12 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.conformal.regions import read_regions
+from uqdiff.conformal.risk import Risk, patients_needed
+from uqdiff.conformal.shift import ranges_of, shift, shift_statistics
 from uqdiff.domains import CT
-from uqdiff.intervals.likeness import ranges_of, traits, unlike
-from uqdiff.intervals.pixels import Reconstruction
-from uqdiff.intervals.regions import read_regions
-from uqdiff.intervals.risk import Risk, patients_needed
-from uqdiff.places import Region
+from uqdiff.regions import Region
 
 SPLITS, PATIENTS, SLICES, PIXELS = 400, 6, 20, 30
 
@@ -103,8 +103,8 @@ def test_a_like_scan_seldom_gets_a_warning_and_a_noisier_one_does():
 
     def scan(noise=0.02):
         mean = 0.4 + math.exp(0.2 * rng.normal()) * noise * rng.standard_normal((1, 8, 8))
-        return traits(Reconstruction(mean, np.full_like(mean, 1e-4), CT()), misfit=1.0)
+        return shift_statistics(Reconstruction(mean, np.full_like(mean, 1e-4), CT()), misfit=1.0)
 
     ranges = ranges_of([scan() for _ in range(24)])
-    assert np.mean([bool(unlike(scan(), ranges)) for _ in range(200)]) < 0.03
-    assert "the contrast is" in unlike(scan(noise=0.2), ranges)[0]
+    assert np.mean([bool(shift(scan(), ranges)) for _ in range(200)]) < 0.03
+    assert "the contrast is" in shift(scan(noise=0.2), ranges)[0]

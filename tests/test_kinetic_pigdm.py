@@ -57,7 +57,7 @@ def test_kinetic_weighs_two_modes_as_bayes_does():
 @pytest.mark.parametrize("solver", [Kinetic(), PiGDM()], ids=type)
 def test_a_non_linear_operator_is_refused(solver):
     posed = Problem(Function(torch.sin, (1, 2, 2)), torch.zeros(1, 4), 0.1)
-    assert solver.objection(posed) == "it needs a linear operator"
+    assert solver.why_unsupported(posed) == "it needs a linear operator"
 
 
 @pytest.mark.parametrize("eta", [1.0, 0.5])

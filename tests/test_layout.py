@@ -1,6 +1,7 @@
 """The packages form the layers of docs/architecture.md, and the docs describe the API as it is."""
 
 import ast
+import graphlib
 import re
 import runpy
 import subprocess
@@ -13,28 +14,63 @@ from conftest import ROOT
 
 API = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
 # Each may import only those before it.
-PLAIN = "configs support rng domains places noise operators priors references observation solvers"
-PLAIN += " sampling deepinverse metrics intervals tasks"
-LAYERS = f"{PLAIN} datamodules runs exports report lightning commands cli".split()
+PLAIN = "configs support rng domains regions noise operators priors references observation solvers"
+PLAIN += " options sampling deepinverse metrics tasks"
+LAYERS = f"{PLAIN} datamodules runs conformal scoring exports reporting lightning".split()
+LAYERS += ["experiment", "commands", "api", "cli"]
+MODULES = {
+    ".".join(("uqdiff", *file.relative_to(ROOT).with_suffix("").parts[top == "uqdiff" :])).removesuffix(
+        ".__init__"
+    ): file
+    for top in ("uqdiff", "datamodules", "configs")
+    for file in (ROOT / top).rglob("*.py")
+}
+
+
+def imported_by(module):
+    """Every name that a module imports, also inside functions and for type checking."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def imports(layer):
-    """Every module that a layer imports, also inside functions."""
-    place = next(
-        path for path in (ROOT / "uqdiff" / layer, ROOT / layer, ROOT / f"uqdiff/{layer}.py") if path.exists()
-    )
-    for file in [place] if place.is_file() else place.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return [name for module in MODULES if module.split(".")[1:2] == [layer] for name in imported_by(module)]
+
+
+def test_no_modules_import_each_other():
+    def modules(names):
+        return {name if name in MODULES else name.rpartition(".")[0] for name in names} & MODULES.keys()
+
+    order = graphlib.TopologicalSorter(
+        {module: modules(imported_by(module)) for module in MODULES}
+    ).static_order()
+    assert set(order) == set(MODULES)  # a cycle raises an error that names its modules
+
+
+def test_a_library_whose_private_names_are_imported_has_an_upper_bound():
+    names = {
+        name for module in MODULES for name in imported_by(module) if re.search(r"\._[^_]|\.sdk\.", name)
+    }
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    bounded = {re.match(r"[\w-]+", line)[0] for line in required if "<" in line}
+    assert {name.partition(".")[0] for name in names} == bounded
+
+
+def test_the_architecture_page_lists_the_layers_in_order_and_names_real_files():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?) \|", text.partition("## Layers")[2].partition("\n## ")[0], re.MULTILINE)
+    assert [name.removesuffix(".py") for row in rows for name in re.findall("`(.*?)`", row)] == LAYERS
+    for path in re.findall(r"`([\w/]+/[\w.]*|\w+\.py)`", text):
+        assert (ROOT / path).exists() or (ROOT / "uqdiff" / path).exists(), path
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_below_it(layer):
     names = [name.split(".") for name in imports(layer)]
-    allowed = {*LAYERS[: LAYERS.index(layer) + 1], "__version__"}
+    allowed = {*LAYERS[: LAYERS.index(layer) + 1]}
     assert {parts[1] for parts in names if parts[0] == "uqdiff"} <= allowed
     assert layer not in PLAIN.split() or not {parts[0] for parts in names} & {"lightning", "wandb"}
 

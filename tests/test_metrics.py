@@ -10,8 +10,8 @@ from stored import case_arrays
 
 import uqdiff
 from uqdiff.metrics import pixels
-from uqdiff.metrics.intervals import intervals
-from uqdiff.metrics.moments import Moments
+from uqdiff.metrics.ensemble import Moments
+from uqdiff.metrics.significance import intervals
 from uqdiff.metrics.table import METRICS
 from uqdiff.operators.ct import ParallelBeam
 

@@ -17,7 +17,7 @@ from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask, to_channels
 from uqdiff.operators.scatter import Born
 from uqdiff.support.errors import UqdiffError
-from uqdiff.tasks.scanner import noise_from_residual
+from uqdiff.tasks.cases import noise_from_residual
 
 
 def randn(*shape, seed=0):

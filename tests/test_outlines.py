@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from makers import noisy_scan, write_series
 
-from uqdiff.datamodules.formats import outlines
+from uqdiff.datamodules.formats import annotations
 
 
 def contour(uid, left, top, right, bottom, includes="TRUE"):
@@ -46,11 +46,13 @@ def test_outlines_beside_a_scan_become_its_regions(ct):
 def test_real_outlines_give_the_published_masks(samples):
     folder = samples / "lidc_nodules"
     marks = {
-        uid: own for path in (folder / "xml").iterdir() for uid, own in outlines.read_marks(path).items()
+        uid: own
+        for path in (folder / "xml").iterdir()
+        for uid, own in annotations.read_outlines(path).items()
     }
     with np.load(folder / "slices.npz") as arrays:
         masks = arrays["reader_masks"] != 0
     for nodule in json.loads((folder / "nodules.json").read_text()):
-        ours = [outlines.filled(mark, (512, 512)) for mark in marks[nodule["sop_uid"]]]
+        ours = [annotations.filled(mark, (512, 512)) for mark in marks[nodule["sop_uid"]]]
         for mask in filter(np.any, masks[nodule["slice"]]):
             assert min((mask != one).sum() for one in ours) <= 0.01 * mask.sum()  # at a hole's edge

@@ -15,13 +15,12 @@ from PIL import Image
 
 import uqdiff
 from uqdiff.datamodules import FastMRIDataModule, LIDCDataModule, LungPETCTDxDataModule, PictureDataModule
-from uqdiff.datamodules.positions import by_position
-from uqdiff.datamodules.splits import official_part
-from uqdiff.domains import CT, MRI
-from uqdiff.priors import Prior, save_prior
+from uqdiff.datamodules.splits import by_position, official_part
+from uqdiff.domains import MRI
+from uqdiff.priors import save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 
-NOBODY = Prior(Mixture((1, 16, 16), MixtureConfig(components=1, rank=1)), CT())
+NOBODY = {"training": [], "validation": []}
 
 
 def prior_of(data):

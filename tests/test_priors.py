@@ -12,9 +12,8 @@ from uqdiff import load_prior
 from uqdiff.domains import CT
 from uqdiff.operators.matrix import Matrix
 from uqdiff.priors import Prior
-from uqdiff.priors.fit import fit_mixture
 from uqdiff.priors.loaders.folder import save_prior
-from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.mixture import Mixture, MixtureConfig, fit_mixture
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.references.mixture import MixturePosterior

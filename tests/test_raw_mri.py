@@ -15,9 +15,9 @@ from uqdiff.datamodules import FastMRIDataModule
 from uqdiff.domains import MRI
 from uqdiff.operators.coil_maps import coarse_espirit, espirit
 from uqdiff.operators.kspace import mvue
-from uqdiff.tasks.mri_formats import read_raw
+from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.mri.files import read_raw
 from uqdiff.tasks.presets import load_task
-from uqdiff.tasks.scanner import Scanner
 
 COILS, ROWS, COLUMNS = 4, 32, 32
 IMAGE, MAPS = coil_scene(ROWS, COLUMNS, COILS)
@@ -99,7 +99,7 @@ def test_correlated_noise_is_whitened_and_the_image_stays_the_same(given):
     about = {"noise": noise(20000), "noise_covariance": mixing @ mixing.conj().T}
     np.savez("scan.npz", kspace=KSPACE + noise(ROWS, COLUMNS), coil_maps=MAPS, **{given: about[given]})
     task, (source,) = load_task("mri_x4", {"held_out": 0}).acquisition.read(Path("scan.npz"), (2, 32, 32))
-    observation = Scanner(task, (2, 32, 32)).measure(source, 0, 0).observation
+    observation = CaseBuilder(task, (2, 32, 32)).measure(source, 0, 0).observation
     truth = torch.from_numpy(np.stack([IMAGE, 0 * IMAGE]) / source.geometry.scale)[None]
     residual = (observation.y - observation.operator.forward(truth)).view(COILS, -1, 2).numpy() @ [1, 1j]
     assert abs(np.cov(residual) / (2 * observation.sigma_y**2) - np.eye(COILS)).max() < 4 / np.sqrt(

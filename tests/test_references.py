@@ -18,7 +18,7 @@ from uqdiff.priors.lesions import LesionConfig, Lesions
 from uqdiff.references import sparse
 from uqdiff.references.chains import Chains
 from uqdiff.references.gibbs import ByCoefficients, ByMeasurements
-from uqdiff.references.lesions import LesionPosterior
+from uqdiff.references.mixture import LesionPosterior
 from uqdiff.references.sparse import SparsePosterior
 from uqdiff.rng import Rng
 

@@ -63,12 +63,14 @@ def test_a_stored_run_is_reused_and_gives_its_figures(name):
         assert chunk_times(name) == before
         for label, entry in stored.items():
             today = run.summary["solvers"][label]
-            for key in ("crps", "pixel_variance", "calibrated_coverage"):
+            for key in ("crps", "pixel_variance", "calibrated_coverage", "score_ksd"):
                 assert today[key] == (entry[key] and pytest.approx(entry[key], rel=1e-3)), key
             assert [region["mean"] for region in today["regions"]] == [
                 pytest.approx(region["mean"], rel=1e-3) for region in entry["regions"]
             ]
-    same(draws(uqdiff.rerun(name), label), draws(run, label))
+    same(draws(again := uqdiff.rerun(name), label), draws(run, label))
+    assert len(again.summary["solvers"][label]["regions"]) == len(entry["regions"])
+    assert bool(again.summary["solvers"][label]["calibration"]) == bool(entry["calibration"])
 
 
 @same_interpreter

@@ -14,13 +14,13 @@ from stored import chunk_times
 
 import uqdiff
 from uqdiff.cli import main
-from uqdiff.report.closeups import running_variance
-from uqdiff.report.comparisons import accuracy_against_variance
-from uqdiff.report.panel import top_of
-from uqdiff.report.results import cautions, open_results
-from uqdiff.report.style import Palette
-from uqdiff.report.table_formats import Column, Table, comma_separated, latex, markdown
-from uqdiff.report.tables import all_tables
+from uqdiff.reporting.figures.calibration import running_variance
+from uqdiff.reporting.figures.comparisons import accuracy_against_variance
+from uqdiff.reporting.figures.panels import top_of
+from uqdiff.reporting.figures.style import Palette
+from uqdiff.reporting.results import cautions, open_results
+from uqdiff.reporting.table_formats import Column, Table, comma_separated, latex, markdown
+from uqdiff.reporting.tables import all_tables
 
 HOSTILE = "=<b>50%_$x$&{|}"
 

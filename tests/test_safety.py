@@ -19,7 +19,7 @@ from stored import chunk_times, draws, same
 import uqdiff
 from uqdiff.cli import main
 from uqdiff.cli.commands import COMMANDS
-from uqdiff.priors.memory import images_per_pass
+from uqdiff.priors.passes import images_per_pass
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
@@ -201,7 +201,7 @@ def test_the_batch_follows_the_free_memory(monkeypatch):
     model, cpu = EDMUNet((1, 64, 64), UNetConfig(channels=(16, 32))), torch.device("cpu")
     sizes = {}
     for free in (1e6, 1e8, 1e11):
-        monkeypatch.setattr("uqdiff.priors.memory.free_bytes", lambda *_, free=free: free)
+        monkeypatch.setattr("uqdiff.priors.passes.free_bytes", lambda *_, free=free: free)
         sizes[free] = [images_per_pass(model, backward, cpu) for backward in (False, True)]
     assert sizes[1e6] == [1, 1]
     assert sizes[1e8][1] < sizes[1e8][0] < sizes[1e11][0] == sizes[1e11][1]

@@ -13,6 +13,7 @@ from skimage.transform import resize_local_mean
 import uqdiff
 from uqdiff import UqdiffError
 from uqdiff.datamodules import ChestPhantoms, HelsinkiDataModule
+from uqdiff.datamodules.base import CaseRequest
 from uqdiff.datamodules.phantoms.discs import disc
 from uqdiff.domains import CT
 from uqdiff.metrics.ensemble import Ensemble
@@ -21,10 +22,10 @@ from uqdiff.metrics.target import Target
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case
 from uqdiff.operators import FanBeam, ParallelBeam, from_function
+from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.ct.files import Sinograms
+from uqdiff.tasks.ct.measured import errors_from_detail
 from uqdiff.tasks.presets import load_task
-from uqdiff.tasks.scanner import Scanner
-from uqdiff.tasks.sinogram_files import Sinograms
-from uqdiff.tasks.whole_scans import errors_from_detail
 
 ANGLES, BINS, BIN_MM, AXIS = np.arange(60) * 3.0, 101, 0.5, 46.3
 
@@ -55,11 +56,13 @@ def test_only_the_new_tasks_simulate_on_a_finer_grid():
 
 def test_water_attenuates_alike_in_any_window():
     for top in (400, 1000):
-        task = load_task("ct_limited").acquisition.suiting(CT(window=(-1000, top)))
+        task = load_task("ct_limited").acquisition.for_domain(CT(window=(-1000, top)))
         water = torch.full((1, 1, 16, 16), 1000 / (top + 1000))
-        assert float(task.projector(16, np.zeros(1)).forward(water).max()) == pytest.approx(0.02 * 360)
+        assert float(task.scan_geometry.projector(16, np.zeros(1)).forward(water).max()) == pytest.approx(
+            0.02 * 360
+        )
     with pytest.raises(UqdiffError, match="starts at air"):
-        load_task("ct_fan").acquisition.suiting(CT(window=(-160, 240)))
+        load_task("ct_fan").acquisition.for_domain(CT(window=(-160, 240)))
 
 
 def phantom(size):
@@ -107,8 +110,10 @@ def measured(mixtures):
 
 def read(name, **settings):
     settings = {"bin_mm": BIN_MM, "field_of_view": 40, "offset": AXIS - (BINS - 1) / 2} | settings
-    task, slices = load_task("ct_measured", settings).acquisition.suiting(CT()).read(Path(name), (1, 16, 16))
-    return task, Scanner(task, (1, 16, 16)).measure(slices[0], 0, 0)
+    task, slices = (
+        load_task("ct_measured", settings).acquisition.for_domain(CT()).read(Path(name), (1, 16, 16))
+    )
+    return task, CaseBuilder(task, (1, 16, 16)).measure(slices[0], 0, 0)
 
 
 @pytest.mark.parametrize("name", ["scan.h5", "scan.tif", "scan.npz"])
@@ -132,7 +137,7 @@ def test_the_estimated_noise_is_what_the_true_pixels_leave_of_a_finer_scan(noise
 def test_a_short_arc_gives_no_estimate_of_the_detail():
     """Its FBP is mostly streaks, which would pass for detail."""
     task, _ = read(write_scan("scan.npz", sinogram()))
-    assert errors_from_detail(task, Sinograms(sinogram()[None, :40], ANGLES[:40]), 16) == [0]
+    assert errors_from_detail(task.scan_geometry, Sinograms(sinogram()[None, :40], ANGLES[:40]), 16) == [0]
 
 
 def test_a_measured_run_resumes_and_is_scored_again_from_its_folder(measured, caplog):
@@ -223,7 +228,7 @@ def test_the_helsinki_task_uses_some_views_and_is_scored_on_the_rest(mixtures):
     assert entry["matthews"] == pytest.approx(matthews(draws.mean(0) > 0.5, true))
     assert entry["material_brier"] == pytest.approx(np.mean(((draws > 0.5).mean(0) - true) ** 2))
     with pytest.raises(UqdiffError, match="only 0 validation objects"):
-        HelsinkiDataModule("htc", 16).slices([1], {}, "validation", 0)
+        HelsinkiDataModule("htc", 16).slices(CaseRequest([1], "validation"))
 
 
 def test_right_draws_predict_their_brier_score(mixtures):

@@ -203,8 +203,8 @@ def test_pnpdm(gamma, spectral, monkeypatch):
 
 def test_langevin_steps_that_would_diverge_are_refused():
     limit = 2 / (S[0] ** 2 / SIGMA_Y**2 + 1 / 0.1**2)
-    assert PnPDM(gamma=0.99 * limit).objection(problem(1)) is None
-    assert "diverge" in PnPDM(gamma=1.01 * limit).objection(problem(1))
+    assert PnPDM(gamma=0.99 * limit).why_unsupported(problem(1)) is None
+    assert "diverge" in PnPDM(gamma=1.01 * limit).why_unsupported(problem(1))
 
 
 def test_plain_fps():

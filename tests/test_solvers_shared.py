@@ -74,9 +74,9 @@ def test_zero_and_tiny_singular_values(solver, dtype):
 def test_without_noise_the_measurement_is_met(solver, dtype):
     problem = make_problem(sigma_y=0.0, dtype=dtype)
     if solver.title == "MMPS":
-        assert "positive noise level" in solver.objection(problem)
+        assert "positive noise level" in solver.why_unsupported(problem)
         return
-    assert solver.objection(problem) is None
+    assert solver.why_unsupported(problem) is None
     assert (problem.operator.forward(run(solver, problem)) - problem.y).norm() < 0.15 * problem.y.norm()
 
 

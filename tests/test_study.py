@@ -9,8 +9,10 @@ from stored import chunk_times, draws, same
 import uqdiff
 from uqdiff import configs
 from uqdiff.cli import main
-from uqdiff.commands.study_options import plan_study
-from uqdiff.commands.sweep_options import plan_sweep
+from uqdiff.commands.study import plan_study
+from uqdiff.commands.sweep import plan_sweep
+from uqdiff.options import StudyOptions, SweepOptions
+from uqdiff.support.declaring import gather
 
 
 def test_a_sweep_equals_single_evaluations_and_grows(ct, mixtures):
@@ -30,19 +32,19 @@ def test_a_sweep_equals_single_evaluations_and_grows(ct, mixtures):
 
 @pytest.mark.parametrize("name", configs.names("sweeps"))
 def test_each_point_of_a_preset_is_another_evaluation(name):
-    points = plan_sweep([name], {}, None, None).points
+    points = plan_sweep(gather(SweepOptions, {"over": name})).points
     made = [(p.plan.task, [p.plan.choices[label].make() for label in p.plan.selected]) for p in points]
     assert all(a != b for i, a in enumerate(made) for b in made[:i])
     assert len({point.plan.options.out for point in points}) == len(points) > 1
 
 
 def test_a_swept_path_cannot_leave_the_folder():
-    plan = plan_sweep(["data=../a,/b,.."], {"task": "ct", "out": "sweep"}, None, None)
+    plan = plan_sweep(gather(SweepOptions, {"over": "data=../a,/b,..", "task": "ct", "out": "sweep"}))
     assert {point.plan.options.out.resolve().parent for point in plan.points} == {Path("sweep").resolve()}
 
 
 def test_the_paper_profile_plans_the_papers_sizes():
-    plan = plan_study({"profile": "paper"}, None, None)
+    plan = plan_study(StudyOptions(profile="paper"))
     assert {m: (prior.size, prior.kind) for m, prior in plan.priors.items()} == {
         "toy": (4, "mlp"),
         "ct": (256, "unet"),

@@ -11,18 +11,18 @@ import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from stored import planned
 
 import uqdiff
 import uqdiff.cli
 from benchmarks.controls import CONTROLS, Parts
 from benchmarks.verdict import drawn, judged
-from uqdiff.commands.evaluate_options import plan_evaluation
-from uqdiff.commands.inputs import Inputs
+from uqdiff.experiment.inputs import Inputs
 from uqdiff.metrics import pixels
-from uqdiff.metrics.pairs import compare
+from uqdiff.metrics.significance import compare
 from uqdiff.metrics.stein import stein_discrepancy
 from uqdiff.operators import ParallelBeam
-from uqdiff.report.spread import SpreadPanel
+from uqdiff.reporting.figures.panels import SpreadPanel
 from uqdiff.runs.store import Store
 from uqdiff.solvers import Exact
 
@@ -30,7 +30,7 @@ SMALL = {"task.views": 5, "task.truth": "prior"}
 
 
 def exam(prior, cases, **settings):
-    inputs = Inputs(plan_evaluation({"task": "ct", "prior": prior, "cases": cases}, None, settings))
+    inputs = Inputs(planned({"task": "ct", "prior": prior, "cases": cases}, None, settings))
     return inputs, [inputs.target(case) for case in inputs.cases(inputs.selection)]
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from wandb_files import history
 
 from uqdiff.cli import main
-from uqdiff.report.workspace import build_workspace
+from uqdiff.commands.workspace import build_workspace
 
 
 @pytest.mark.pictures

@@ -9,7 +9,7 @@ from wandb_files import history
 from wandb_server import wandb_server
 
 import uqdiff
-from uqdiff.report.tracking import Tracker
+from uqdiff.reporting.wandb import Tracker
 
 SMALL = {
     "task": "toy",
@@ -19,7 +19,7 @@ SMALL = {
 TRAIN = f"uqdiff.train(steps=10, wandb='online', **{SMALL})"
 IMPATIENT = """
 import uqdiff, wandb
-from uqdiff.report import tracking
+from uqdiff.reporting import tracking
 tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1, 4, 4
 """
 

@@ -7,14 +7,30 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from uqdiff.support import VERSION
+
+__version__ = VERSION
 
 _root = Path(__file__).parent.parent
 if (_root / "pyproject.toml").is_file():  # a checkout: datamodules/ and configs/ sit beside us
     __path__.append(str(_root))
 
-from uqdiff.commands.api import benchmark, evaluate, load_prior, rerun, train, tune  # noqa: E402
-from uqdiff.commands.run_api import calibrate, export, load_run, score  # noqa: E402
+from uqdiff.api import (  # noqa: E402
+    benchmark,
+    calibrate,
+    evaluate,
+    export,
+    load_prior,
+    load_run,
+    report,
+    rerun,
+    score,
+    study,
+    sweep,
+    train,
+    tune,
+    workspace,
+)
 from uqdiff.support.errors import UqdiffError  # noqa: E402
 
 __all__ = [
@@ -27,11 +43,15 @@ __all__ = [
     "export",
     "load_prior",
     "load_run",
+    "report",
     "rerun",
     "sample",
     "score",
+    "study",
+    "sweep",
     "train",
     "tune",
+    "workspace",
 ]
 
 if TYPE_CHECKING:

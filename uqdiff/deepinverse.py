@@ -15,8 +15,7 @@ from uqdiff.operators.function import LinearFunction, from_function
 from uqdiff.priors.base import Denoiser
 from uqdiff.priors.prior import Prior
 from uqdiff.rng import Rng
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.extras import imported
+from uqdiff.support.errors import UqdiffError, imported
 from uqdiff.support.portable import Portable
 
 __all__ = ["DeepInverseSolver", "from_physics", "to_denoiser"]

@@ -17,7 +17,7 @@ from uqdiff.support.settings import MAX_SIZE, Positive, settings
 if TYPE_CHECKING:  # options are checked before PyTorch is imported
     from torch import Tensor
 
-__all__ = ["CT", "MRI", "Discs", "Domain", "Photos", "Pictures", "Plain", "Scattering", "Toy"]
+__all__ = ["CT", "MRI", "Discs", "Domain", "Generic", "Photos", "Pictures", "Plain", "Scattering", "Toy"]
 
 Shape = tuple[int, ...]  # [C, H, W]
 
@@ -147,10 +147,13 @@ class Scattering(Domain):
 
 
 @settings
-class Pictures(Domain):
+class Generic(Domain):
     """Grey or colour pictures in [0, 1], of any shape."""
 
     name, takes_any_prior = "custom", True
+
+
+Pictures = Generic  # its name in release 0.2
 
 
 @settings

@@ -122,7 +122,8 @@ class Problem:
         y: The measurements [B, m], one row for each draw. Rows may belong to different cases.
         sigma_y: The standard deviation of the white Gaussian noise.
         reference: The true posterior, where the prior has one. `Exact` draws from it.
-        diagnostics: A solver may add a tensor [B] here under any name. A run reports its mean.
+        diagnostics: A solver may add a tensor [B] here under any name. A run reports its mean, as
+            `diagnostic_<name>` if the summary has that name already.
     """
 
     operator: Operator

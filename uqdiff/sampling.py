@@ -19,9 +19,8 @@ from uqdiff.operators.base import LinearOperator, Operator, Scaled
 from uqdiff.operators.function import Function
 from uqdiff.operators.guarded import guarded
 from uqdiff.priors.base import KnownModel
-from uqdiff.priors.counting import CountingDenoiser
 from uqdiff.priors.function import FunctionModel, as_model
-from uqdiff.priors.memory import images_per_pass, is_out_of_memory
+from uqdiff.priors.passes import CountingDenoiser, images_per_pass, is_out_of_memory
 from uqdiff.priors.prior import Prior
 from uqdiff.priors.probes import warn_unless_denoiser, why_no_gradient
 from uqdiff.references import reference_for
@@ -38,6 +37,8 @@ log = logging.getLogger(__name__)
 
 # Priors work on values near 1. A draw beyond this has diverged, even if it has not overflowed yet.
 DIVERGED = 1e3
+COSTS = ("seconds", "denoiser_calls", "backward_passes")
+
 Drawn = dict[str, Tensor]  # "samples", the costs and the diagnostics, each with one entry per row
 
 
@@ -176,9 +177,9 @@ class Sampler:
         assert problem.reference
         return [self.prior.domain.to_data(piece) for piece in problem.reference.own_draws(problem.y[0])]
 
-    def objection(self, solver: Solver, problem: Problem) -> str | None:
+    def why_unsupported(self, solver: Solver, problem: Problem) -> str | None:
         """Return the reason why `solver` cannot run on `problem` with this prior, or None."""
-        if reason := solver.objection(problem):
+        if reason := solver.why_unsupported(problem):
             return reason
         if solver.backward_passes and self._why_no_gradient:
             return f"it needs gradients, but {self._why_no_gradient}"
@@ -191,8 +192,8 @@ class Sampler:
         return None if is_built_in else why_no_gradient(model)
 
     def require_runnable(self, label: str, solver: Solver, observation: Observation) -> None:
-        if objection := self.objection(solver, self.problem([observation])):
-            raise UqdiffError(f"{label} cannot run here: {objection}.")
+        if reason := self.why_unsupported(solver, self.problem([observation])):
+            raise UqdiffError(f"{label} cannot run here: {reason}.")
 
     def batch_size(self, solver: Solver) -> int:
         """Return how many draws of `solver` are made at once."""
@@ -252,19 +253,20 @@ class Sampler:
             x = solver.sample(denoiser, problem, rng)
             sound = (x.abs() <= DIVERGED).flatten(1).all(1).view(-1, 1, 1, 1)
             samples = self.prior.domain.to_data(torch.where(sound, x, torch.nan)).cpu()
-        totals = {
-            "seconds": time.perf_counter() - started,
-            "denoiser_calls": denoiser.calls - calls,
-            "backward_passes": denoiser.backward_passes - backward_passes,
-        }
-        costs = {
-            name: torch.full([len(rows)], n / len(rows), dtype=torch.float64) for name, n in totals.items()
-        }
-        return (
-            {name: values.cpu() for name, values in problem.diagnostics.items()}
-            | costs
-            | {"samples": samples}
+        totals = (
+            time.perf_counter() - started,
+            denoiser.calls - calls,
+            denoiser.backward_passes - backward_passes,
         )
+        drawn = {"samples": samples}
+        for name, total in zip(COSTS, totals, strict=True):
+            drawn[name] = torch.full([len(rows)], total / len(rows), dtype=torch.float64)
+        return drawn | {renamed(k) if k in drawn else k: v.cpu() for k, v in problem.diagnostics.items()}
+
+
+def renamed(diagnostic: str) -> str:
+    """Return the name that a solver's diagnostic gets if uqdiff uses its own name for something else."""
+    return f"diagnostic_{diagnostic}"
 
 
 def _physics(observation: Observation) -> tuple[Operator, float]:

@@ -1,6 +1,6 @@
 # Sparse-view CT on patients that the prior has not seen.
 domain: ct
-acquisition: uqdiff.tasks.ct:SparseViewCT
+acquisition: uqdiff.tasks:SparseViewCT
 dataset: lidc
 presets: ct
 published: ct

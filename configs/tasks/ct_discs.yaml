@@ -1,6 +1,6 @@
 # The Helsinki Tomography Challenge 2022: acrylic discs with holes, on the square of its published reference.
 domain: ct_discs
-acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+acquisition: uqdiff.tasks:PhysicalCT
 dataset: htc2022
 presets: ct
 published: null

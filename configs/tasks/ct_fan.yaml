@@ -1,6 +1,6 @@
 # Sparse-view CT with a clinical scanner's fan and curved detector.
 domain: ct
-acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+acquisition: uqdiff.tasks:PhysicalCT
 dataset: lidc
 presets: ct
 published: null

@@ -1,6 +1,6 @@
 # Parallel-beam CT that lacks a third of the half turn.
 domain: ct
-acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+acquisition: uqdiff.tasks:PhysicalCT
 dataset: lidc
 presets: ct
 published: null

@@ -1,6 +1,6 @@
 # Fan-beam CT with few photons.
 domain: ct
-acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+acquisition: uqdiff.tasks:PhysicalCT
 dataset: lidc
 presets: ct
 published: null

@@ -1,6 +1,6 @@
 # A sinogram from your own scanner, as --measurement. docs/scanners.md lists the settings.
 domain: ct
-acquisition: uqdiff.tasks.physical_ct:PhysicalCT
+acquisition: uqdiff.tasks:PhysicalCT
 dataset: lidc
 presets: ct
 published: null

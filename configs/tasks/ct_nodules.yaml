@@ -1,6 +1,6 @@
 # Sparse-view CT of the slices on which LIDC-IDRI's radiologists outlined a nodule.
 domain: ct
-acquisition: uqdiff.tasks.ct:SparseViewCT
+acquisition: uqdiff.tasks:SparseViewCT
 dataset: lidc_nodules
 presets: ct
 published: ct

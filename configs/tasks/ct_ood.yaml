@@ -1,6 +1,6 @@
 # Sparse-view CT out of distribution: tumour slices, with a prior trained on LIDC-IDRI.
 domain: ct
-acquisition: uqdiff.tasks.ct:SparseViewCT
+acquisition: uqdiff.tasks:SparseViewCT
 dataset: lung_pet_ct_dx
 presets: ct
 published: ct

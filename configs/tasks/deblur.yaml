@@ -1,6 +1,6 @@
 # Blurred pictures.
 domain: pictures
-acquisition: uqdiff.tasks.pictures:Deblurring
+acquisition: uqdiff.tasks:Deblurring
 dataset: photos
 presets: mri # its singular values lie between 0 and 1 too; `uqdiff tune` does better
 published: null

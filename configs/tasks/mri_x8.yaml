@@ -1,6 +1,6 @@
 # Multi-coil knee MRI from 1 in 8 columns of k-space.
 domain: mri
-acquisition: uqdiff.tasks.mri:CartesianMRI
+acquisition: uqdiff.tasks:CartesianMRI
 dataset: fastmri
 presets: mri
 published: mri

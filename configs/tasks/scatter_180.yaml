@@ -1,6 +1,6 @@
 # Linear inverse scattering with 20 transmitters and 180 receivers.
 domain: scatter
-acquisition: uqdiff.tasks.scatter:BornScattering
+acquisition: uqdiff.tasks:BornScattering
 dataset: scatter
 presets: scatter
 published: scatter_180

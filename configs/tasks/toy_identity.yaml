@@ -1,6 +1,6 @@
 # The paper's Experiment 1: fully observed, so all uncertainty comes from the noise.
 domain: toy
-acquisition: uqdiff.tasks.toy:ToyAcquisition
+acquisition: uqdiff.tasks:ToyAcquisition
 dataset: toy
 presets: toy
 published: null

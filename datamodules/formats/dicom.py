@@ -17,9 +17,9 @@ from pydicom.pixels.processing import apply_modality_lut
 from pydicom.uid import UID, CTImageStorage
 
 from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, whole_hu, why_bad_spacing
-from uqdiff.datamodules.identity import slice_marks, uid_marks
+from uqdiff.datamodules.identity import slice_hashes, uid_hashes
 from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan, Skipped, file_key, remembered
-from uqdiff.places import Grid, Location
+from uqdiff.regions import Grid, Location
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import cache_path, digest, write_json
 from uqdiff.support.progress import progress
@@ -65,21 +65,21 @@ class Series(NamedTuple):
         """Describe the series as a scan. Its first, middle and last slices stand for its content."""
         first, count = self.slices[0], len(self.slices)
         sampled = [_pixel_hashes(self.slices[index].path) for index in sorted({0, count // 2, count - 1})]
-        marks = [*uid_marks(first.series), *(mark for _, own in sampled for mark in own)]
-        marks.append(digest(count, [pixels for pixels, _ in sampled]))
-        content = digest(first.series, [item.uid for item in self.slices], marks[-1])
-        return Scan(first.patient, first.series, source, read, self.folders, content, marks)
+        hashes = [*uid_hashes(first.series), *(one for _, own in sampled for one in own)]
+        hashes.append(digest(count, [pixels for pixels, _ in sampled]))
+        content = digest(first.series, [item.uid for item in self.slices], hashes[-1])
+        return Scan(first.patient, first.series, source, read, self.folders, content, hashes)
 
 
 def _pixel_hashes(path: Path) -> tuple[str, list[str]]:
-    """Return a hash of a slice's values, and its marks."""
+    """Return a hash of a slice's values, and its hashes."""
 
     def hashed() -> tuple[str, list[str]]:
         hu = whole_hu(read_hu(path))
-        return digest(hu.tobytes()), slice_marks([hu])
+        return digest(hu.tobytes()), slice_hashes([hu])
 
-    pixels, marks = remembered(path, "pixels", hashed)
-    return pixels, marks
+    pixels, hashes = remembered(path, "pixels", hashed)
+    return pixels, hashes
 
 
 def find_slices(root: Path, paths: Sequence[Path], skipped: Skipped) -> list[Header]:

@@ -13,7 +13,7 @@ from skimage.transform import resize_local_mean
 from uqdiff.datamodules.scans import Array
 from uqdiff.domains import CT
 from uqdiff.observation import Box
-from uqdiff.places import Grid
+from uqdiff.regions import Grid
 from uqdiff.support.errors import UqdiffError
 
 T = TypeVar("T")

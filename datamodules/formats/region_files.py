@@ -13,11 +13,12 @@ from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
 from uqdiff.datamodules.formats.picture_files import SUFFIXES, read_stack
-from uqdiff.places import Array, Location, Region, looked_up
-from uqdiff.support.arrays import MAX_BYTES, numbers, read_arrays
+from uqdiff.regions import Array, Location, Region, looked_up
+from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.support.config import parse
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import require_small
 from uqdiff.support.settings import CountOrZero, build, settings
-from uqdiff.support.yaml_text import parse
 
 MAX_REGIONS = 100  # in one case
 MAX_TEXT_BYTES = 1_000_000
@@ -60,8 +61,7 @@ def read_regions_file(path: Path, shape: Sequence[int], locations: Locations) ->
 
 
 def _read_boxes(path: Path, cases: int) -> list[_Box]:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise UqdiffError(f"{path} is larger than the limit of {MAX_TEXT_BYTES} bytes.")
+    require_small(path, path.stat().st_size, MAX_TEXT_BYTES)
     listed = _rows(path) if path.suffix.lower() == ".csv" else parse(path.read_bytes(), str(path))
     if isinstance(listed, dict) or (isinstance(listed, list) and listed and all(map(np.isscalar, listed))):
         listed = [listed]
@@ -158,14 +158,13 @@ def _from_nifti(path: Path, locations: Locations) -> list[list[Region]]:
     """The mask is laid on each case by its position in the patient."""
     try:
         image: Any = nibabel.load(path)
-        if 8 * np.prod(image.shape, dtype=float) > MAX_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB")
+        require_small("its volume", 8 * np.prod(image.shape, dtype=float))
         values, to_index = (
             np.asarray(image.dataobj).reshape((*image.shape, 1)[:3]),
             np.linalg.inv(image.affine),
         )
     except Exception as error:  # nibabel and gzip share no exception type
-        raise UqdiffError(f"Cannot read {path} as one NIfTI volume: {error}.") from None
+        raise UqdiffError(f"Cannot read {path} as one NIfTI volume: {str(error).rstrip('.')}.") from None
 
     def is_inside(mask: NDArray[np.bool_], points: Array) -> NDArray[np.bool_]:
         return looked_up(mask, apply_affine(to_index, LPS_TO_RAS * points))

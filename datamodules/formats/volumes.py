@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, whole_hu, why_bad_spacing
-from uqdiff.datamodules.identity import slice_marks, uid_marks
-from uqdiff.places import Grid, Location
+from uqdiff.datamodules.identity import slice_hashes, uid_hashes
+from uqdiff.regions import Grid, Location
 from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
@@ -101,13 +101,13 @@ def read_volume(path: Path) -> Volume | None:
 def describe(path: Path) -> dict[str, Any] | None:
     """Return what tells whose volume the file holds, or None if it holds none.
 
-    For a file of outlined slices, that is each patient's marks under "outlined".
+    For a file of outlined slices, that is each patient's hashes under "outlined".
     """
     if "reader_masks" in read_arrays(path, only=()):
-        marks: dict[str, list[str]] = defaultdict(list)
+        hashes: dict[str, list[str]] = defaultdict(list)
         for one in read_outlined(path):
-            marks[one.patient] += slice_marks([whole_hu(one.hu)])
-        return {"outlined": marks}
+            hashes[one.patient] += slice_hashes([whole_hu(one.hu)])
+        return {"outlined": hashes}
     if (volume := read_volume(path)) is None:
         return None
     slices = [whole_hu(image) for image in volume.hu]
@@ -115,7 +115,7 @@ def describe(path: Path) -> dict[str, Any] | None:
         "patient": volume.patient,
         "series": volume.series,
         "content": digest(*(image.tobytes() for image in slices)),
-        "marks": [*uid_marks(volume.series), *slice_marks(slices)],
+        "marks": [*uid_hashes(volume.series), *slice_hashes(slices)],
     }
 
 

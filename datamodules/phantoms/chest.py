@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from uqdiff.datamodules.formats.hounsfield import Frame, windowed
-from uqdiff.datamodules.phantoms.base import SLICE_NAMES, SLICES, Phantoms, texture
+from uqdiff.datamodules.phantoms import SLICE_NAMES, SLICES, Phantoms, texture
 from uqdiff.datamodules.scans import Array, PreparedScan
 from uqdiff.domains import CT
 from uqdiff.observation import Box

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, gaussian_filter
 from skimage.transform import resize_local_mean
 
-from uqdiff.datamodules.phantoms.base import SLICE_NAMES, SLICES, Phantoms, texture
+from uqdiff.datamodules.phantoms import SLICE_NAMES, SLICES, Phantoms, texture
 from uqdiff.datamodules.scans import Array, PreparedScan
 
 SIDE_MM, RADIUS_MM, NOISE = 75.94, 34.9, 0.005

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.transform import resize_local_mean
 
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
-from uqdiff.datamodules.phantoms.base import PATIENTS, SLICE_NAMES, SLICES, texture
+from uqdiff.datamodules.phantoms import PATIENTS, SLICE_NAMES, SLICES, texture
 from uqdiff.datamodules.scans import PreparedScan, Scan
 from uqdiff.operators.kspace import Complex, fft, unit_maps
 

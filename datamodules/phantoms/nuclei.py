@@ -3,7 +3,7 @@
 import numpy as np
 from skimage.transform import resize_local_mean
 
-from uqdiff.datamodules.phantoms.base import SLICE_NAMES, SLICES, Phantoms, texture
+from uqdiff.datamodules.phantoms import SLICE_NAMES, SLICES, Phantoms, texture
 from uqdiff.datamodules.scans import Array, PreparedScan
 
 

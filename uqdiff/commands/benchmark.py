@@ -1,36 +1,83 @@
-"""Examine solvers against true posteriors, and set their scorecards beside the built-in solvers'."""
+"""Test solvers against true posteriors, and set their scorecards beside the built-in solvers'."""
 
 import logging
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from uqdiff import __version__
-from uqdiff.commands.benchmark_options import BenchmarkPlan
-from uqdiff.commands.evaluate import run_evaluation
-from uqdiff.lightning.cluster import joined
-from uqdiff.report.page import render
-from uqdiff.report.pictures import save_both
-from uqdiff.report.results import Result
-from uqdiff.report.scorecard import FORMAT, Scorecard, stored_leaderboard
-from uqdiff.report.scorecard_figures import scorecard_figures
-from uqdiff.report.stamp import Stamp
-from uqdiff.report.tables import paired
-from uqdiff.report.tracking import Tracker, effective
-from uqdiff.runs.store import Store
-from uqdiff.support.files import digest, write_json
+from uqdiff.experiment.plan import (
+    EvaluatePlan,
+    Part,
+    exams_of,
+    listed_solvers,
+    plan_evaluation,
+    solver_presets,
+)
+from uqdiff.options import PRESETS, RELEASED_PRESETS, BenchmarkOptions, EvaluateOptions, preset_named
+from uqdiff.support.declaring import Given, declared, gather
+from uqdiff.support.errors import UqdiffError, choose
+from uqdiff.support.files import digest
 
 log = logging.getLogger(__name__)
 
-RESULTS, PAGE = "benchmark.json", "index.html"
-_OUTPUTS = (RESULTS, PAGE, "tables/*", "figures/*")
+
+@dataclass(frozen=True)
+class BenchmarkPlan:
+    options: BenchmarkOptions
+    exams: dict[str, dict[str, EvaluatePlan]]  # by exam, then by part
+    out: Path
+
+
+def plan_benchmark(given: Given[BenchmarkOptions]) -> BenchmarkPlan:
+    options, listed = given.options, listed_solvers(given)
+    if options.solver is None and not listed:
+        raise UqdiffError(
+            "Name the solver to examine, as in --solver daps, --solver mine.py:Mine or --solver all."
+        )
+    # The presets keep the names that they were given, since those are in labels and in folders' names.
+    presets = [
+        choose("preset", name.strip(), [*PRESETS, *RELEASED_PRESETS]) for name in options.preset.split(",")
+    ]
+    own = {f"{group}.{key}": value for group, values in given.groups.items() for key, value in values.items()}
+    spelling = ["tuned"] if presets == ["psnr"] else presets
+    changed = f"-{digest(spelling, repr(own))[:8]}" if own or spelling != ["tuned"] else ""
+    out = options.out or Path("scorecards", f"{options.suite}-seed{options.seed}{changed}")
+
+    common = {name: value for name, value in given.said.items() if name in declared(EvaluateOptions)}
+    common |= {"solver": listed if options.solver is None else options.solver}
+    common |= {"seed": options.seed, "wandb": "disabled"}
+    exams = {
+        exam: {
+            name: _plan_part(part | own, common | {"out": out / "runs" / name}, list(dict.fromkeys(presets)))
+            for name, part in parts.items()
+        }
+        for exam, parts in exams_of(options.suite).items()
+    }
+    return BenchmarkPlan(options, exams, out)
+
+
+def _plan_part(part: Part, flags: dict[str, Any], presets: list[str]) -> EvaluatePlan:
+    """Each preset after the first adds the built-in solvers again, labelled as in `daps-posterior`."""
+    plan = plan_evaluation(gather(EvaluateOptions, flags | {"preset": presets[0], "set": part}))
+    named = [label for label in plan.selected if plan.choices[label].target == label and label != "exact"]
+    for preset in presets[1:]:
+        for name in named:
+            label, values = f"{name}-{preset}", solver_presets(plan.task.name, preset_named(preset))
+            plan.choices[label] = replace(plan.choices[name], label=label, preset=values.get(name, {}))
+            plan.selected.append(label)
+    return plan
 
 
 def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
     """Return the contents of benchmark.json. Processes other than a cluster job's first return nothing."""
+    from uqdiff.commands.evaluate import run_evaluation  # these import PyTorch
+    from uqdiff.lightning.cluster import joined
+    from uqdiff.reporting.publish import publish_benchmark, reserve_benchmark
+    from uqdiff.reporting.scorecard import Scorecard
+
     with joined(plan.options.device) as team, team.claim(plan.out):
         if team.leads:
-            Stamp(plan.out, "benchmark").reserve(_OUTPUTS)
+            reserve_benchmark(plan.out)
         folders: dict[str, dict[str, Path]] = {exam: {} for exam in plan.exams}
         for exam, parts in plan.exams.items():
             for name, evaluation in parts.items():
@@ -38,48 +85,6 @@ def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
                 folders[exam][name] = run_evaluation(evaluation, shown=False).path
         if not team.leads:
             return {}
-        exams = {exam: [_result(*part) for part in parts.items()] for exam, parts in folders.items()}
-        card = Scorecard(exams, stored_leaderboard())
-        results = {"format": FORMAT, "suite": plan.suite, "seed": plan.options.seed, "version": __version__}
-        results |= {"solvers": card.solvers, "built_in": card.built_in}
+        card = Scorecard.of_runs(folders, just_run=evaluation.selected)
         log.info("\n%s\n", card.text())
-        _write(plan, card, results)
-    log.info("Results are in %s: %s, %s, tables/ and figures/.", plan.out, PAGE, RESULTS)
-    return results
-
-
-def _result(name: str, folder: Path) -> Result:
-    store = Store(folder)
-    return Result(store, store.summary(), name)
-
-
-def _write(plan: BenchmarkPlan, card: Scorecard, results: Mapping[str, Any]) -> None:
-    """Write the files and log to W&B, unless that has been done for these very results."""
-    stamp = Stamp(plan.out, "benchmark", results, effective(plan.options.wandb))
-    if stamp.holds:
-        return
-    stamp.clear()
-    written = [write_json(plan.out / RESULTS, results)]
-    tables = [*card.tables(), paired(card.results, ["distance"])]
-    tables = [table for table in tables if table.rows]
-    written += [path for table in tables for path in table.save(plan.out / "tables")]
-    shown, logged = {}, {}
-    for name, caption, figure in scorecard_figures(card):
-        written += (paths := save_both(figure, plan.out / "figures" / name))
-        shown[caption] = logged[f"figure/{name}"] = paths[0]
-    about = f"The {plan.suite} suite, with seed {plan.options.seed}. Its images are synthetic."
-    written.append(render("scorecard.html", plan.out / PAGE, shown, about=about, tables=tables))
-    tracker = Tracker(
-        plan.options.wandb,
-        plan.out,
-        id=digest([result.store.manifest["id"] for result in card.results], list(card.solvers)),
-        name=f"benchmark-{plan.suite}",
-        job_type="benchmark",
-        tags=["synthetic"],
-        config={"suite": plan.suite, "seed": plan.options.seed},
-    )
-    tracker.start()
-    tracker.log({}, logged, tables={"scorecard": card.records()})
-    tracker.finish()
-    if not tracker.failed:
-        stamp.write(written)
+        return publish_benchmark(plan.out, card, plan.options)

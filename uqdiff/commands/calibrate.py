@@ -3,25 +3,26 @@
 import logging
 from pathlib import Path
 
-from uqdiff.commands.stored_solver import chosen_solver
-from uqdiff.intervals.calibration import MARKED, Calibration, read_calibration
-from uqdiff.runs.calibrating import fit_calibration
+from uqdiff.conformal.calibration import MARKED, Calibration, read_calibration
+from uqdiff.conformal.fit import fit_calibration
+from uqdiff.options import CalibrateOptions
 from uqdiff.runs.store import Store
+from uqdiff.scoring import chosen_solver
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import write_json
 
 log = logging.getLogger(__name__)
 
 
-def run_calibration(run: Path, solver: str | None, level: float, out: Path | None) -> Path:
-    store = Store(run)
-    label, entry = chosen_solver(store, solver)
-    out = out or run / f"calibration-{label}.json"
+def run_calibration(options: CalibrateOptions) -> Path:
+    store = Store(options.run)
+    label, entry = chosen_solver(store, options.solver)
+    out = options.out or store.path / f"calibration-{label}.json"
     if out.exists() and not _is_calibration(out):
         raise UqdiffError(f"{out} exists and is not a calibration. Give --out a new .json file.")
-    calibration = fit_calibration(store, label, entry, level)
+    calibration = fit_calibration(store, label, entry, options.level)
     write_json(out, calibration.as_json())
-    if store.manifest["command"] is None and store.patients == [f"case {i}" for i in range(store.cases)]:
+    if store.manifest.command is None and store.patients == [f"case {i}" for i in range(store.cases)]:
         log.warning("Each case counts as a patient. If some share one, give `patients` to `uqdiff score`.")
     log.info("%s, K = %d: %s", label, entry["draws"], calibration.guarantee)
     log.info("%s\nUse it with: --calibration %s", _about_regions(calibration), out)

@@ -6,36 +6,33 @@ import platform
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from uqdiff import __version__
-from uqdiff.commands.error_bars import ErrorBars
-from uqdiff.commands.evaluate_options import EvaluatePlan
-from uqdiff.commands.finish import finish
-from uqdiff.commands.inputs import Inputs, Selection
-from uqdiff.commands.placement import Placement
-from uqdiff.commands.stored import recorded_command
+from uqdiff.experiment.error_bars import with_error_bars
+from uqdiff.experiment.finish import finish
+from uqdiff.experiment.inputs import Inputs, Selection
+from uqdiff.experiment.placement import Placement
+from uqdiff.experiment.plan import EvaluatePlan
+from uqdiff.experiment.resume import fill
 from uqdiff.lightning.cluster import joined
-from uqdiff.lightning.evaluation import PosteriorSampling
-from uqdiff.lightning.filling import fill
+from uqdiff.lightning.evaluation import Sampling
 from uqdiff.lightning.trainer import check_devices
-from uqdiff.metrics.ensemble import Ensemble
-from uqdiff.metrics.stein import score_ksd
-from uqdiff.metrics.table import Scores
+from uqdiff.metrics.context import Context
 from uqdiff.observation import Case
+from uqdiff.options import EvaluateOptions
 from uqdiff.priors.function import FunctionModel
-from uqdiff.runs.create import open_for_writing, require_usable
+from uqdiff.reporting.figures import Place, patterns
+from uqdiff.runs.create import new_manifest, open_for_writing, require_usable, set_aside
 from uqdiff.runs.identity import Identity
-from uqdiff.runs.manifest import is_run
+from uqdiff.runs.manifest import Command, Manifest, address_of, is_run, read_manifest, stored_form
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
-from uqdiff.sampling import Sampler
+from uqdiff.solvers import SOLVERS
+from uqdiff.support import VERSION
+from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.devices import choose_device, device_name
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
@@ -60,7 +57,9 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
             inputs = Inputs(plan)
             asked = inputs.applicable(known)
             # The exact sampler always runs where it can: its row is the noise floor of every other.
-            solvers = asked | ({} if known["exact"].objection(inputs.problem) else {"exact": known["exact"]})
+            solvers = asked | (
+                {} if known["exact"].why_unsupported(inputs.problem) else {"exact": known["exact"]}
+            )
             out, selection = options.out or Path(), inputs.selection
             if team.leads:
                 placement = Placement(inputs, known, list(solvers))
@@ -69,17 +68,17 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
                 identity = placement.identity(selection)
                 if original:
                     _require_same(identity, original)
-                require_usable(out, identity)  # before the lock file lands in a user's folder
-                request = _request(out, inputs, selection, identity, list(asked))
+                require_usable(out, identity, patterns(Place.RUN))  # before a lock lands in a user's folder
+                manifest = _manifest(out, inputs, selection, identity, list(asked))
                 stack.enter_context(claimed(out))
-                _open(out, inputs, selection, identity, request)
-        store = Store(team.leaders(out))
-        module = PosteriorSampling(inputs.prior, solvers)
-        module.sampler = inputs.sampler  # it holds the options, and the factorisations made so far
-        fill(store, inputs.scanner, module, team, inputs.device, options.devices)
+                if original and is_run(out):
+                    _set_aside_earlier_repeat(Store(out), list(asked))
+                _open(out, inputs, selection, identity, manifest)
+        store = Store(team.broadcast(out))
+        fill(store, inputs.builder, Sampling(inputs.sampler, solvers), team, inputs.device, options.devices)
         if team.leads:
-            more = partial(_score_ksd, inputs.sampler, inputs.device) if options.ksd else None
-            finish(store, inputs.scanner, list(asked) if shown else None, options.wandb, more)
+            context = Context(store.manifest.options, inputs.sampler, inputs.device)
+            finish(store, inputs.builder, list(asked) if shown else None, options.wandb, context)
     return Run(store.path)
 
 
@@ -92,57 +91,86 @@ def _require_same(identity: Identity, original: Store) -> None:
         log.warning("The code or state of %s is not known to be the original run's.", " and ".join(doubts))
 
 
-def _request(
+def _set_aside_earlier_repeat(store: Store, asked: list[str]) -> None:
+    """A repeat that found its draws stored would compare nothing new. An interrupted one has no maps yet."""
+    if finished := [label for label in asked if store.maps_path(label).exists()]:
+        log.info("The draws of an earlier repeat are now in %s.", set_aside(store, finished))
+
+
+def _manifest(
     out: Path, inputs: Inputs, selection: Selection, identity: Identity, asked: list[str]
-) -> dict[str, Any]:
-    """Return the entries of the manifest that this command sets."""
-    plan, prior, options = inputs.plan, inputs.prior, inputs.plan.options
-    given = {"prior": prior.origin.address, "data": inputs.root}
-    given |= {"measurement": options.measurement, "operator": options.operator}
-    solvers = {label: plan.choices[label].record() for label in identity.solvers}
-    shape = prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape
-    choices: dict[str, Any] = {
-        "preset": options.preset,
-        "shape": shape,
-        "distinct_positions": inputs.distinct_positions,
-    }
-    choices |= {"range": plan.prior.range, "window": plan.prior.window}
-    request: dict[str, Any] = {
-        "cases": inputs.count,
-        "draws": options.draws,
-        "case_counts": selection.counts,
-        "case_list": selection.described[0],
-        "asked": asked,
-        "command": recorded_command(out, given, solvers, **choices),
-    }
-    error_bars = ErrorBars(options.calibration, options.roi, plan.regions)
-    return request | error_bars.entries(out, identity, request, selection.slices[0]().geometry)
-
-
-def _open(
-    out: Path, inputs: Inputs, selection: Selection, identity: Identity, request: dict[str, Any]
-) -> None:
-    prior, asked = inputs.prior, request["asked"]
+) -> Manifest:
+    """Describe the run as this command asks for it."""
+    plan, prior = inputs.plan, inputs.prior
+    in_out = read_manifest(out) if is_run(out) else None
+    earlier = plan.stored or in_out  # they differ when a run is repeated
     versions = {name: version(name) for name in ("torch", "numpy", "diffusers", "lightning")}
-    about = {
-        "domain": prior.domain.name,
-        "synthetic": selection.synthetic,
-        "data": selection.source,
-        "prior": {"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
-        "versions": {"uqdiff": __version__, "python": platform.python_version()} | versions,
+    command = Command(
+        folder=str(Path.cwd().resolve()),
+        options=_kept_options(inputs, earlier),
+        solvers=_stored_solvers(in_out) | {label: plan.choices[label].record() for label in identity.solvers},
+        shape=prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape,  # type: ignore[arg-type]
+        range=plan.prior.range,
+        window=plan.prior.window,
+        distinct_positions=inputs.distinct_positions,
+    )
+    manifest = new_manifest(
+        identity,
+        selection.counts,
+        command=command,
+        asked=asked,
+        cases=inputs.count,
+        draws=plan.options.draws,
+        case_list=selection.described[0],
+        domain=prior.domain.name,
+        synthetic=selection.synthetic,
+        data=selection.source,
+        prior={"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
+        versions={"uqdiff": VERSION, "python": platform.python_version()} | versions,
+    )
+    geometry = selection.slices[0]().geometry
+    return with_error_bars(
+        manifest, earlier or manifest, plan.options, plan.given.groups["regions"], geometry
+    )
+
+
+def _kept_options(inputs: Inputs, earlier: Manifest | None) -> dict[str, Any]:
+    """Return the options that the manifest stores. An input is stored as the place where it was found."""
+    options, said, before = inputs.plan.options, inputs.plan.given.said, earlier.options if earlier else {}
+    found = {
+        "prior": inputs.prior.origin.address,
+        "data": inputs.root,
+        "operator": address_of(options.operator),
     }
-    _require_room(out, _missing(out, identity, request) * 4 * math.prod(prior.shape))
+    found |= {"solver": None}  # the manifest has a record of each solver instead
+    for name in declared(EvaluateOptions, Kept.SCORING).keys() & before.keys() - said.keys():
+        found[name] = before[name]
+    kept = [name for name, one in declared(EvaluateOptions).items() if one.kept is not Kept.NOT]
+    return {name: stored_form(found.get(name, getattr(options, name))) for name in kept}
+
+
+def _stored_solvers(manifest: Manifest | None) -> dict[str, Any]:
+    """Return the records of a run's solvers, with paths that hold from any folder."""
+    if not (command := manifest and manifest.command):
+        return {}
+    own = {label: record for label, record in command.solvers.items() if record["solver"] not in SOLVERS}
+    moved = {label: r | {"solver": address_of(command.located(r["solver"]))} for label, r in own.items()}
+    return command.solvers | moved
+
+
+def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, manifest: Manifest) -> None:
+    _require_room(out, _missing(out, manifest) * 4 * math.prod(manifest.shape))
 
     def records(first: int) -> Iterator[Record]:
         return _records(inputs, inputs.cases(selection, first), len(selection.slices) - first)
 
-    store = open_for_writing(out, identity, about, request, records)
+    store = open_for_writing(out, identity, manifest, records)
     _complete_references(store, inputs)
-    wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, identity, request)
+    wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, manifest)
     log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
     if missing:
         store.note_device(device_name(inputs.device))
-    others = [label for label in store.labels if label not in asked]
+    others = [label for label in store.labels if label not in manifest.asked]
     if short := [label for label in others if store.chunks(label).complete(2) < 2]:
         log.warning(
             "Some cases have no draws of %s, which the summary leaves out until it is run.", ", ".join(short)
@@ -157,32 +185,18 @@ def _records(inputs: Inputs, cases: Iterable[Case], total: int) -> Iterator[Reco
 def _complete_references(store: Store, inputs: Inputs) -> None:
     """Give the cases of an earlier release what the verdict needs of their reference."""
     if indices := store.case_file.without_profile():
-        cases = (store.case_file.case(index, inputs.scanner) for index in indices)
+        cases = (store.case_file.case(index, inputs.builder) for index in indices)
         with store.case_file.extended(_records(inputs, cases, len(indices))):
             log.info("Completed the stored reference of %d cases.", len(indices))
 
 
-def _score_ksd(sampler: Sampler, device: torch.device, ensemble: Ensemble) -> Scores:
-    case, prior = ensemble.target.case, sampler.prior
-    assert case.observation
-    prior.model.to(device)
-    value = score_ksd(
-        map(prior.domain.to_prior, ensemble.draws()),
-        lambda x, sigma: prior.model(x.to(device), sigma).cpu(),
-        sampler.problem([case.observation], torch.float64),
-        case.index,
-    )
-    prior.model.cpu()
-    return {} if value is None else {"score_ksd": value}
-
-
-def _missing(out: Path, identity: Identity, request: dict[str, Any]) -> int:
+def _missing(out: Path, manifest: Manifest) -> int:
     """Count the draws that are still to be made."""
     if not is_run(out):
-        return int(len(identity.solvers) * request["cases"] * request["draws"])
+        return len(manifest.solvers) * manifest.cases * manifest.draws
     store = Store(out)
-    folders = [store.chunks(label, request["cases"]) for label in identity.solvers]
-    return sum(len(chunk) for folder in folders for chunk in folder.missing(request["draws"]))
+    folders = [store.chunks(label, manifest.cases) for label in manifest.solvers]
+    return sum(len(chunk) for folder in folders for chunk in folder.missing(manifest.draws))
 
 
 def _require_room(out: Path, needed: int) -> None:

@@ -3,24 +3,22 @@
 import logging
 from pathlib import Path
 
-from uqdiff.commands.stored_solver import chosen_solver
 from uqdiff.domains import CT
-from uqdiff.exports.dicom_files import DicomWriter
 from uqdiff.exports.stacks import Stack, stacks_of, volumes_of
-from uqdiff.exports.volume_files import write_nifti, write_tiff
-from uqdiff.runs.maps import read_maps
-from uqdiff.runs.store import Store
+from uqdiff.exports.writers import DicomWriter, write_nifti, write_tiff
+from uqdiff.options import ExportOptions
+from uqdiff.runs.store import Store, read_maps
+from uqdiff.scoring import chosen_solver
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import claimed, require_free
-from uqdiff.support.names import file_name
+from uqdiff.support.files import claimed, file_name, require_free
 from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
 
-def run_export(run: Path, kind: str, solver: str | None, draws: int, out: Path | None) -> Path:
-    store = Store(run)
-    label, entry = chosen_solver(store, solver)
+def run_export(options: ExportOptions) -> Path:
+    store, kind, draws = Store(options.run), options.format, options.draws
+    label, entry = chosen_solver(store, options.solver)
     if draws > entry["draws"]:
         raise UqdiffError(f"--draws is {draws}, and {label} has {entry['draws']} draws of each case.")
     if (channels := len(read_maps(store.maps_path(label), 0).get("mean", [0]))) > 1:
@@ -30,7 +28,7 @@ def run_export(run: Path, kind: str, solver: str | None, draws: int, out: Path |
     cases = [case for case, scores in enumerate(entry["per_case"]) if scores]
     if len(cases) < store.cases:
         log.warning("%s diverged on %d cases, which are left out.", label, store.cases - len(cases))
-    stacks, out = _fitting(stacks_of(store, cases), kind), out or run / f"{kind}-{label}"
+    stacks, out = _fitting(stacks_of(store, cases), kind), options.out or store.path / f"{kind}-{label}"
     folders = [out / f"case{min(stack.cases):03d}_{file_name(stack.patient)}" for stack in stacks]
     require_free(out, [folder.name for folder in folders])
     unit = f" in {store.domain.unit}" if store.domain.unit else ""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +11,35 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uqdiff import __version__
-from uqdiff.commands.error_bars import ErrorBars
-from uqdiff.commands.finish import finish
 from uqdiff.domains import Plain, Shape
+from uqdiff.experiment.error_bars import with_error_bars
+from uqdiff.experiment.finish import finish
+from uqdiff.metrics.context import Context
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case, Geometry
 from uqdiff.operators.base import Operator
 from uqdiff.operators.guarded import guarded
 from uqdiff.operators.matrix import Matrix
-from uqdiff.report.tracking import Mode
-from uqdiff.runs.create import open_for_writing, require_usable
+from uqdiff.options import ScoreOptions
+from uqdiff.reporting.figures import Place, patterns
+from uqdiff.runs.create import new_manifest, open_for_writing, require_usable
 from uqdiff.runs.identity import Identity
-from uqdiff.runs.manifest import is_run
+from uqdiff.runs.manifest import CaseEntry, is_run, read_manifest
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
 from uqdiff.sampling import DIVERGED
-from uqdiff.solvers.labels import checked_label
+from uqdiff.solvers import checked_label
+from uqdiff.support import VERSION
 from uqdiff.support.arrays import as_array, numbers, read_arrays
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.declaring import Given
+from uqdiff.support.errors import UqdiffError, nearest, unknown
 from uqdiff.support.files import claimed, digest
 from uqdiff.support.fingerprint import fingerprint
-from uqdiff.support.names import nearest, unknown
 from uqdiff.support.settings import identifying
 from uqdiff.tasks.base import Acquisition
+from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.own import OwnOperator
-from uqdiff.tasks.scanner import Scanner
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +70,7 @@ class _GivenDraws:
         ]
         return digest((self.samples if self.truth is None else self.truth).tobytes(), *hashed)
 
-    def case_list(self) -> list[dict[str, Any]]:
+    def case_list(self) -> list[CaseEntry]:
         """Return the manifest's entries. A calibration recognises a case by its truth or its patient."""
         cases, listed = len(self.samples), []
         names = as_array(self._arrays["patients"], "`patients`") if "patients" in self._arrays else None
@@ -75,9 +78,9 @@ class _GivenDraws:
             raise UqdiffError(f"`patients` in {self._where} must be [{cases}], not {list(names.shape)}.")
         for case in range(cases):
             patient = f"case {case}" if names is None else str(names.astype(str)[case]).strip()
-            marks = [] if self.truth is None else [digest(self.truth[case].tobytes())]
-            marks += [] if names is None else [digest("patient", patient)]
-            listed.append({"patient": patient, "name": "", "boxes": [], "marks": marks})
+            hashes = [] if self.truth is None else [digest(self.truth[case].tobytes())]
+            hashes += [] if names is None else [digest("patient", patient)]
+            listed.append(CaseEntry(patient=patient, marks=hashes))
         return listed
 
     def _images(self) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
@@ -173,16 +176,13 @@ class _GivenDraws:
         return float(values.item())
 
 
-def run_scoring(
-    file: Path | None,
-    arrays: dict[str, Any],
-    label: str | None,
-    out: Path | None,
-    mode: Mode | None,
-    error_bars: ErrorBars,
-) -> Run:
-    """Score the arrays in `file`, or without one those given."""
-    required = _KEYS[: 1 if error_bars.calibration else 2]
+def run_scoring(told: Given[ScoreOptions]) -> Run:
+    """Score the arrays in the file, or without one those given."""
+    options, file, label = told.options, told.options.file, told.options.label
+    arrays = {name: told.said[name] for name in _KEYS if name in told.said}
+    if (file is None) != bool(arrays):
+        raise UqdiffError("Give score either an .npz file, or arrays as samples= and truth=.")
+    required = _KEYS[: 1 if options.calibration else 2]
     if file:
         arrays = read_arrays(file, *required)
         for name in (name for name in arrays if name not in _KEYS and nearest(name, _KEYS)):
@@ -194,37 +194,38 @@ def run_scoring(
     label = checked_label(label) if label is not None else (file and file.stem.lstrip(".")) or "draws"
     given = _GivenDraws(arrays, str(file or "the call"))
     (cases, draws), data_hash = given.samples.shape[:2], given.hash()
-    scanner = Scanner(OwnOperator(noise=given.noise, operator=given.operator), given.shape)
+    builder = CaseBuilder(OwnOperator(noise=given.noise, operator=given.operator), given.shape)
     task = {"name": "score", "modality": Plain.name, **identifying(Acquisition(noise=given.noise))}
     settings = {"task": task, "seed": 0, "shape": list(given.shape), "data": identifying(given.domain)}
     entry = {"solver": label, "title": label, "family": "custom", "revision": digest(given.samples.tobytes())}
     identity = Identity(settings, lambda _: data_hash, {label: entry | {"hyperparameters": {}}})
-    out = out or Path("runs", f"score-{digest(identity.of_run(cases), entry)[:8]}")
-    require_usable(out, identity)
-    request = {"cases": cases, "draws": draws, "case_counts": [cases], "case_list": given.case_list()}
-    request |= {"asked": [label], "command": None}
-    request |= error_bars.entries(out, identity, request, Geometry())
+    out = options.out or Path("runs", f"score-{digest(identity.of_run(cases), entry)[:8]}")
+    require_usable(out, identity, patterns(Place.RUN))
+    about = {"domain": Plain.name, "synthetic": False, "data": str(file or "arrays"), "prior": None}
+    about |= {"versions": {"uqdiff": VERSION}, "command": None, "asked": [label]}
+    manifest = new_manifest(identity, [cases], cases=cases, draws=draws, case_list=given.case_list(), **about)
+    earlier = read_manifest(out) if is_run(out) else manifest
+    manifest = with_error_bars(manifest, earlier, options, told.groups["regions"], Geometry())
+
     with claimed(out):
         if is_run(out) and identity.doubted_solvers(Store(out)):
             raise UqdiffError(
                 f"{out} holds other draws called {label}. Give these another label or file name."
             )
-        about = {"domain": Plain.name, "synthetic": False, "data": str(file or "arrays"), "prior": None}
-        about |= {"versions": {"uqdiff": __version__}}
-        request["draws"] = max(draws, Store(out).draws) if is_run(out) else draws
-        store = open_for_writing(out, identity, about, request, lambda first: _records(given, scanner, first))
+        manifest = replace(manifest, draws=max(draws, earlier.draws))
+        store = open_for_writing(out, identity, manifest, lambda first: _records(given, builder, first))
         folder = store.chunks(label)
         for chunk in folder.missing(draws):
             folder.write(chunk, given.samples[np.ix_(chunk.cases, chunk.draws)], {})
-        finish(store, scanner, [label], mode)
+        finish(store, builder, [label], options.wandb, Context())
     return Run(out)
 
 
-def _records(given: _GivenDraws, scanner: Scanner, first: int) -> Iterator[Record]:
+def _records(given: _GivenDraws, builder: CaseBuilder, first: int) -> Iterator[Record]:
     for index in range(first, len(given.samples)):
         observation = baseline = None
         if given.y is not None:
-            observation = scanner.observation(Geometry(), given.noise or 0, given.y[index])
+            observation = builder.observation(Geometry(), given.noise or 0, given.y[index])
             # The images' scale is unknown, so least squares gets no ridge.
             baseline = observation.operator.baseline(observation.y[None], sigma_y=0)
         case = Case(index, observation, None if given.truth is None else torch.from_numpy(given.truth[index]))

@@ -1,19 +1,113 @@
-"""The whole study: train what is missing, run what is missing, and report."""
+"""The whole study: estimate its cost, train what is missing, run what is missing, and report."""
 
 import logging
+import math
 import shutil
+import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from uqdiff.commands.estimate import Cost, estimate
+import torch
+
+from uqdiff import configs
 from uqdiff.commands.evaluate import run_evaluation
 from uqdiff.commands.report import run_report
-from uqdiff.commands.study_options import StudyPlan
-from uqdiff.commands.sweep import run_sweep
-from uqdiff.commands.train import run_training
+from uqdiff.commands.sweep import SweepPlan, plan_sweep, run_sweep
+from uqdiff.commands.train import TrainPlan, plan_training, run_training
+from uqdiff.domains import Toy, domain_class
+from uqdiff.experiment.plan import EvaluatePlan, plan_evaluation
 from uqdiff.lightning.cluster import joined
+from uqdiff.options import EvaluateOptions, StudyOptions, SweepOptions, TrainOptions
+from uqdiff.priors.base import Model, Network
+from uqdiff.priors.loaders.folder import INFO, MODELS
+from uqdiff.priors.passes import CountingDenoiser, images_per_pass
+from uqdiff.priors.toy import ToyPrior
+from uqdiff.runs.manifest import is_run, read_manifest
+from uqdiff.runs.store import Store
+from uqdiff.support.declaring import gather
+from uqdiff.support.devices import choose_device
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import build
 
 log = logging.getLogger(__name__)
+
+# In forward passes. A solver's own steps outweigh a mixture's pass, and add little to a network's.
+_STEP, _NETWORK_STEP, _BACKWARD, _TRAINING_STEP = 3.0, 1.1, 1.2, 3.0
+_FIXED_SECONDS = 20  # of a fit or a run: data, factorisations, scores and figures
+_FIXED_BYTES = 10e6
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    options: StudyOptions
+    priors: dict[str, TrainPlan]  # by domain
+    runs: list[EvaluatePlan]
+    sweeps: list[SweepPlan]
+    out: Path
+
+
+def plan_study(options: StudyOptions) -> StudyPlan:
+    name = options.profile
+    profile, out = configs.load("studies", name), options.out or Path("studies", name)
+    common = {key: getattr(options, key) for key in ("device", "devices", "seed", "wandb")}
+    priors: dict[str, TrainPlan] = {}
+    if not options.tasks:
+        raise UqdiffError("tasks is empty. Name at least one.")
+
+    def data(dataset: str) -> Path | None:
+        if options.data and not (options.data / dataset).is_dir():
+            raise UqdiffError(f"--data has no folder {dataset}. Add it, or list fewer: --set tasks=[...].")
+        return options.data and options.data / dataset
+
+    def evaluation(task_name: str, cases: int, draws: int) -> dict[str, Any]:
+        task = configs.load("tasks", task_name)
+        own, domain = common | {"task": task_name, "batch": options.batch}, task["domain"]
+        if domain_class(domain).has_true_prior:
+            own |= {"cases": options.cases, "draws": options.draws}
+            # A run that release 0.1 began goes on with the analytic prior that it has.
+            run = out / "runs" / task_name
+            if is_run(run) and (read_manifest(run).prior or {}).get("source") == "built-in":
+                return own
+            toy = {"task": domain, "profile": name, "steps": options.steps, "out": out / "priors" / domain}
+            priors[domain] = plan_training(gather(TrainOptions, common | toy))
+            return own | {"prior": priors[domain].out}
+        if domain not in priors:
+            training: dict[str, Any] = {
+                "task": domain,
+                "profile": name,
+                "size": options.size,
+                "steps": options.steps,
+            }
+            training |= {"model": options.model or profile["model"], "out": out / "priors" / domain}
+            training["data"] = data(configs.load("priors", domain)["dataset"])
+            priors[domain] = plan_training(gather(TrainOptions, common | training))
+        own |= {
+            "prior": priors[domain].out,
+            "data": data(task["dataset"]),
+            "precision": options.precision,
+        }
+        return own | {
+            "preset": options.preset,
+            "cases": options.cases or cases,
+            "draws": options.draws or draws,
+        }
+
+    runs = []
+    for task in dict.fromkeys(options.tasks):
+        own = evaluation(task, profile["cases"], profile["draws"]) | {
+            "solver": options.solver,
+            "out": out / "runs" / task,
+        }
+        runs.append(plan_evaluation(gather(EvaluateOptions, own)))
+    sweeps = []
+    for sweep in dict.fromkeys(options.sweeps):
+        if (task := configs.load("sweeps", sweep)["defaults"].get("task")) is None:
+            raise UqdiffError(f"The sweep {sweep} spans tasks. In a study, list those under tasks.")
+        if any(run.task.name == task for run in runs):
+            own = evaluation(task, 1, profile["sweep_draws"]) | {"out": out / "sweeps" / sweep}
+            sweeps.append(plan_sweep(gather(SweepOptions, own | {"over": sweep})))
+    return StudyPlan(options, priors, runs, sweeps, out)
 
 
 def run_study(plan: StudyPlan) -> Path:
@@ -54,3 +148,77 @@ def _announce(plan: StudyPlan) -> float:
 def _duration(seconds: float) -> str:
     unit, length = ("days", 86400) if seconds > 2e5 else ("h", 3600) if seconds > 7200 else ("min", 60)
     return f"{seconds / length:.1f} {unit}"
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    seconds: float
+    size: float  # bytes
+
+
+def estimate(plan: StudyPlan) -> list[Cost]:
+    """Estimate what the unfinished part of a study needs, from a timed pass of each model."""
+    models: dict[str, Model] = {name: _untrained(prior) for name, prior in plan.priors.items()}
+    models.setdefault(Toy.name, ToyPrior())
+    precision = plan.options.precision
+    device = choose_device(plan.options.device)
+    passes = {name: _seconds_per_pass(model, precision, device) for name, model in models.items()}
+    # Processes on a CPU share the cores that the timed pass had.
+    workers = plan.options.devices if device.type == "cuda" else 1
+    costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]
+    for run in (*plan.runs, *(point.plan for sweep in plan.sweeps for point in sweep.points)):
+        costs.append(
+            _evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name], workers)
+        )
+    return costs
+
+
+def _untrained(plan: TrainPlan) -> Model:
+    cls, config = MODELS[plan.kind]
+    return cls(plan.domain.shape(plan.size), build(config, plan.model, "model."))
+
+
+@torch.no_grad()
+def _seconds_per_pass(model: Model, precision: str, device: torch.device) -> float:
+    """Time a pass of the model, for one image."""
+    denoiser = CountingDenoiser(model.to(device), precision if isinstance(model, Network) else "fp32")
+    x, times = torch.randn(images_per_pass(model, False, device), *model.shape, device=device), []
+    for _ in range(3):
+        started = time.perf_counter()
+        denoiser(x, 1.0).cpu()
+        times.append(time.perf_counter() - started)
+    model.cpu()
+    return min(times) / len(x)
+
+
+def _training(plan: TrainPlan, model: Model, seconds: float) -> Cost:
+    """An unfinished training counts whole."""
+    name = f"priors/{plan.domain.name}"
+    if (plan.out / INFO).exists():
+        return Cost(name, 0, 0)
+    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    if not isinstance(model, Network):
+        return Cost(name, _FIXED_SECONDS, size)
+    images = plan.train["steps"] * plan.train["batch"] / plan.options.devices
+    return Cost(name, _FIXED_SECONDS + images * _TRAINING_STEP * seconds, 5 * size)
+
+
+def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: float, workers: int) -> Cost:
+    out, draws = plan.options.out, plan.options.draws
+    assert out
+    store, passes, rows = Store(out) if is_run(out) else None, 0.0, 0
+    for label in plan.selected:
+        if label == "exact" and isinstance(model, Network):
+            continue
+        solver, missing = plan.choices[label].make(), draws * (plan.options.cases or plan.task.cases)
+        if store:
+            missing = sum(map(len, store.chunks(label, plan.options.cases).missing(draws)))
+        rows += missing
+        passes += missing * solver.calls(None) * (1 + _BACKWARD * solver.backward_passes)
+    step = _NETWORK_STEP if isinstance(model, Network) else _STEP
+    return Cost(
+        out.relative_to(study.out).as_posix(),
+        bool(rows) * _FIXED_SECONDS + passes * step * seconds / workers,
+        bool(rows) * _FIXED_BYTES + 4 * rows * math.prod(model.shape),
+    )

@@ -1,63 +1,128 @@
 """Evaluate at each value of a setting, and plot the results against it."""
 
 import logging
-from dataclasses import replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from uqdiff.commands.evaluate import run_evaluation
-from uqdiff.commands.sweep_options import SweepPlan
-from uqdiff.lightning.cluster import joined
-from uqdiff.report.panel import is_picture
-from uqdiff.report.pictures import save_both
-from uqdiff.report.results import open_results
-from uqdiff.report.stamp import Stamp
-from uqdiff.report.sweeps import sweep_figure, variance_maps
-from uqdiff.report.tables import FULL, listing, notes
-from uqdiff.support.files import write_json
+from uqdiff import configs
+from uqdiff.experiment.plan import EvaluatePlan, listed_solvers, plan_evaluation
+from uqdiff.options import EvaluateOptions, SweepOptions
+from uqdiff.runs.manifest import PYTHON_OBJECT, stored_form
+from uqdiff.support.config import read_assignments
+from uqdiff.support.declaring import Given, Kept, declared, gather
+from uqdiff.support.errors import UqdiffError, canonical, unknown
+from uqdiff.support.files import digest
 
 log = logging.getLogger(__name__)
 
-_OUTPUTS = [f"sweep.{end}" for end in ("md", "csv", "tex", "json", "png", "pdf")] + ["variance_maps.p??"]
-_COLUMNS = (
-    *FULL,
-    "rmse",
-    "variance_ratio",
-    "spread_over_error",
-    "crps",
-    "denoiser_calls",
-    "network_passes",
-    "verdict",
-)
+MAX_POINTS = 50
+_FREE = ("draws", "solver", "over", *declared(SweepOptions, Kept.NOT))  # these name no new sweep
+
+
+@dataclass(frozen=True)
+class Point:
+    values: tuple[Any, ...]  # one for each swept key
+    name: str
+    plan: EvaluatePlan
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    axis: str
+    points: list[Point]
+    out: Path
+
+
+def plan_sweep(given: Given[SweepOptions]) -> SweepPlan:
+    """Plan one evaluation for each value, so that all are checked before any runs."""
+    swept, defaults = _read(given.options.over)
+    flags = {key: value for key, value in given.flags.items() if key != "over"}
+    told = given.from_file | given.assigned | flags
+    for key in swept.keys() & {"out", *given.assigned, *flags}:
+        raise UqdiffError(f"{key} is swept, so it cannot also be set.")
+    if (
+        not given.options.out
+    ):  # the command names no run, so its points must not take these from their manifests
+        usual = {"draws": EvaluateOptions().draws} | ({} if listed_solvers(given) else {"solver": "all"})
+        defaults = usual | defaults
+    defaults = {key: v for key, v in defaults.items() if key not in told and f"{key}.name" not in told}
+
+    axis, fixed = " / ".join(swept), {key: _lasting(value) for key, value in told.items() if key not in _FREE}
+    out = given.options.out or Path("sweeps", f"{_folder(next(iter(swept)))}-{digest(axis, fixed)[:8]}")
+    points = []
+    for values in zip(*swept.values(), strict=True):
+        name = " / ".join(dict.fromkeys(f"{v:g}" if isinstance(v, float) else str(v) for v in values))
+        own = {"out": out / _folder("_".join(map(str, values)), unique=True), "config": given.config}
+        own |= {"set": defaults | given.assigned | dict(zip(swept, values, strict=True))}
+        points.append(Point(values, name, plan_evaluation(gather(EvaluateOptions, flags | own))))
+    if any(a.values == b.values for i, a in enumerate(points) for b in points[:i]):
+        raise UqdiffError(f"A value of {axis} is listed twice.")
+    return SweepPlan(axis, points, out)
 
 
 def run_sweep(plan: SweepPlan) -> Path:
+    from uqdiff.commands.evaluate import run_evaluation  # these import PyTorch
+    from uqdiff.lightning.cluster import joined
+    from uqdiff.reporting.publish import publish_sweep, reserve_sweep
+
     for point in plan.points:
         for choice in point.plan.choices.values():
             choice.make()  # a bad last value is refused before the first is drawn
     with joined(plan.points[0].plan.options.device) as team, team.claim(plan.out):
         if team.leads:
-            Stamp(plan.out, "sweep").reserve(_OUTPUTS)
+            reserve_sweep(plan.out)
         runs = []
         for point in plan.points:
             log.info("\n%s = %s", plan.axis, point.name)
-            runs.append(run_evaluation(point.plan).path)
+            runs.append((run_evaluation(point.plan).path, point.name, point.values))
         if team.leads:
-            _show(plan, runs)
+            publish_sweep(plan.out, plan.axis, runs)
     log.info("The sweep is in %s: sweep.png, with its table as sweep.md, .csv and .tex.", plan.out)
     return plan.out
 
 
-def _show(plan: SweepPlan, runs: list[Path]) -> None:
-    results = [replace(r, name=point.name) for r, point in zip(open_results(runs), plan.points, strict=True)]
-    stamp = Stamp(plan.out, "sweep", plan.axis, [(result.name, result.summary) for result in results])
-    if stamp.holds:
-        return
-    stamp.clear()
-    values = [point.values for point in plan.points]
-    caption = f"{' and '.join(dict.fromkeys(r.task for r in results))} against {plan.axis}."
-    written = listing("sweep", caption, results, _COLUMNS, notes(results), plan.axis).save(plan.out)
-    written += save_both(sweep_figure(results, plan.axis, values), plan.out / "sweep")
-    if all(is_picture(result.store) for result in results):
-        written += save_both(variance_maps(results, plan.axis), plan.out / "variance_maps")
-    points = [{"value": result.name, "run": run.name} for result, run in zip(results, runs, strict=True)]
-    stamp.write([*written, write_json(plan.out / "sweep.json", {"setting": plan.axis, "points": points})])
+def _lasting(value: Any) -> str:
+    """Return text for a value that is the same in every process, as an object's address is not."""
+    if stored_form(value) != PYTHON_OBJECT:
+        return str(value)
+    from uqdiff.support.fingerprint import fingerprint
+
+    return fingerprint(value, "an option of the sweep")
+
+
+def _read(over: Sequence[Any]) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    """Return each swept key's values, and the defaults of the presets among `over`."""
+    swept: dict[str, list[Any]] = {}
+    defaults: dict[str, Any] = {}
+    for item in over:
+        key, equals, text = str(item).partition("=")
+        if isinstance(item, Mapping):
+            swept |= {key: _listed(values) for key, values in read_assignments(item).items()}
+        elif equals:
+            swept |= read_assignments([f"{key}={text if text.lstrip().startswith('[') else f'[{text}]'}"])
+        elif canonical(key) in configs.names("sweeps"):
+            preset = configs.load("sweeps", canonical(key))
+            swept, defaults = preset["over"] | swept, defaults | preset["defaults"]
+        else:
+            hint = "Or name a setting and its values, as in task.views=10,20,40."
+            raise UqdiffError(f"{unknown('sweep', item, configs.names('sweeps'))} {hint}")
+    counts = {len(values) for values in swept.values()}
+    if len(counts) > 1:
+        raise UqdiffError(f"{' and '.join(swept)} move together, so they need equally many values.")
+    if not 2 <= (count := counts.pop() if counts else 0) <= MAX_POINTS:
+        raise UqdiffError(f"A sweep takes 2 to {MAX_POINTS} values, separated by commas, not {count}.")
+    return swept, defaults
+
+
+def _listed(values: Any) -> list[Any]:
+    """Take a list, a range or an array of values. Anything else is one value."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, list | tuple | range) else [values]
+
+
+def _folder(text: str, unique: bool = False) -> str:
+    safe = re.sub(r"[^\w.-]+", "-", text).strip(".-")[-60:]
+    return f"{safe}-{digest(text)[:6]}" if unique and (safe != text or not safe) else safe

@@ -1,16 +1,19 @@
-"""Train or fit a prior and save it."""
+"""Train or fit a prior, and save it."""
 
 import logging
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
-from uqdiff.commands.train_options import TrainPlan
+from uqdiff import configs
+from uqdiff.datamodules import default_root, open_dataset
 from uqdiff.datamodules.base import ImageDataModule
-from uqdiff.datamodules.catalogue import default_root, open_dataset
+from uqdiff.domains import Domain, domain_class
+from uqdiff.experiment.priors import fit_to
 from uqdiff.lightning.cluster import joined
 from uqdiff.lightning.monitor import (
     CHECKPOINT_FORMAT,
@@ -22,26 +25,58 @@ from uqdiff.lightning.monitor import (
 )
 from uqdiff.lightning.trainer import check_devices, make_trainer
 from uqdiff.lightning.training import DenoiserTraining, TrainingConfig
+from uqdiff.options import TrainOptions
 from uqdiff.priors.base import KnownModel, Model, Network
-from uqdiff.priors.fit import fit_mixture
 from uqdiff.priors.loaders.folder import CHECKPOINT, FORMAT, INFO, MODELS, WEIGHTS, recognises, save_prior
-from uqdiff.priors.mixture import Mixture, MixtureConfig
-from uqdiff.priors.sparse import SparseConfig, fit_sparse
-from uqdiff.report.pictures import contact_sheet
-from uqdiff.report.stamp import Stamp
-from uqdiff.report.tracking import Tracker
+from uqdiff.priors.mixture import Mixture
+from uqdiff.reporting.figures.style import contact_sheet
+from uqdiff.reporting.stamp import Stamp
+from uqdiff.reporting.wandb import Tracker
 from uqdiff.rng import Purpose, Rng
+from uqdiff.support.declaring import Given
 from uqdiff.support.devices import announce_device, device_name
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import digest, read_versioned
 from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
 
 log = logging.getLogger(__name__)
 
-FIT_IMAGES, HELD_OUT_IMAGES = 2048, 512
 # These may change when training is resumed: they alter no step.
 _FREE = {"steps", "every", "microbatch", "validation_images", "preview_images"}
 _MEANS = "means.png"
+
+
+@dataclass(frozen=True)
+class TrainPlan:
+    options: TrainOptions
+    domain: Domain
+    dataset: str
+    kind: str  # of model
+    size: int
+    out: Path
+    model: dict[str, Any]
+    train: dict[str, Any]
+
+
+def plan_training(given: Given[TrainOptions]) -> TrainPlan:
+    options, groups, name = given.options, given.groups, given.options.task
+    preset, domain = configs.load("priors", name), build(domain_class(name), groups["data"], "data.")
+    profile = preset["profiles"][choose("profile", options.profile, preset["profiles"])]
+    kinds = [key for key in profile if key not in ("size", "train")]
+    kind = choose("model", options.model or kinds[0], kinds)
+    if domain.fixed_shape and options.size:
+        raise UqdiffError(f"The task {name} has a fixed size. Leave out --size, or choose another --task.")
+    steps = {"steps": options.steps} if options.steps else {}
+    return TrainPlan(
+        options=options,
+        domain=domain,
+        dataset=preset["dataset"],
+        kind=kind,
+        size=options.size or profile["size"],
+        out=options.out or Path("priors", name),
+        model=profile[kind] | groups["model"],
+        train=profile["train"] | groups["train"] | steps,
+    )
 
 
 @settings
@@ -141,16 +176,6 @@ def _is_finished(out: Path, recipe: dict[str, Any], steps: int | None) -> bool:
     if saved.get("steps") != steps and not (out / CHECKPOINT).exists():
         raise UqdiffError(f"{out} holds a prior but no {CHECKPOINT} to resume. Change --out.")
     return bool(saved.get("steps") == steps)
-
-
-def fit_to(data: ImageDataModule, config: MixtureConfig | SparseConfig, seed: int) -> KnownModel:
-    """Fit the model that `config` describes."""
-    training = data.domain.to_prior(data.training_set.evenly(FIT_IMAGES))
-    if isinstance(config, SparseConfig):
-        return fit_sparse(training, config, seed)
-    return fit_mixture(
-        training, data.domain.to_prior(data.validation_set.evenly(HELD_OUT_IMAGES)), config, seed
-    )
 
 
 def _log_fit(model: KnownModel, plan: TrainPlan, tracker: Tracker) -> None:

@@ -1,33 +1,97 @@
-"""Choose solver settings on validation cases, with Optuna's tree-structured Parzen estimator."""
+"""Choose solver settings on validation cases, and write them as a config file."""
 
 import logging
-import math
 import re
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import optuna
 import yaml
 
-from uqdiff import __version__
-from uqdiff.commands.inputs import Inputs
-from uqdiff.commands.objective import Objective
-from uqdiff.commands.placement import Placement
-from uqdiff.commands.solver_options import SolverChoice
-from uqdiff.commands.trials import HEADING, Trial, TrialLog
-from uqdiff.commands.tune_options import TunePlan
-from uqdiff.metrics.table import METRICS
-from uqdiff.support.errors import UqdiffError
+from uqdiff import configs
+from uqdiff.experiment.plan import EvaluatePlan, parts_of, plan_from
+from uqdiff.options import EvaluateOptions, ExperimentOptions, TuneOptions
+from uqdiff.support import VERSION
+from uqdiff.support.declaring import Given, declared, gather
+from uqdiff.support.errors import UqdiffError, canonical, choose
 from uqdiff.support.files import digest, write_text
-from uqdiff.support.names import choose
-from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
 
-_LENGTHS = ("steps", "iterations")  # the settings that make a solver longer
+DISTANCE = "distance"
+_FOR_DISTANCE = {"draws": 40, "passes": 150}  # unless the user gives others
+_SUITE_DECIDES = ("task", "prior", "data", "operator")
+if TYPE_CHECKING:
+    from uqdiff.experiment.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class TunePlan:
+    options: TuneOptions
+    evaluations: list[EvaluatePlan]  # one, or one for each part of a suite
+    spaces: dict[str, dict[str, list[Any]]]  # by label, then by hyperparameter
+    task: dict[str, Any]  # the user's own task settings
+    config: Path  # to write
+
+
+def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
+    options, groups, task = given.options, given.groups, dict(given.groups["task"])
+    if options.suite and "metric" not in given.said:
+        options = replace(options, metric=DISTANCE)
+    if is_distance := canonical(options.metric) == DISTANCE:
+        options = replace(options, **{k: v for k, v in _FOR_DISTANCE.items() if k not in given.said})
+    if task.pop("split", "validation") != "validation":
+        raise UqdiffError("Tuning runs on validation cases. Leave out task.split.")
+    if options.suite and (not is_distance or task or groups["prior"] or given.said.keys() & _SUITE_DECIDES):
+        raise UqdiffError("--suite tunes for distance on its own tasks and priors. Leave those options out.")
+
+    shared, plans = {name: getattr(options, name) for name in declared(ExperimentOptions)}, []
+    for part in parts_of(options.suite).values() if options.suite else [{}]:
+        exam = gather(EvaluateOptions, {"set": part})
+        fixed = exam.said | {"draws": options.draws, "cases": options.cases or exam.options.cases}
+        own = {"task": exam.groups["task"] | task | {"split": "validation"}}
+        own |= {"prior": exam.groups["prior"] | groups["prior"]}
+        told = replace(exam, groups=groups | own, from_file=given.from_file)
+        plans.append(plan_from(told, EvaluateOptions(**shared | fixed)))
+    spaces = _spaces(plans[0], groups["search"], "posterior" if is_distance else "psnr")
+    out = options.out or Path("tuned", options.suite or options.task)
+    return TunePlan(
+        options, plans, spaces, task, out if out.suffix in (".yaml", ".yml") else out / "config.yaml"
+    )
+
+
+def _spaces(plan: EvaluatePlan, own: dict[str, Any], group: str) -> dict[str, dict[str, list[Any]]]:
+    """Return the ranges to search for each solver: the user's `own`, or else those in configs/<group>."""
+    if own and len(plan.selected) > 1:
+        raise UqdiffError(f"search.{next(iter(own))} needs a single --solver.")
+    for name, space in own.items():
+        _check_space(name, space)
+    spaces = {}
+    for label in plan.selected:
+        choice = plan.choices[label]
+        usual = configs.load(group, "search").get(choice.name, {}) if choice.built_in else {}
+        if space := own or {name: space for name, space in usual.items() if name not in choice.overrides}:
+            spaces[label] = space
+        elif label not in plan.optional:
+            raise UqdiffError(
+                f"{label} has nothing to tune. Name a range, as in --set search.steps=[10,100]."
+            )
+    return spaces
+
+
+def _check_space(name: str, space: Any) -> None:
+    if not isinstance(space, list | tuple) or len(space) < 2:
+        raise UqdiffError(f"search.{name} must be [low, high] or a list of choices, not {space!r}.")
+    if len(space) == 2 and all(type(end) in (int, float) for end in space) and not space[0] < space[1]:
+        raise UqdiffError(f"search.{name} is {space}, which must be [low, high].")
 
 
 def run_tuning(plan: TunePlan) -> Path:
+    from uqdiff.experiment.inputs import Inputs  # these import PyTorch
+    from uqdiff.experiment.placement import Placement
+    from uqdiff.experiment.search import HEADING, Objective, Search, TrialLog
+    from uqdiff.metrics.table import METRICS
+
     options, evaluation = plan.options, plan.evaluations[0]
     # The mean over single draws goes by its short name, as `psnr` does for `psnr_mean`.
     tunable = {re.sub("(?<!_of)_mean$", "", name): metric for name, metric in METRICS.items() if metric.best}
@@ -42,8 +106,9 @@ def run_tuning(plan: TunePlan) -> Path:
     config["solvers"] = {}
     for label in labels:
         choice, described = evaluation.choices[label], known[label].describe()
-        identity = digest(__version__, metric.name, options.draws, options.passes, cases, described)
-        trials = _Search(choice, described["hyperparameters"], objective, plan).run(trial_log, identity)
+        identity = digest(VERSION, metric.name, [options.draws, options.passes], cases, described)
+        search = Search(choice, described["hyperparameters"], plan.spaces[label], objective, options)
+        trials = search.run(trial_log, identity)
         scored = [trial for trial in trials if trial["value"] is not None]
         if not scored:
             log.warning(
@@ -64,7 +129,7 @@ def run_tuning(plan: TunePlan) -> Path:
     return plan.config
 
 
-def _method(plan: TunePlan, inputs: list[Inputs]) -> dict[str, Any]:
+def _method(plan: TunePlan, inputs: "list[Inputs]") -> dict[str, Any]:
     options = plan.options
     how: dict[str, Any] = {"metric": options.metric, "trials": options.trials}
     how |= {"cases": sum(one.count for one in inputs), "draws": options.draws}
@@ -72,75 +137,3 @@ def _method(plan: TunePlan, inputs: list[Inputs]) -> dict[str, Any]:
     if options.suite:
         how |= {"data": f"validation cases of the {options.suite} suite", "prior": "those of its exams"}
     return how | ({"passes": options.passes} if options.passes else {})
-
-
-class _Search:
-    """One solver's search. The first trial has its `current` settings, so no worse ones are chosen."""
-
-    def __init__(
-        self, choice: SolverChoice, current: dict[str, Any], objective: Objective, plan: TunePlan
-    ) -> None:
-        self._choice, self._current, self._objective, self._options = choice, current, objective, plan.options
-        self._space = plan.spaces[choice.label]
-        for name, ends in self._space.items():
-            choice.make(**{name: ends[-1]})  # an unknown name or a bad range is the user's to mend
-
-    def run(self, trial_log: TrialLog, identity: str) -> list[Trial]:
-        """Return every trial. A resumed search asks the same questions again, and looks up the answers."""
-        label, study, trials = self._choice.label, self._study(), list[Trial]()
-        distributions = {name: _distribution(values) for name, values in self._space.items()}
-        worst = -math.inf if self._objective.metric.best == "max" else math.inf
-        if stored := trial_log.known(label, identity):
-            log.info("%s: resuming, with %d trials stored.", label, len(stored))
-        for number in progress(range(self._options.trials), label, unit="trial"):
-            asked = study.ask(distributions) if number else None
-            values = {name: self._current[name] for name in self._space if name in self._current}
-            if asked:
-                values = {
-                    k: float(f"{v:.2g}") if isinstance(v, float) else v for k, v in asked.params.items()
-                }
-            trials.append(self._trial(values, [*stored, *trials]))
-            if asked:
-                study.tell(asked, worst if trials[-1]["value"] is None else trials[-1]["value"])
-            trial_log.save(label, identity, trials + stored[len(trials) : self._options.trials])
-        return trials
-
-    def _study(self) -> optuna.Study:
-        options, level = self._options, optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        maximise = self._objective.metric.best == "max"
-        startup = max(options.trials // 3, 1)
-        sampler = optuna.samplers.TPESampler(seed=options.seed % 2**32, n_startup_trials=startup)
-        study = optuna.create_study(direction="maximize" if maximise else "minimize", sampler=sampler)
-        optuna.logging.set_verbosity(level)
-        return study
-
-    def _trial(self, values: dict[str, Any], done: list[Trial]) -> Trial:
-        try:
-            values = values | self._length(values)
-            solver = self._choice.make(**values)
-        except UqdiffError:  # two settings that contradict each other
-            return {"settings": values, "value": None}
-        if same := [trial for trial in done if trial["settings"] == values]:
-            return same[0]
-        value = self._objective(solver)
-        return {"settings": values, "value": value if math.isfinite(value) else None}
-
-    def _length(self, values: dict[str, Any]) -> dict[str, int]:
-        """Return the number of steps that fills the budget, if there is one and the user has left it free."""
-        free = [name for name in _LENGTHS if type(self._current.get(name)) is int]
-        if not (self._objective.budget and free) or free[0] in (*values, *self._choice.overrides):
-            return {}
-        return {
-            free[0]: self._objective.most_steps(lambda steps: self._choice.make(**values, **{free[0]: steps}))
-        }
-
-
-def _distribution(values: list[Any]) -> optuna.distributions.BaseDistribution:
-    """Two numbers are a range, logarithmic if it spans a factor of ten. Anything else lists choices."""
-    if len(values) != 2 or not all(type(end) in (int, float) for end in values):
-        return optuna.distributions.CategoricalDistribution(values)
-    low, high = values
-    whole = isinstance(low, int) and isinstance(high, int) and high > 1
-    kind = optuna.distributions.IntDistribution if whole else optuna.distributions.FloatDistribution
-    return kind(low, high, log=0 < 10 * low <= high)

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uqdiff.places import Array, Grid, Location
-from uqdiff.runs.maps import read_maps
-from uqdiff.runs.store import Store
+from uqdiff.regions import Array, Grid, Location
+from uqdiff.runs.store import Store, read_maps
 
 Volume = NDArray[np.float32]  # [slices, H, W]
 _TOLERANCE = 0.25  # of a pixel or of a step, whichever is less, by which a slice may lie off an even grid
@@ -73,7 +72,7 @@ def stacks_of(store: Store, cases: list[int]) -> list[Stack]:
 
 
 def _unplaced(store: Store, position: int) -> Location:
-    grid = Grid((0, 0, position), (1, 0, 0), (0, 1, 0), store.identity["shape"][1:])
+    grid = Grid((0, 0, position), (1, 0, 0), (0, 1, 0), store.manifest.shape[1:])
     return Location(grid, grid)
 
 

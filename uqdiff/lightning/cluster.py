@@ -125,7 +125,7 @@ class Team:
         if self.leads:
             self.wait()
 
-    def leaders(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Return the leader's `value` in every process."""
         values = [value]
         if self.size > 1:

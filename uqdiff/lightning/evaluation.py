@@ -12,7 +12,8 @@ from uqdiff.metrics.arrays import score_case
 from uqdiff.observation import Case
 from uqdiff.priors.prior import Prior
 from uqdiff.sampling import DrawOptions, Row, Sampler
-from uqdiff.solvers.labels import free_label
+from uqdiff.solvers import free_label
+from uqdiff.solvers.base import Solver
 from uqdiff.solvers.plugin import as_solver
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import build
@@ -45,39 +46,13 @@ def _labelled(solvers: Any) -> dict[str, Any]:
     return labelled
 
 
-class PosteriorSampling(LightningModule):
-    """Runs each solver K times on every case. Give it to `Trainer.predict`, with one of `uqdiff.datamodules`.
+class Sampling(LightningModule):
+    """Draws with `solvers`, by label, through a sampler that may hold factorisations already."""
 
-    If the Trainer has a logger, each case's metrics go to it as `<solver>/<metric>`, at the case's index.
-
-    Args:
-        prior: What `uqdiff.load_prior` or `DenoiserTraining.prior` returns.
-        solvers: One solver, a list of them, or a mapping from labels to solvers. Each is one of
-            `uqdiff.solvers`, or any object with `sample(denoiser, problem, rng)`.
-        draws: The number of draws of each case, K.
-        seed: The seed. A draw depends on it, on its case's index and on its own number alone.
-        batch: How many draws are made at once. By default the free memory decides.
-        precision: "fp32", or "bf16" for the network alone. The Trainer's mixed precision is not used.
-    """
-
-    def __init__(
-        self,
-        prior: Prior,
-        solvers: Any,
-        *,
-        draws: int = 100,
-        seed: int = 0,
-        batch: int | None = None,
-        precision: str = "fp32",
-    ) -> None:
+    def __init__(self, sampler: Sampler, solvers: Mapping[str, Solver]) -> None:
         super().__init__()
-        if not isinstance(prior, Prior):
-            raise UqdiffError("The prior must be what uqdiff.load_prior or DenoiserTraining.prior returns.")
-        options = build(
-            DrawOptions, {"draws": draws, "seed": seed, "batch": batch, "precision": precision}, ""
-        )
-        self.prior, self.model, self.sampler = prior, prior.model, Sampler(prior, options)
-        self.solvers = {label: as_solver(solver, label) for label, solver in _labelled(solvers).items()}
+        self.sampler, self.solvers = sampler, solvers
+        self.prior, self.model = sampler.prior, sampler.prior.model
 
     def setup(self, stage: str) -> None:
         self.sampler.device = self.trainer.strategy.root_device
@@ -112,3 +87,37 @@ class PosteriorSampling(LightningModule):
             values = {f"{draws.solver}/{name}": v for name, v in scores.items() if not isinstance(v, list)}
             for logger in loggers:
                 logger.log_metrics(values, step=case.index)
+
+
+class PosteriorSampling(Sampling):
+    """Runs each solver K times on every case. Give it to `Trainer.predict`, with one of `uqdiff.datamodules`.
+
+    If the Trainer has a logger, each case's metrics go to it as `<solver>/<metric>`, at the case's index.
+
+    Args:
+        prior: What `uqdiff.load_prior` or `DenoiserTraining.prior` returns.
+        solvers: One solver, a list of them, or a mapping from labels to solvers. Each is one of
+            `uqdiff.solvers`, or any object with `sample(denoiser, problem, rng)`.
+        draws: The number of draws of each case, K.
+        seed: The seed. A draw depends on it, on its case's index and on its own number alone.
+        batch: How many draws are made at once. By default the free memory decides.
+        precision: "fp32", or "bf16" for the network alone. The Trainer's mixed precision is not used.
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        solvers: Any,
+        *,
+        draws: int = 100,
+        seed: int = 0,
+        batch: int | None = None,
+        precision: str = "fp32",
+    ) -> None:
+        if not isinstance(prior, Prior):
+            raise UqdiffError("The prior must be what uqdiff.load_prior or DenoiserTraining.prior returns.")
+        options = build(
+            DrawOptions, {"draws": draws, "seed": seed, "batch": batch, "precision": precision}, ""
+        )
+        labelled = {label: as_solver(solver, label) for label, solver in _labelled(solvers).items()}
+        super().__init__(Sampler(prior, options), labelled)

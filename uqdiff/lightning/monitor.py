@@ -13,8 +13,8 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from uqdiff.lightning.training import DenoiserTraining
 from uqdiff.priors.loaders.folder import CHECKPOINT
-from uqdiff.report.pictures import contact_sheet
-from uqdiff.report.tracking import Tracker
+from uqdiff.reporting.figures.style import contact_sheet
+from uqdiff.reporting.wandb import Tracker
 from uqdiff.rng import Purpose, Rng
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import probability_flow

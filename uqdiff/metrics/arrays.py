@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqdiff.domains import Domain, Plain
-from uqdiff.metrics import accuracy
+from uqdiff.metrics import target
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import METRICS, Scores, scores_of
 from uqdiff.metrics.target import Target
@@ -47,7 +47,7 @@ def psnr(images: Values, truth: Values, data_range: float = 1.0) -> Tensor:
         truth: The true image [C, H, W].
         data_range: The largest value that an image can have.
     """
-    return accuracy.psnr(*_tensors(images, truth), _checked_range(data_range))
+    return target.psnr(*_tensors(images, truth), _checked_range(data_range))
 
 
 def ssim(images: Values, truth: Values, data_range: float = 1.0) -> Tensor:
@@ -59,11 +59,11 @@ def ssim(images: Values, truth: Values, data_range: float = 1.0) -> Tensor:
         data_range: The largest value that an image can have.
     """
     images, truth = _tensors(images, truth)
-    if min(truth.shape[1:]) < accuracy.SSIM_WINDOW:
+    if min(truth.shape[1:]) < target.SSIM_WINDOW:
         raise UqdiffError(
-            f"SSIM needs {accuracy.SSIM_WINDOW} pixels a side, and `truth` is {list(truth.shape)}."
+            f"SSIM needs {target.SSIM_WINDOW} pixels a side, and `truth` is {list(truth.shape)}."
         )
-    return accuracy.ssim(images, truth, _checked_range(data_range))
+    return target.ssim(images, truth, _checked_range(data_range))
 
 
 def rmse(images: Values, truth: Values) -> Tensor:
@@ -73,7 +73,7 @@ def rmse(images: Values, truth: Values) -> Tensor:
         images: Images [B, C, H, W].
         truth: The true image [C, H, W].
     """
-    return accuracy.rmse(*_tensors(images, truth))
+    return target.rmse(*_tensors(images, truth))
 
 
 def crps(draws: Values, truth: Values) -> float:

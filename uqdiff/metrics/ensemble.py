@@ -11,12 +11,32 @@ import torch
 from torch import Tensor
 
 from uqdiff.metrics.features import BANDS
-from uqdiff.metrics.moments import Moments
 from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
 from uqdiff.metrics.ranks import truth_ranks
 from uqdiff.metrics.target import Target
 
 _KEPT_VALUES = 2**18  # draws with no more values than this are read once and kept
+
+
+class Moments:
+    """The mean and the variance over the first axis of batches, merged as Chan, Golub and LeVeque do."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = self._squares = torch.zeros((), dtype=torch.float64)
+
+    def update(self, batch: Tensor) -> None:
+        mean, total = batch.mean(0), self.count + len(batch)
+        shift = mean - self.mean
+        self._squares = (
+            self._squares + (batch - mean).square().sum(0) + shift**2 * self.count * len(batch) / total
+        )
+        self.mean, self.count = self.mean + shift * len(batch) / total, total
+
+    @property
+    def variance(self) -> Tensor:
+        """The unbiased variance, which divides by count - 1."""
+        return self._squares / (self.count - 1)
 
 
 class Ensemble:
@@ -122,7 +142,9 @@ class Ensemble:
 
     @cached_property
     def ranks(self) -> dict[str, float]:
-        return truth_ranks(self.draws(), self.values, self.target, self._ties) if self.has_error else {}
+        if not self.has_error:
+            return {}
+        return truth_ranks(self.draws(), self.count, self.values.mean, self.target, self._ties)
 
     def maps(self) -> dict[str, Tensor]:
         """Return the mean and the variance of the views and, if there is a truth, the most accurate one."""

@@ -10,8 +10,6 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from uqdiff.metrics.moments import Moments
-
 Z_95 = 1.96
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 SCALES = torch.logspace(-4, 4, 8001, dtype=torch.float64)  # candidates for the conformal scale
@@ -80,9 +78,9 @@ def _by_pixels(pieces: Iterable[Tensor], count: int, pixels: int, width: int) ->
             yield torch.from_numpy(np.frombuffer(bytearray(file.read(8 * size)))).view(count, -1)
 
 
-def score_histogram(views: Moments, truth: Tensor) -> Tensor:
+def score_histogram(mean: Tensor, variance: Tensor, truth: Tensor) -> Tensor:
     """Return the share of pixels that the interval first covers at each of `SCALES`, then the rest."""
-    needed = ((views.mean - truth).abs() / (Z_95 * views.variance.sqrt())).nan_to_num(0)
+    needed = ((mean - truth).abs() / (Z_95 * variance.sqrt())).nan_to_num(0)
     return (
         torch.bincount(torch.bucketize(needed.flatten(), SCALES), minlength=len(SCALES) + 1) / truth.numel()
     )

@@ -8,7 +8,6 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from uqdiff.metrics.moments import Moments
 from uqdiff.metrics.target import Target
 
 TESTS = ("spread", "roughness", "misfit", "distance")
@@ -16,11 +15,11 @@ _TIE = 1e-9  # statistics that differ by less than this share are equal but for 
 
 
 def truth_ranks(
-    pieces: Iterable[Tensor], values: Moments, target: Target, ties: np.random.Generator
+    pieces: Iterable[Tensor], count: int, mean: Tensor, target: Target, ties: np.random.Generator
 ) -> dict[str, float]:
-    """Return the truth's rank among the draws, between 0 and 1, for each of `TESTS` that applies."""
+    """Return the truth's rank among `count` draws, between 0 and 1, for each of `TESTS` that applies."""
     assert target.truth is not None
-    centre = (values.count * values.mean + target.truth) / (values.count + 1)
+    centre = (count * mean + target.truth) / (count + 1)
     own, others = _statistics(target.truth[None], centre, target), defaultdict(list)
     for draws in pieces:
         for name, statistic in _statistics(draws, centre, target).items():
@@ -29,7 +28,7 @@ def truth_ranks(
     for name, parts in others.items():
         gap = torch.cat(parts) - own[name]
         below, equal = int((gap < -_TIE * own[name]).sum()), int((gap.abs() <= _TIE * own[name]).sum())
-        ranks[name] = (below + (equal + 1) * ties.uniform()) / (values.count + 1)
+        ranks[name] = (below + (equal + 1) * ties.uniform()) / (count + 1)
     return ranks
 
 

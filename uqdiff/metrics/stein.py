@@ -6,12 +6,28 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Purpose, Rng
+from uqdiff.sampling import Sampler
 
 SIGMA, PERTURBATIONS = 0.3, 4  # at which, and over how many, the prior's score is averaged
 MOST_DRAWS = 200  # the cost grows with the square of their number
+
+
+def of_case(ensemble: Ensemble, sampler: Sampler, device: torch.device) -> float | None:
+    case, prior = ensemble.target.case, sampler.prior
+    assert case.observation
+    prior.model.to(device)
+    value = score_ksd(
+        map(prior.domain.to_prior, ensemble.draws()),
+        lambda x, sigma: prior.model(x.to(device), sigma).cpu(),
+        sampler.problem([case.observation], torch.float64),
+        case.index,
+    )
+    prior.model.cpu()
+    return value
 
 
 def score_ksd(pieces: Iterable[Tensor], denoiser: Denoiser, problem: Problem, case: int = 0) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, Literal
@@ -12,7 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from uqdiff.metrics import functions as f
-from uqdiff.metrics import material
+from uqdiff.metrics import stein
+from uqdiff.metrics.context import Context, Need, device, prior
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.ranks import TESTS
 
@@ -40,7 +41,7 @@ class Metric:
     """
 
     name: str
-    function: f.Function | None = None
+    function: Callable[..., Any] | None = None  # of a case's `Ensemble`, and then of its `needs`
     heading: str = ""
     format: str = ".3g"
     shown: Shown = Shown.NOWHERE
@@ -50,6 +51,11 @@ class Metric:
     deviation: str | None = None  # the metric that tables print after it, behind a ±
     best: Literal["max", "min"] | None = None  # if `tune` can aim at it
     legend: str = ""  # what its column in the terminal means
+    needs: tuple[Need, ...] = ()  # from context.py
+    asked_by: str | None = None  # the option that turns it on, if it is too costly for every run
+
+    def is_wanted(self, context: Context) -> bool:
+        return self.asked_by is None or bool(context.options.get(self.asked_by))
 
     def pooled(self, cases: Sequence[Mapping[str, Any]]) -> Any:
         """Return the run's value, which is NaN where no case has a finite one."""
@@ -115,8 +121,8 @@ _ROWS = [
            legend="the draws' squared residual over the noise's variance; about 1 is right"),
     Metric("lesion_probability_error", f.lesion_probability_error, "lesion error", ".3f", _IMG | _CAL, "rms",
            bounds=_SHARE, legend="the RMS error of the lesions' probabilities"),
-    Metric("score_ksd", None, "Score-KSD", ".3g", _IMG | _VEC | _CAL,
-           legend="the kernel Stein discrepancy; lower is better"),
+    Metric("score_ksd", stein.of_case, "Score-KSD", ".3g", _IMG | _VEC | _CAL, needs=(prior, device),
+           asked_by="ksd", legend="the kernel Stein discrepancy; lower is better"),
     Metric("spread_over_error", None, "spread / error", ".3g", _IMG | _VEC | _CAL,
            ratio=("spread", "squared_error"),
            legend="the squared error that the draws predict, over the real one; 1 is right"),
@@ -131,15 +137,15 @@ _ROWS = [
     Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _IMG | _CAL,
            legend="the squared error on measurements kept back, over the predicted one; 1 is right"),
     Metric("held_out_pooled", f.held_out_pooled, "pooled held-out ratio", ".2f", _CAL),
-    Metric("matthews", material.matthews, "Matthews", ".3f", _IMG | _ACC, bounds=(-1, 1), best="max",
+    Metric("matthews", f.matthews, "Matthews", ".3f", _IMG | _ACC, bounds=(-1, 1), best="max",
            legend="the correlation of the mean's material with the truth's; 1 is perfect"),
-    Metric("material_brier", material.brier, "Brier", ".4f", _CAL, bounds=_SHARE),
+    Metric("material_brier", f.brier, "Brier", ".4f", _CAL, bounds=_SHARE),
     Metric("material_spread_over_error", None, "material: spread / error", ".3g", _IMG | _CAL,
            ratio=("material_spread", "material_brier"),
            legend="the predicted Brier score of a pixel's material, over the real one; 1 is right"),
-    Metric("material_curve", material.observed_shares, pooling="curve"),
-    Metric("material_curve_expected", material.predicted_shares, pooling="curve"),
-    Metric("material_spread", material.predicted_brier, pooling="case"),
+    Metric("material_curve", f.observed_shares, pooling="curve"),
+    Metric("material_curve_expected", f.predicted_shares, pooling="curve"),
+    Metric("material_spread", f.predicted_brier, pooling="case"),
     Metric("box_coverage", f.over_pixels("coverage", "box"), bounds=_SHARE),
     Metric("box_spread_over_error", ratio=("box_spread", "box_squared_error")),
     Metric("outside_variance", f.over_pixels("variance", "outside")),
@@ -185,11 +191,15 @@ def pooled_by(*kinds: str) -> list[Metric]:
     return [metric for metric in METRICS.values() if metric.pooling in kinds]
 
 
-def scores_of(ensemble: Ensemble, names: Iterable[str] | None = None) -> Scores:
-    """Compute the named metrics of one case, or all of them. Those that do not apply are left out."""
-    scores: Scores = {}
-    for name in METRICS if names is None else names:
-        function = METRICS[name].function
-        if function and (value := function(ensemble)) is not None:
-            scores[name] = value if isinstance(value, list) else float(value)
+def scores_of(
+    ensemble: Ensemble, names: Iterable[str] | None = None, context: Context | None = None
+) -> Scores:
+    """Compute the named metrics of one case, or all that are wanted. Those that do not apply are left out."""
+    context, scores = context or Context(), Scores()
+    wanted = [metric for metric in METRICS.values() if metric.is_wanted(context)]
+    for metric in wanted if names is None else [METRICS[name] for name in names]:
+        needed = [need(context) for need in metric.needs]
+        can_run = all(item is not None for item in needed)
+        if metric.function and can_run and (value := metric.function(ensemble, *needed)) is not None:
+            scores[metric.name] = value if isinstance(value, list) else float(value)
     return scores

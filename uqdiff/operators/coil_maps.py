@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import affine_transform
 
 from uqdiff.operators.kspace import CALIBRATION, Complex, crop, low_resolution, unit_maps
-from uqdiff.support.extras import imported
+from uqdiff.support.errors import imported
 
 _EIGENVALUE = 0.95  # sigpy's threshold for the object
 _OBJECT = 0.35  # of the bright parts' magnitude, which the blur of a low resolution does not carry far

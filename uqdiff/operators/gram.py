@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
-import h5py
 import torch
 from filelock import FileLock
 from torch import Tensor
 
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
-from uqdiff.support.files import cache_path, digest, new_hdf5
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import cache_path, digest, new_hdf5, open_hdf5
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,9 @@ def cached(geometry: object, factorise: Callable[[], Factors]) -> Factors:
     """Return `factorise()`, which is kept on disk under `geometry`. A damaged file is made again."""
     path = cache_path("spectral", f"{digest(geometry, CUT)}.h5")
     with FileLock(path.with_suffix(".lock")):
-        try:
-            with h5py.File(path, locking=False) as file:
-                return torch.from_numpy(file["s"][()]), torch.from_numpy(file["vectors"][()])
-        except (OSError, KeyError):
-            s, vectors = factorise()
+        with suppress(UqdiffError), open_hdf5(path) as file:
+            return torch.from_numpy(file["s"][()]), torch.from_numpy(file["vectors"][()])
+        s, vectors = factorise()
         with new_hdf5(path) as file:
             for name, values in (("s", s), ("vectors", vectors)):
                 file.create_dataset(name, data=values.numpy(), fletcher32=True)

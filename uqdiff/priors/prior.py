@@ -10,7 +10,7 @@ from uqdiff.domains import Domain, Shape
 from uqdiff.priors.base import Model
 
 Patients = Mapping[str, Sequence[str]]  # under "training" and "validation"
-Marks = Mapping[str, Sequence[str]]  # by patient: hashes of its IDs, UIDs and slices
+PatientHashes = Mapping[str, Sequence[str]]  # by patient: hashes of its IDs, UIDs and slices
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,12 @@ class Prior:
     patients: Patients = field(default_factory=lambda: {"training": [], "validation": []}, repr=False)
     synthetic: bool = False
     origin: Origin = Origin()
-    marks: Marks = field(default_factory=dict, repr=False)
+    marks: PatientHashes = field(default_factory=dict, repr=False)
+
+    @property
+    def patient_hashes(self) -> PatientHashes:
+        """Files, fingerprints and the constructor know these as `marks`."""
+        return self.marks
 
     @property
     def shape(self) -> Shape:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.priors.base import Denoiser, Model
-from uqdiff.priors.memory import is_out_of_memory
+from uqdiff.priors.passes import is_out_of_memory
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ from uqdiff.priors.prior import Prior
 from uqdiff.priors.sparse import Sparse
 from uqdiff.priors.toy import NoiseMLP, ToyPrior
 from uqdiff.references.base import Reference
-from uqdiff.references.lesions import LesionPosterior
-from uqdiff.references.mixture import MixturePosterior
+from uqdiff.references.mixture import LesionPosterior, MixturePosterior
 from uqdiff.references.sparse import SparsePosterior
 
 

@@ -1,14 +1,15 @@
 """The stored output of several Markov chains, and the check that they have converged."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.support.files import new_hdf5
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import new_hdf5, open_hdf5
 
 MOST_R_HAT = 1.05  # which 99% of the pixels must stay below
 LEAST_EFFECTIVE_DRAWS = 200
@@ -49,9 +50,7 @@ class Chains:
     @classmethod
     def load(cls, path: Path) -> "Chains | None":
         """Return None if the file is missing or damaged."""
-        try:
-            with h5py.File(path, locking=False) as file:
-                images, states = (torch.from_numpy(file[name][()]) for name in ("images", "states"))
-                return cls(images, states, float(file.attrs["r_hat"]), float(file.attrs["effective_draws"]))
-        except (OSError, KeyError):
-            return None
+        with suppress(UqdiffError), open_hdf5(path) as file:
+            images, states = (torch.from_numpy(file[name][()]) for name in ("images", "states"))
+            return cls(images, states, float(file.attrs["r_hat"]), float(file.attrs["effective_draws"]))
+        return None

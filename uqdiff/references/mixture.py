@@ -4,7 +4,7 @@ With ybar = V^T x + n * noise, each component is a Gaussian problem. The residua
 one factorisation of G = V^T R V + diag(n²) serves every component, case and draw. All is in float64.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.operators.base import Operator
+from uqdiff.priors.lesions import Lesions, patterns
 from uqdiff.priors.mixture import Mixture, pick
 from uqdiff.references.base import Marginals, Reference
 from uqdiff.rng import Rng
@@ -167,3 +168,14 @@ class MixturePosterior(Reference):
         parts = [(pixels + a.square().sum(0), observed + spectral.vt(a).square().sum(0)) for a in axes]
         by_pixel, by_direction = (torch.stack(part).clamp(min=0) for part in zip(*parts, strict=True))
         return by_pixel, by_direction
+
+
+class LesionPosterior(MixturePosterior):
+    def __init__(self, prior: Lesions, operator: Operator, sigma_y: float) -> None:
+        super().__init__(prior, operator, sigma_y)
+        self._reader = prior.reader()
+
+    def marginals(self, y: Tensor, directions: Tensor | None = None) -> Marginals:
+        weights = self._latent(self._ybar(y[None])).weights[0]
+        probabilities = weights @ patterns(len(self._reader.gram))
+        return replace(super().marginals(y, directions), lesions=probabilities, reader=self._reader)

@@ -4,18 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import new_hdf5
+from uqdiff.support.files import new_hdf5, open_hdf5
 
 _NAME = re.compile(r"cases(\d+)-(\d+)_draws(\d+)-(\d+)\.h5")
 _CHUNK_VALUES = 20 * 64 * 64
@@ -101,19 +99,13 @@ class ChunkFolder:
                 continue
             wanted = np.s_[: self._cases - chunk.cases.start, : draws - chunk.draws.start]
             with self._open(chunk) as file:
-                values = {name: data[wanted] for name, data in file["per_draw"].items()}
+                group, names = file["per_draw"], list[str]()
+                group.visit(names.append)  # a name with a slash in it lies in a group of its own
+                values = {name: group[name][wanted] for name in names if hasattr(group[name], "shape")}
             yield from values.items()
 
-    @contextmanager
-    def _open(self, chunk: Chunk) -> Iterator[Any]:
-        path = self.path / chunk.name
-        try:
-            with h5py.File(path, locking=False) as file:
-                yield file
-        except (OSError, KeyError):
-            raise UqdiffError(
-                f"{path} is damaged. Delete it and run the command again to redraw it."
-            ) from None
+    def _open(self, chunk: Chunk) -> AbstractContextManager[Any]:
+        return open_hdf5(self.path / chunk.name, "Delete it and run the command again to redraw it.")
 
 
 def _span(consecutive: Iterable[int]) -> range:

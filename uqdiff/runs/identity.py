@@ -8,11 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from uqdiff.runs.manifest import FINGERPRINTS
 from uqdiff.runs.store import Store
 from uqdiff.solvers.base import Family
 from uqdiff.support.settings import differences
-
-FINGERPRINTS = "fingerprints"  # the key, in a run's identity, of those of a user's prior and operator
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,11 @@ class Identity:
     def conflicts(self, store: Store) -> list[str]:
         """Describe each setting in which the stored run differs."""
         ignored = {FINGERPRINTS: None}
-        found = list(differences(store.identity | ignored, self.of_run(store.identity["cases"]) | ignored))
+        found = list(
+            differences(
+                store.manifest.identity | ignored, self.of_run(store.manifest.identity["cases"]) | ignored
+            )
+        )
         for label, (old, new) in self._with_draws(store).items():
             if old["family"] == new["family"] == Family.CUSTOM:
                 # Some values are recorded by their type's name alone. The fingerprint decides about those.
@@ -46,8 +49,8 @@ class Identity:
 
     def doubts_about_all(self, store: Store) -> list[str]:
         """Name the prior and the operator, if their code or state is not known to be the stored run's."""
-        old, new = (identity.get(FINGERPRINTS, {}) for identity in (store.identity, self.settings))
-        return [f"the {name}" for name in old | new if old.get(name) != new.get(name)]
+        old, new = store.manifest.fingerprints, self.settings.get(FINGERPRINTS, {})
+        return [f"the {name}" for name in {**old, **new} if old.get(name) != new.get(name)]
 
     def doubted_solvers(self, store: Store) -> list[str]:
         """List the solvers whose code or state is not known to be that of their stored draws."""
@@ -55,7 +58,7 @@ class Identity:
         return [label for label, (old, new) in pairs if old["revision"] != new["revision"]]
 
     def _with_draws(self, store: Store) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
-        stored = store.manifest["solvers"]
+        stored = store.manifest.solvers
         return {
             label: (stored[label], entry)
             for label, entry in self.solvers.items()

@@ -1,17 +1,119 @@
-"""Read a run's manifest, in any released format. This imports nothing heavy."""
+"""A run's manifest, read from any released format. This imports nothing heavy.
 
+Which options it stores is declared with each of them, in options.py.
+"""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import field, fields
 from pathlib import Path
 from typing import Any
 
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import read_versioned
+from uqdiff.support.files import digest, read_versioned, write_json
+from uqdiff.support.settings import build, plain, settings
+from uqdiff.support.user_code import absolute, is_import_path
 
 FORMAT = 2
-MANIFEST = "manifest.json"
+MANIFEST, SUMMARY = "manifest.json", "summary.json"
 PYTHON_OBJECT = "<Python object>"  # stands in a command for what has no name on a command line
-_KEYS = {"id", "identity", "solvers", "asked", "case_list", "chunk", "draws"}
+FINGERPRINTS = "fingerprints"  # the key, in a run's identity, of those of a user's prior and operator
 
-Manifest = dict[str, Any]
+Json = dict[str, Any]
+
+
+@settings
+class CaseEntry:
+    """What is known of a case, apart from its arrays."""
+
+    patient: str
+    name: str = ""
+    boxes: list[tuple[int, int, int, int]] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)  # the hashes by which its patient is recognised
+    regions: list[Json] = field(default_factory=list)  # the outlines that came with its data
+    location: Json | None = None
+
+
+@settings
+class Command:
+    """The latest command of a run, which supplies whatever a later one leaves unsaid."""
+
+    folder: str  # in which it was given
+    options: Json  # by name; the file has them beside the other fields
+    solvers: dict[str, Json]  # by label: each one's "solver" and "settings"
+    shape: tuple[int, int, int] | None = None  # this and the next two are the `prior.*` settings
+    range: tuple[float, float] | None = None
+    window: tuple[float, float] | None = None
+    distinct_positions: bool = False  # runs of release 0.1 may show one position twice
+
+    def located(self, address: Any) -> Any:
+        """If a file is no longer where it was, look for it as if its project had moved here."""
+        if not isinstance(address, str) or exists(address) or not Path(address).is_relative_to(self.folder):
+            return address
+        return str(Path(address).relative_to(self.folder))
+
+
+@settings
+class Manifest:
+    """A run may hold more cases and draws than the `cases` and `draws` that its latest command asked for."""
+
+    identity: Json  # all that decides a draw, apart from the solver
+    solvers: dict[str, Json]  # by label: each one's title, family, revision and hyperparameters
+    asked: list[str]  # the exact sampler may be stored unasked
+    cases: int
+    draws: int
+    case_counts: list[int]  # the rising numbers of cases that the run has had
+    case_list: list[CaseEntry]
+    command: Command | None  # None if other code made the draws
+    domain: str
+    synthetic: bool
+    data: str  # where the cases came from, for people to read
+    prior: Json | None  # the same for the prior
+    versions: dict[str, str]
+    id: str
+    chunk: tuple[int, int]  # the most cases and draws in one file
+    device: str | None = None
+    calibrations: dict[str, Json] = field(default_factory=dict)  # by label
+    roi: list[list[Json]] = field(default_factory=list)  # by case
+    region_settings: Json = field(default_factory=dict)
+
+    @property
+    def task(self) -> str:
+        return str(self.identity["task"]["name"])
+
+    @property
+    def task_settings(self) -> Json:
+        return {key: value for key, value in self.identity["task"].items() if key not in ("name", "modality")}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.identity["shape"])
+
+    @property
+    def seed(self) -> int:
+        return int(self.identity["seed"])
+
+    @property
+    def fingerprints(self) -> Mapping[str, str | None]:
+        """Those of a user's "prior" and "operator"."""
+        return dict(self.identity.get(FINGERPRINTS, {}))
+
+    @property
+    def options(self) -> Json:
+        """The options of `evaluate` that the run keeps, by name."""
+        return (
+            {name: self.command.located(v) for name, v in self.command.options.items()}
+            if self.command
+            else {}
+        )
+
+    def write(self, folder: Path) -> None:
+        stored = plain(self)
+        if command := stored["command"]:
+            command |= command.pop("options")
+        write_json(folder / MANIFEST, {"format": FORMAT} | stored)
 
 
 def is_run(path: Path) -> bool:
@@ -19,28 +121,41 @@ def is_run(path: Path) -> bool:
 
 
 def read_manifest(path: Path) -> Manifest:
-    """Return the manifest of the run in `path`, in the newest format. The file is left as it is."""
+    """Return the manifest of the run in `path`. The file is left as it is."""
     if not is_run(path):
         raise UqdiffError(f"{path} is not a run: it holds no {MANIFEST}.")
-    manifest = read_versioned(path / MANIFEST, FORMAT)
-    if missing := _KEYS - manifest.keys():
-        raise UqdiffError(f"{path / MANIFEST} is damaged or was not written by uqdiff (no {min(missing)!r}).")
-    return _from_format_1(manifest) if manifest["format"] == 1 else manifest
+    stored = read_versioned(path / MANIFEST, FORMAT)
+    try:
+        if stored.pop("format") == 1:
+            stored = _from_format_1(stored)
+        for case in stored["case_list"]:  # release 0.1 knew a patient by name alone
+            case.setdefault("marks", [digest("patient", case["patient"])])
+        return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
+    except (UqdiffError, LookupError, TypeError, AttributeError) as error:
+        reason = f"It has no {error}." if isinstance(error, KeyError) else error
+        raise UqdiffError(f"{path / MANIFEST} is damaged or was not written by uqdiff. {reason}") from None
 
 
-def task_settings(manifest: Manifest) -> dict[str, Any]:
-    """Return the `task.*` settings of a run."""
-    return {
-        key: value for key, value in manifest["identity"]["task"].items() if key not in ("name", "modality")
+def _command(stored: Json, path: Path) -> Json:
+    """Gather the options. Releases 0.1 and 0.2 kept some only in other places, and --ksd not at all."""
+    identity, options = stored["identity"], dict(stored["command"])
+    command = {one.name: options.pop(one.name) for one in fields(Command) if one.name in options}
+    elsewhere = {
+        "task": identity["task"]["name"],
+        "seed": identity["seed"],
+        "precision": identity["precision"],
     }
+    elsewhere |= {"cases": stored["cases"], "draws": stored["draws"], "preset": options["preset"] or "tuned"}
+    if "ksd" not in options and (path / SUMMARY).is_file():
+        options["ksd"] = bool(re.search(rb'"score_ksd": \d', (path / SUMMARY).read_bytes()))
+    return command | {"options": options | elsewhere}
 
 
-def _from_format_1(old: Manifest) -> Manifest:
+def _from_format_1(old: Json) -> Json:
     identity = old["identity"]
     # With the task `custom` the prior may be of any domain, and only its data settings tell which.
     by_setting = [name for key, name in (("window", "ct"), ("trim", "mri")) if key in identity["data"]]
     return old | {
-        "format": FORMAT,
         "cases": identity["cases"],
         "case_counts": [identity["cases"]],
         "domain": by_setting[0] if by_setting else identity["task"]["modality"],
@@ -49,7 +164,7 @@ def _from_format_1(old: Manifest) -> Manifest:
     }
 
 
-def _command_of_format_1(old: Manifest) -> dict[str, Any]:
+def _command_of_format_1(old: Json) -> Json:
     """Format 1 names its inputs as they were typed, but neither an operator nor a user's solver."""
     identity, prior = old["identity"], old["prior"]["source"]
     is_external = old["prior"]["model"] == "external"
@@ -73,3 +188,25 @@ def _command_of_format_1(old: Manifest) -> dict[str, Any]:
             for label, entry in old["solvers"].items()
         },
     }
+
+
+def exists(address: str) -> bool:
+    """Tell whether the file of a path or an import path exists."""
+    return os.path.exists(address.rpartition(":")[0] if is_import_path(address) else address)  # noqa: PTH110
+
+
+def address_of(given: Any) -> str | None:
+    """Return how a manifest names an input, so that it can be found again from any folder."""
+    if isinstance(given, str | os.PathLike):
+        return absolute(str(os.fspath(given)))
+    return None if given is None else PYTHON_OBJECT
+
+
+def stored_form(value: Any) -> Any:
+    """Return how a manifest holds the value of an option."""
+    if isinstance(value, os.PathLike) or is_import_path(value):
+        return address_of(value)
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return PYTHON_OBJECT

@@ -1,12 +1,11 @@
 """A run's cases in `cases.h5`. No other module knows the keys of that file."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,9 +15,9 @@ from uqdiff.metrics.target import Expected, Profile
 from uqdiff.observation import Case, Geometry
 from uqdiff.priors.lesions import LesionReader
 from uqdiff.references.base import Marginals
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import new_hdf5
-from uqdiff.tasks.scanner import Scanner
+from uqdiff.runs.manifest import CaseEntry
+from uqdiff.support.files import new_hdf5, open_hdf5
+from uqdiff.tasks.cases import CaseBuilder
 
 CASES = "cases.h5"
 _GEOMETRY = [field.name for field in fields(Geometry)]
@@ -39,7 +38,7 @@ class Record(NamedTuple):
 class CaseFile:
     """The cases of the run in `folder`. `listed` gives each one's patient, name and boxes."""
 
-    def __init__(self, folder: Path, listed: list[Mapping[str, Any]]) -> None:
+    def __init__(self, folder: Path, listed: Sequence[CaseEntry]) -> None:
         self.path, self._listed = folder / CASES, listed
 
     def __len__(self) -> int:
@@ -58,23 +57,22 @@ class CaseFile:
         """Return the factor from a case's stored images to the units of the user's file."""
         return float(self._arrays(index, ["scale"]).get("scale", 1))
 
-    def case(self, index: int, scanner: Scanner) -> Case:
-        """Read a case. `scanner` makes its operator and its noise model again."""
+    def case(self, index: int, builder: CaseBuilder) -> Case:
+        """Read a case. `builder` makes its operator and its noise model again."""
         arrays = self._arrays(index, ["truth", "measurement", "held_out_measurement", "sigma_y", *_GEOMETRY])
         geometry = Geometry(**{name: arrays[name] for name in _GEOMETRY if name in arrays})
         observation = held_out = None
         if "measurement" in arrays:
             level = float(arrays["sigma_y"])
-            observation = scanner.observation(geometry, level, arrays["measurement"])
-            held_out = scanner.held_out(geometry, level, arrays.get("held_out_measurement"))
+            observation = builder.observation(geometry, level, arrays["measurement"])
+            held_out = builder.held_out(geometry, level, arrays.get("held_out_measurement"))
         truth, about = torch.from_numpy(arrays["truth"]) if "truth" in arrays else None, self._listed[index]
-        boxes = [tuple(box) for box in about["boxes"]]
-        return Case(index, observation, truth, about["patient"], about["name"], boxes, held_out, geometry)
+        return Case(index, observation, truth, about.patient, about.name, about.boxes, held_out, geometry)
 
-    def record(self, index: int, scanner: Scanner) -> Record:
+    def record(self, index: int, builder: CaseBuilder) -> Record:
         baseline = self._arrays(index, ["baseline"]).get("baseline")
         image = None if baseline is None else torch.from_numpy(baseline).double()
-        return Record(self.case(index, scanner), image, self._exact(index), self._profile(index))
+        return Record(self.case(index, builder), image, self._exact(index), self._profile(index))
 
     def without_profile(self) -> list[int]:
         """List the cases that have a reference but not its profile, which format 1 did not store."""
@@ -122,13 +120,8 @@ class CaseFile:
             group = file[str(index)]
             return {key: np.asarray(group[key][()]) for key in group if key in keys}
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        try:
-            with h5py.File(self.path, locking=False) as file:
-                yield file
-        except (OSError, KeyError):
-            raise UqdiffError(f"{self.path} is damaged. Delete it and run the command again.") from None
+    def _opened(self) -> AbstractContextManager[Any]:
+        return open_hdf5(self.path, "Delete it and run the command again.")
 
 
 def _as_arrays(record: Record) -> dict[str, NDArray[Any]]:

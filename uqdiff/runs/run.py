@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.observation import Box
-from uqdiff.runs.maps import read_maps
-from uqdiff.runs.store import Store
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.names import choose
+from uqdiff.runs.store import Store, read_maps
+from uqdiff.support.errors import UqdiffError, choose
 
 
 class Run:
@@ -52,7 +50,7 @@ class Run:
         Those of an MRI `measurement` are in the units of its file.
         """
         store, case = self._store, self._checked(case)
-        label = choose("solver", solver, store.manifest["solvers"])
+        label = choose("solver", solver, store.manifest.solvers)
         chunks = store.chunks(label)
         # A solver that was left out when the run gained cases still has the earlier ones.
         draws = chunks.complete(store.draws) or store.chunks(label, case + 1).complete(store.draws)
@@ -75,7 +73,7 @@ class Run:
         They are in the units of `samples`. For MRI they bound the magnitude, and have one channel.
         """
         store, case = self._store, self._checked(case)
-        label = choose("solver", solver, store.manifest["solvers"])
+        label = choose("solver", solver, store.manifest.solvers)
         path = store.maps_path(label)
         if "lower" not in (maps := read_maps(path, case) if path.exists() else {}):
             raise UqdiffError(

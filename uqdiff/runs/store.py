@@ -1,42 +1,48 @@
 """The files of a run, for the package's own use."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from uqdiff.domains import Domain, domain_class
-from uqdiff.intervals.regions import RegionSettings
-from uqdiff.observation import Box
-from uqdiff.places import Location, Region
-from uqdiff.runs.chunks import ChunkFolder
-from uqdiff.runs.manifest import MANIFEST, read_manifest
-from uqdiff.runs.record import CaseFile
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest, read_versioned, write_json
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
 
-SUMMARY, SUMMARY_FORMAT = "summary.json", 1
+from uqdiff.domains import Domain, domain_class
+from uqdiff.observation import Box
+from uqdiff.options import EvaluateOptions
+from uqdiff.regions import Location, Region, RegionSettings
+from uqdiff.runs.chunks import ChunkFolder
+from uqdiff.runs.manifest import SUMMARY, read_manifest
+from uqdiff.runs.record import CaseFile
+from uqdiff.support.declaring import Kept, declared
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest, open_hdf5, read_versioned
+from uqdiff.support.settings import plain
+
+SUMMARY_FORMAT = 1
+_SCALE = "scale"  # [N], by which the images were multiplied; a file without it holds them as they are stored
 
 
 class Store:
     """A run may hold more cases and draws than the `cases` and `draws` that its latest command asked for."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.manifest = path, read_manifest(path)
-        self.identity: dict[str, Any] = self.manifest["identity"]
-        self.cases: int = self.manifest["cases"]
-        self.draws: int = self.manifest["draws"]
-        self.labels: list[str] = self.manifest["asked"]  # the exact sampler may be stored unasked
-        self.case_list: list[dict[str, Any]] = self.manifest["case_list"][: self.cases]
-        self.patients: list[str] = [case["patient"] for case in self.case_list]
-        self.case_file = CaseFile(path, self.manifest["case_list"])
+        manifest = read_manifest(path)
+        self.path, self.manifest = path, manifest
+        self.cases, self.draws, self.labels = manifest.cases, manifest.draws, manifest.asked
+        self.case_list = manifest.case_list[: self.cases]
+        self.patients = [case.patient for case in self.case_list]
+        self.case_file = CaseFile(path, manifest.case_list)
 
     @property
     def domain(self) -> Domain:
-        return domain_class(self.manifest["domain"])(**self.identity["data"])
+        return domain_class(self.manifest.domain)(**self.manifest.identity["data"])
 
     def chunks(self, label: str, cases: int | None = None) -> ChunkFolder:
         """Return the draws of a solver, for the first `cases` cases or for those asked for."""
-        block, draws = self.manifest["chunk"]
-        return ChunkFolder(self.path / "draws" / label, cases or self.cases, (block, draws))
+        return ChunkFolder(self.path / "draws" / label, cases or self.cases, self.manifest.chunk)
 
     def maps_path(self, label: str | None) -> Path:
         """Return the file of a solver's maps, or for None that of the truth's, baseline's and reference's."""
@@ -46,13 +52,14 @@ class Store:
         """Return a hash that changes with the manifest, the cases or the draws, as the results do."""
         files = [self.case_file.path, *sorted(self.path.glob("draws/*/*.h5"))]
         stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        return digest(self.manifest | {"command": None}, stats)
+        scoring = [self.manifest.options.get(name) for name in declared(EvaluateOptions, Kept.SCORING)]
+        return digest(plain(replace(self.manifest, command=None)), scoring, stats)
 
     def note_device(self, name: str) -> None:
         """Record that the device `name` makes draws of this run."""
-        names = [*filter(None, (self.manifest["device"] or "").split(", ")), name]
-        self.manifest["device"] = ", ".join(dict.fromkeys(names))
-        write_json(self.path / MANIFEST, self.manifest)
+        names = [*filter(None, (self.manifest.device or "").split(", ")), name]
+        self.manifest = replace(self.manifest, device=", ".join(dict.fromkeys(names)))
+        self.manifest.write(self.path)
 
     def summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).exists():
@@ -60,22 +67,50 @@ class Store:
         return read_versioned(self.path / SUMMARY, SUMMARY_FORMAT)
 
     def boxes(self, case: int) -> list[Box]:
-        return [(x0, y0, x1, y1) for x0, y0, x1, y1 in self.manifest["case_list"][case]["boxes"]]
+        return list(self.case_list[case].boxes)
 
     def location(self, case: int) -> Location | None:
-        stored = self.manifest["case_list"][case].get("location")
-        return Location.from_json(stored) if stored else None
+        return Location.from_json(self.case_list[case].location)
 
     def regions(self, case: int) -> list[Region]:
         """Return a case's tumour boxes, the outlines that came with its data, and its regions from --roi."""
-        shape, roi = self.identity["shape"][1:], self.manifest.get("roi", [])
+        shape, roi = self.manifest.shape[1:], self.manifest.roi
         boxes = [Region.of_box(f"tumour {i}", box, shape) for i, box in enumerate(self.boxes(case), start=1)]
-        stored = [
-            *self.manifest["case_list"][case].get("regions", ()),
-            *(roi[case] if case < len(roi) else ()),
-        ]
+        stored = [*self.case_list[case].regions, *(roi[case] if case < len(roi) else ())]
         return [*boxes, *map(Region.from_json, stored)]
 
     @property
     def region_settings(self) -> RegionSettings:
-        return RegionSettings(**self.manifest.get("region_settings", {})).completed(self.domain)
+        return RegionSettings(**self.manifest.region_settings).completed(self.domain)
+
+
+def entries_of(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the solvers' entries by label, and last the exact sampler's, even if it was not asked for."""
+    if not (sampler := (summary["exact"] or {}).get("sampler")):
+        return dict(summary["solvers"])
+    others = {label: entry for label, entry in summary["solvers"].items() if label != "exact"}
+    return others | {"exact": sampler}
+
+
+def write_maps(file: Any, maps: Mapping[str, Tensor], case: int, cases: int, scale: float) -> None:
+    """Write one case's maps. Those of a user's measurement are stored in the units of the user's file."""
+    if scale != 1 and _SCALE not in file:
+        file[_SCALE] = np.ones(cases)
+    if _SCALE in file:
+        file[_SCALE][case] = scale
+    for name, values in maps.items():
+        if name not in file:
+            file.create_dataset(name, (cases, *values.shape), np.float32, fillvalue=np.nan)
+        file[name][case] = values.numpy() * _factor(name, scale)
+
+
+def read_maps(path: Path, case: int) -> dict[str, NDArray[np.floating]]:
+    """Return a case's maps in the units of the stored draws, which are those of the summary."""
+    with open_hdf5(path, "Delete it and run the command again to make it anew.") as file:
+        maps = {name: values[case] for name, values in file.items()}
+    scale = float(maps.pop(_SCALE, 1))
+    return {name: values / _factor(name, scale) for name, values in maps.items()}
+
+
+def _factor(name: str, scale: float) -> float:
+    return scale**2 if name.endswith("variance") else scale

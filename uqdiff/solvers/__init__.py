@@ -1,7 +1,15 @@
-"""The built-in solvers. Each is imported on first use, so that listing them does not import PyTorch."""
+"""The built-in solvers, and the labels under which draws are stored and reported.
 
+Each solver is imported on first use, so that listing them does not import PyTorch.
+"""
+
+import re
+from collections.abc import Container
+from itertools import count
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
+
+from uqdiff.support.errors import UqdiffError, canonical
 
 if TYPE_CHECKING:
     from uqdiff.observation import Problem as Problem
@@ -47,6 +55,9 @@ if not TYPE_CHECKING:
         return resolve_name(_EXPORTS[name])
 
 
+_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")  # a label names a folder
+
+
 def built_in_name(solver: object) -> str | None:
     """Return the name in `SOLVERS` of a built-in class or of an object of it. A subclass has none."""
     cls = solver if isinstance(solver, type) else type(solver)
@@ -56,3 +67,26 @@ def built_in_name(solver: object) -> str | None:
 def solver_class(name: str) -> "type[Solver]":
     cls: type[Solver] = resolve_name(SOLVERS[name])
     return cls
+
+
+def checked_label(label: str) -> str:
+    if not (isinstance(label, str) and _LABEL.fullmatch(label)) or canonical(label) == "all":
+        raise UqdiffError(f"Bad label {label!r}: use up to 40 letters, digits, - and _, and not `all`.")
+    return label
+
+
+def class_name(target: Any) -> str:
+    """Return the name of the class that an import path, a class or an object stands for."""
+    if isinstance(target, str):
+        return re.split("[:.]", target)[-1]
+    return (target if isinstance(target, type) else type(target)).__name__.lstrip("_")
+
+
+def free_label(target: Any, taken: Container[str]) -> str:
+    """Label a solver after its class. If that label is `taken`, it gets a number: `mine_2`, `mine_3`, ..."""
+    label = class_name(target).lower()
+    if canonical(label) in (*SOLVERS, "all") and not built_in_name(target):
+        label += "_custom"
+    return (
+        label if label not in taken else next(f"{label}_{n}" for n in count(2) if f"{label}_{n}" not in taken)
+    )

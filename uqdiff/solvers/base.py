@@ -59,13 +59,17 @@ class Solver(ABC):
         about = {"title": self.title, "family": str(self.family), "revision": self.revision}
         return about | {"hyperparameters": identifying(self)}
 
-    def objection(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         """Return the reason why this solver cannot run on `problem`, or None. It is asked before any work."""
         if self.needs_linear and not isinstance(problem.operator, LinearOperator):
             return "it needs a linear operator"
-        return spectral_objection(problem) if self.needs_spectral else None
+        return why_svd_is_missing(problem) if self.needs_spectral else None
+
+    def objection(self, problem: Problem) -> str | None:
+        """The name that `why_unsupported` had in release 0.2. A user's subclass may override either."""
+        return self.why_unsupported(problem)
 
 
-def spectral_objection(problem: Problem) -> str | None:
+def why_svd_is_missing(problem: Problem) -> str | None:
     reason = problem.operator.why_not_spectral
     return reason and f"it needs the operator's singular values, but {reason}"

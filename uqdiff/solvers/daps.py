@@ -61,7 +61,7 @@ class DAPS(LikelihoodSolver):
     def calls(self, problem: Problem | None) -> int:
         return self.steps * self.ode_steps
 
-    def objection(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         return self.step_objection(problem, *self._schedule())
 
     def _schedule(self) -> tuple[list[float], list[float]]:

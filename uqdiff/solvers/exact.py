@@ -18,14 +18,14 @@ class Exact(Solver):
     family = Family.EXACT
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        if (objection := self.objection(problem)) or problem.reference is None:
-            raise UqdiffError(f"There are no exact draws here: {objection}.")
+        if (reason := self.why_unsupported(problem)) or problem.reference is None:
+            raise UqdiffError(f"There are no exact draws here: {reason}.")
         return problem.reference.sample(problem.y, rng)
 
     def calls(self, problem: Problem | None) -> int:
         return 0
 
-    def objection(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if problem.reference is None:
             return "the posterior is known only for a mixture, sparse or lesions prior (see --prior)"
         return problem.reference.why_unknown

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
-from uqdiff.priors.counting import is_exact
+from uqdiff.priors.passes import is_exact
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
@@ -83,8 +83,8 @@ class Kinetic(Solver):
     def calls(self, problem: Problem | None) -> int:
         return self.steps
 
-    def objection(self, problem: Problem) -> str | None:
-        if reason := super().objection(problem):
+    def why_unsupported(self, problem: Problem) -> str | None:
+        if reason := super().why_unsupported(problem):
             return reason
         if problem.operator.why_not_spectral and problem.sigma_y == 0:
             return "without the operator's singular values it needs a positive noise level; set task.noise"

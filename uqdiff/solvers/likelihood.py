@@ -9,7 +9,7 @@ from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Solver, Steps
-from uqdiff.solvers.observed import steer
+from uqdiff.solvers.steps import steer
 from uqdiff.support.settings import Positive, settings
 
 

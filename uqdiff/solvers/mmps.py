@@ -106,8 +106,8 @@ class MMPS(Solver):
     def backward_passes(self) -> int:
         return self.cg_steps
 
-    def objection(self, problem: Problem) -> str | None:
-        if reason := super().objection(problem):
+    def why_unsupported(self, problem: Problem) -> str | None:
+        if reason := super().why_unsupported(problem):
             return reason
         return None if problem.sigma_y > 0 else "it needs a positive noise level; set task.noise"
 

@@ -12,7 +12,7 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers import built_in_name
-from uqdiff.solvers.base import Family, Solver, spectral_objection
+from uqdiff.solvers.base import Family, Solver, why_svd_is_missing
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import finite
 from uqdiff.support.fingerprint import fingerprint
@@ -84,10 +84,10 @@ class Plugin(Solver):
     def backward_passes(self) -> int:
         return self._solver.backward_passes if isinstance(self._solver, Solver) else 0
 
-    def objection(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if isinstance(self._solver, Solver):
             return self._solver.objection(problem)
-        return spectral_objection(problem) if getattr(self._solver, "needs_spectral", False) else None
+        return why_svd_is_missing(problem) if getattr(self._solver, "needs_spectral", False) else None
 
 
 def _readable(value: Any) -> Any:

@@ -57,7 +57,7 @@ class PnPDM(LikelihoodSolver):
     def calls(self, problem: Problem | None) -> int:
         return sum(len(self._levels(rho)) for rho in self._radii())
 
-    def objection(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         return self.step_objection(problem, self._radii(), [1.0] * self.iterations)
 
     def _radii(self) -> list[float]:

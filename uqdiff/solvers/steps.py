@@ -1,4 +1,4 @@
-"""Unconditional reverse-diffusion steps that the solvers share."""
+"""Reverse-diffusion steps that the solvers share."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.domains import Shape
+from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.schedules import extrapolations, transitions
@@ -51,3 +52,19 @@ def sample_prior(denoiser: Denoiser, shape: Shape, levels: Sequence[float], rng:
         mean, variance = ancestral_step(x, denoised + lead * (denoised - before), sigma, sigma_next)
         x, before = mean + math.sqrt(variance) * rng.normal(shape), denoised
     return x
+
+
+def steer(
+    problem: Problem, mean: Tensor, null_sd: float | Tensor, z: Tensor, gain: Tensor, sd: Tensor
+) -> Tensor:
+    """Return mean + null_sd * z in the null space, and along each singular direction j
+
+        mean_j + gain_j * (ybar_j - mean_j) + sd_j * z_j.
+
+    mean_j and z_j are the coordinates along j. `gain` and `sd` are [k], in float64. No basis of the null
+    space is needed, and the result does not depend on which singular vectors the factorisation chose.
+    """
+    spectral = problem.operator.spectral
+    mean_j, z_j = spectral.vt_each(mean, z)
+    change = gain.to(z) * (problem.ybar - mean_j) + (sd - null_sd).to(z) * z_j
+    return mean + null_sd * z + spectral.v(change)

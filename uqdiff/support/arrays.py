@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.names import unknown
+from uqdiff.support.errors import UqdiffError, unknown
+from uqdiff.support.files import require_small
 
-MAX_BYTES = 4 * 2**30
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 _OTHER_FORMATS = {
     (".cfl", ".hdr"): "a BART file. Read it with BART's cfl.readcfl",
@@ -60,10 +59,10 @@ def read_arrays(
 def _load(path: Path, lone_name: str, only: Sequence[str] | None) -> dict[str, NDArray[Any]]:
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
     if isinstance(loaded, np.ndarray):
-        _require_small(path, loaded.nbytes)
+        require_small(path, loaded.nbytes)
         return {lone_name: np.asarray(loaded)}
     with loaded:
-        _require_small(path, sum(entry.file_size for entry in loaded.zip.infolist()))
+        require_small(f"{path}, unpacked,", sum(entry.file_size for entry in loaded.zip.infolist()))
         if not all(name.endswith(".npy") for name in loaded.zip.namelist()):
             raise ValueError("it is some other zip file")
         try:
@@ -73,11 +72,6 @@ def _load(path: Path, lone_name: str, only: Sequence[str] | None) -> dict[str, N
                 f"{path} has an array that is damaged or holds Python objects, which are never opened. "
                 "Save plain arrays with numpy.savez."
             ) from None
-
-
-def _require_small(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UqdiffError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB.")
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:

@@ -5,10 +5,11 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from platformdirs import user_cache_path
 from uqdiff.support.errors import UqdiffError
 
 LOCK = ".lock"
+MAX_BYTES = 4 * 2**30  # of a user's arrays, once they are unpacked
 _TEMPORARY = "." + "[0-9a-f]" * 32 + ".tmp"
 _OWN_PLACES = ("", "draws/*/", "maps/", "tables/", "figures/**/")  # other folders may be other commands' runs
 _FULL_BYTES, _NO_ROOM = 2**20, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -50,13 +52,30 @@ def new_hdf5(path: Path) -> Iterator[Any]:
         yield file
 
 
+@contextmanager
+def open_hdf5(path: Path, cure: str = "") -> Iterator[Any]:
+    """Open an HDF5 file to read. If it is cut off, fails a checksum or lacks a key, say the `cure`."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            yield file
+    except PermissionError:
+        raise
+    except (OSError, KeyError):
+        raise UqdiffError(f"{path} is damaged, truncated or not an HDF5 file. {cure}") from None
+
+
 def is_whole_hdf5(path: Path) -> bool:
     """Tell whether an HDF5 file exists and has not been cut off."""
-    try:
-        h5py.File(path, locking=False).close()
-    except OSError:
-        return False
-    return True
+    with suppress(UqdiffError), open_hdf5(path):
+        return True
+    return False
+
+
+def require_small(what: object, size: float, limit: int = MAX_BYTES, cure: str = "") -> None:
+    """Refuse a file, or an array in one, before it is read. `size` and `limit` are in bytes."""
+    if size > limit:
+        amount = f"{limit >> 30} GiB" if limit >= 2**30 else f"{limit / 1e6:g} MB"
+        raise UqdiffError(f"{what} is larger than the limit of {amount}. {cure}".strip())
 
 
 @contextmanager
@@ -113,7 +132,11 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def digest(*parts: object) -> str:
-    """Return a short hash of JSON values and bytes."""
+    """Return a short hash of JSON values and bytes.
+
+    Stored names depend on it, so it cannot change. It joins its parts with no separator, so that 2, 150 is
+    the same as 21, 50. Put neighbouring numbers in a list.
+    """
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode())
@@ -134,3 +157,8 @@ def finite(value: Any) -> Any:
     if isinstance(value, list):
         return [finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def file_name(name: str) -> str:
+    """Turn a user's text into a safe part of a file's name."""
+    return re.sub(r"[^\w=-]+", "_", name).strip("_")[:100]

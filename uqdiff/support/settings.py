@@ -7,8 +7,7 @@ from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 import pydantic
 from pydantic import Field
 
-from uqdiff.support.errors import UqdiffError
-from uqdiff.support.names import unknown
+from uqdiff.support.errors import UqdiffError, unknown
 
 T = TypeVar("T")
 

@@ -1,9 +1,8 @@
 """Acquisitions: how images are measured. There is one in each file, and a task names it in its YAML file."""
 
 from uqdiff.tasks.base import Acquisition
-from uqdiff.tasks.ct import SparseViewCT
-from uqdiff.tasks.mri import CartesianMRI
-from uqdiff.tasks.physical_ct import PhysicalCT
+from uqdiff.tasks.ct.acquisition import PhysicalCT, SparseViewCT
+from uqdiff.tasks.mri.acquisition import CartesianMRI
 from uqdiff.tasks.pictures import Deblurring, Inpainting, SuperResolution
 from uqdiff.tasks.scatter import BornScattering
 from uqdiff.tasks.toy import ToyAcquisition

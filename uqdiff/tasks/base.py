@@ -14,7 +14,7 @@ from uqdiff.domains import Domain, Shape
 from uqdiff.noise import Gaussian, Noise
 from uqdiff.observation import Box, Geometry, Observation
 from uqdiff.operators.base import Operator
-from uqdiff.places import Location, Region
+from uqdiff.regions import Location, Region
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.settings import MAX_CASES, NonNegative, added, identifying, settings
@@ -35,11 +35,10 @@ class Slice:
     noise: NDArray[np.float64] | None = None  # the scan's own level, in the units of `Acquisition.noise`
     location: Location | None = None
     regions: Sequence[Region] = ()  # the outlines that came with the data
-    marks: Sequence[str] = ()  # a few hashes that only slices of the same patient share
+    patient_hashes: Sequence[str] = ()  # a few hashes that only slices of the same patient share
     raw: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # a whole scan, for `Acquisition.prepared`
-    at_size: Callable[[int], NDArray[np.float32]] | None = (
-        None  # reads its image anew with so many pixels a side
-    )
+    at_size: Callable[[int], NDArray[np.float32]] | None = None  # reads its image anew, with that side
+    number_in_pool: int | None = None  # with `Acquisition.pool`; it then decides the simulated noise
 
     def hash(self) -> str:
         """Hash every array. Stored runs are recognised by this, so its order must not change."""
@@ -69,7 +68,7 @@ class Acquisition:
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     pool: Annotated[int, Field(ge=0, le=MAX_CASES)] = added(0)
 
-    def suiting(self, domain: Domain) -> "Acquisition":
+    def for_domain(self, domain: Domain) -> "Acquisition":
         """Return these settings, with any that depend on the prior's units filled in."""
         return self
 

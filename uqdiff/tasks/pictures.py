@@ -36,7 +36,7 @@ class Inpainting(Acquisition):
     missing: Annotated[float, Field(gt=0, lt=1)] | None = None
     file_hash: str | None = None
 
-    def suiting(self, domain: Domain) -> Acquisition:
+    def for_domain(self, domain: Domain) -> Acquisition:
         if self.mask in ("box", "random"):
             return self
         return replace(self, mask=str(_located(self.mask)), file_hash=digest(_read(self.mask).tobytes()))
@@ -74,7 +74,7 @@ class Deblurring(Acquisition):
     width: Positive = 3.0
     file_hash: str | None = None
 
-    def suiting(self, domain: Domain) -> Acquisition:
+    def for_domain(self, domain: Domain) -> Acquisition:
         if self.kernel == "gaussian":
             return self
         return replace(

@@ -7,7 +7,7 @@ from typing import Any
 
 from uqdiff import configs
 from uqdiff.domains import Domain, domain_class
-from uqdiff.support.names import choose
+from uqdiff.support.errors import choose
 from uqdiff.support.settings import build
 from uqdiff.tasks.base import Acquisition
 

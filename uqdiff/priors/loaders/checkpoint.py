@@ -14,7 +14,7 @@ from uqdiff.priors.loaders import edm, guided
 from uqdiff.priors.loaders.adm import State, under
 from uqdiff.priors.prior import Origin, Prior
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest
+from uqdiff.support.files import digest, require_small
 
 FAMILIES = (edm, guided)
 MAX_BYTES = 16 * 2**30
@@ -60,8 +60,7 @@ def load(path: Path, name: str, domain: Domain, shape: Shape | None = None) -> P
 
 def _read(path: Path) -> State:
     """Only tensors and plain containers are read. Nothing in the file is run."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UqdiffError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB.")
+    require_small(path, path.stat().st_size, MAX_BYTES)
     if path.suffix.lower() in (".pkl", ".pickle"):
         raise _pickled(path)
     try:

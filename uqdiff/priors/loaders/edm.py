@@ -8,7 +8,7 @@ from torch import Tensor
 from uqdiff.priors.base import Model
 from uqdiff.priors.loaders.adm import Dialect, State, build_unet, under
 from uqdiff.priors.loaders.diffusers import DiffusersModel
-from uqdiff.support.extras import imported
+from uqdiff.support.errors import imported
 
 FIRST_KEY = "map_layer0.weight"
 SIGMA_DATA = 0.5  # weights do not tell this; both projects train with it

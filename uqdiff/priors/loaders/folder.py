@@ -6,7 +6,6 @@ from typing import Any
 import safetensors
 import safetensors.torch
 
-from uqdiff import __version__
 from uqdiff.domains import Domain, domain_class
 from uqdiff.priors.base import Model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
@@ -14,6 +13,7 @@ from uqdiff.priors.prior import Origin, Prior
 from uqdiff.priors.sparse import Sparse, SparseConfig
 from uqdiff.priors.toy import MLPConfig, NoiseMLP
 from uqdiff.priors.unet import EDMUNet, UNetConfig
+from uqdiff.support import VERSION
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import atomic, digest, read_versioned, write_json
 from uqdiff.support.settings import build, plain
@@ -45,7 +45,7 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
         temporary.write_bytes(weights)
     info = {
         "format": FORMAT,
-        "uqdiff": __version__,
+        "uqdiff": VERSION,
         "modality": prior.domain.name,
         "model": prior.model.kind,
         "shape": prior.model.shape,

@@ -1,0 +1,266 @@
+"""Options are declared once. Each reaches Python and the command line, and a run loses none of them."""
+
+import inspect
+import json
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from makers import write_ct
+from released_2 import flags_of
+from stored import case_arrays, chunk_times, draws, same
+
+import uqdiff
+from uqdiff import UqdiffError
+from uqdiff.api import COMMANDS
+from uqdiff.cli import main
+from uqdiff.datamodules import ChestPhantoms
+from uqdiff.metrics.context import device, network
+from uqdiff.metrics.table import METRICS, Metric
+from uqdiff.options import EvaluateOptions, TuneOptions
+from uqdiff.runs.manifest import Command
+from uqdiff.support.declaring import Kept, declared
+from uqdiff.tasks import SparseViewCT
+
+OPTIONS = declared(EvaluateOptions)
+PRIORS = """
+def wide(x, sigma):
+    return x / (1 + sigma[0] ** 2)
+def narrow(x, sigma):
+    return (x.flatten(2) @ torch.eye(64) / 3).view_as(x).float() / (1 + 4 * sigma[0] ** 2)
+import torch
+wide.shape = narrow.shape = (1, 8, 8)
+"""
+USUAL = {"task": "ct", "prior": "priors.py:narrow", "solver": "diffpir", "cases": 1, "draws": 2}
+USUAL |= {"set": {"solver.steps": 3, "task.views": 4}}
+# No value here belongs to an option. Each option gets the first one that it accepts.
+VALUES = [
+    True,
+    3,
+    "bf16",
+    "cpu",
+    "disabled",
+    "posterior",
+    "ct_nodules",
+    "ddrm",
+    "priors.py:wide",
+    "new_scans",
+]
+VALUES += ["box.yaml", "calibration.json", "sinogram.npy", "matrix.npy", "config.yaml", ["solver.steps=3"]]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("project"))
+        Path("priors.py").write_text(PRIORS)
+        Path("box.yaml").write_text("- [2, 2, 5, 6]\n")
+        Path("config.yaml").write_text("batch: 1\n")
+        np.save("sinogram.npy", np.arange(3 * 4 * 12).reshape(3, 4, 12) % 5)
+        np.save("matrix.npy", np.eye(64)[::3])
+        write_ct(Path("new_scans"), patients=4)
+        known = uqdiff.evaluate(**USUAL | {"data": "new_scans", "cases": 4}, out="known")
+        uqdiff.calibrate(known, level=0.5, out="calibration.json")
+    return folder
+
+
+@pytest.fixture
+def _in_project(project):
+    shutil.copytree(project, ".", dirs_exist_ok=True)
+
+
+def outcome(run):
+    """Every number that a run reports of its solvers, by its key."""
+
+    def leaves(value, key=""):
+        if isinstance(value, dict | list):
+            pairs = value.items() if isinstance(value, dict) else enumerate(value)
+            return {k: v for name, item in pairs for k, v in leaves(item, f"{key}.{name}").items()}
+        return {key: float(value)} if isinstance(value, int | float) and not key.endswith("seconds") else {}
+
+    return leaves(run.summary["solvers"])
+
+
+def agree(first, second):
+    return outcome(first) == pytest.approx(outcome(second), rel=1e-3, abs=1e-5)
+
+
+def accepted(name):
+    """Return arguments in which the option has an unusual value, and their run."""
+    for value in VALUES:
+        with suppress(UqdiffError):
+            arguments = USUAL | {name: value}
+            return arguments, uqdiff.evaluate(**{"out": "run"} | arguments)
+        shutil.rmtree("run", ignore_errors=True)
+    pytest.fail(f"{name} accepts none of VALUES. Add one that suits it.")
+
+
+@pytest.mark.usefixtures("_in_project")
+@pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if option.kept is not Kept.NOT])
+def test_every_option_survives_resuming_growing_repeating_and_sweeping(name):
+    arguments, run = accepted(name)
+    expected = uqdiff.load_run(shutil.copytree("run", "expected"))
+    assert not agree(expected, uqdiff.evaluate(**USUAL, out="usual")), "the value must make a difference"
+
+    Path("run/summary.json").unlink()
+    before = chunk_times("run")
+    assert agree(uqdiff.evaluate(out="run"), expected)
+    assert chunk_times("run") == before
+    assert agree(uqdiff.rerun(run), expected)
+    assert agree(uqdiff.load_run(uqdiff.sweep("batch=1,2", **arguments) / "2"), expected)
+
+    more = {"cases": run.cases + 1}
+    assert agree(uqdiff.evaluate(out="run", **more), uqdiff.evaluate(**arguments | more, out="more cases"))
+    more["draws"] = run.summary["draws"] + 1
+    grown = uqdiff.evaluate(out="run", **more)
+    try:
+        fresh = uqdiff.evaluate(**arguments | more, out="more draws")
+    except UqdiffError:  # such as a calibration, which is for one K
+        assert name in json.loads(Path("run/manifest.json").read_text())["command"]
+    else:
+        assert agree(grown, fresh)
+
+
+@pytest.mark.usefixtures("_in_project")
+@pytest.mark.parametrize("name", [name for name in declared(EvaluateOptions, Kept.NOT) if name != "set"])
+def test_an_option_that_is_not_kept_changes_no_result(name, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    assert agree(accepted(name)[1], uqdiff.evaluate(**USUAL, out="usual"))
+
+
+@pytest.mark.usefixtures("_in_project")
+@pytest.mark.parametrize("name", sorted(OPTIONS.keys() - declared(TuneOptions).keys() - {"wandb"}))
+def test_tune_refuses_the_options_that_it_would_not_use(name):
+    with pytest.raises(UqdiffError, match=f"does not use {name}"):
+        uqdiff.tune(set={name: 2})
+
+
+def test_no_option_takes_the_place_of_another_entry_of_the_manifest():
+    assert not OPTIONS.keys() & {field.name for field in fields(Command)}
+
+
+@pytest.mark.parametrize("function", COMMANDS, ids=lambda function: function.__name__)
+def test_every_command_is_a_public_function_with_the_same_options(function):
+    assert getattr(uqdiff, function.__name__) is function
+    keywords = {f"--{name.replace('_', '-')}" for name in inspect.signature(function).parameters}
+    with_flags = {
+        name for name, option in function.options.items() if option.is_flag and option.metavar is not None
+    }
+    assert (
+        set(flags_of(function.__name__)) == {f"--{name.replace('_', '-')}" for name in with_flags} <= keywords
+    )
+    with pytest.raises(TypeError, match=r"nonsense|missing"):
+        function(nonsense=1)
+
+
+def test_help_groups_the_flags(capsys):
+    with pytest.raises(SystemExit):
+        main(["evaluate", "--help"])
+    assert re.search(r"\nscoring:\n.*--roi.*\ncomputing:\n.*--devices", capsys.readouterr().out, re.DOTALL)
+
+
+SMALL = {"task": "toy_null", "solver": "ddrm", "cases": 2, "draws": 3}
+
+
+def test_score_ksd_stays_until_it_is_turned_off(caplog):
+    def ksd(run):
+        return run.summary["solvers"]["ddrm"]["score_ksd"]
+
+    value = ksd(run := uqdiff.evaluate(**SMALL, ksd=True))
+    assert value > 0
+    assert ksd(uqdiff.evaluate(**SMALL)) == value
+    shutil.rmtree(run.path / "maps")
+    uqdiff.export(run)  # which scores the draws again, without the prior
+    assert ksd(run) == value
+    (run.path / "summary.json").unlink()
+    uqdiff.export(run, format="tiff")
+    assert "score_ksd of ddrm needs the prior" in caplog.text
+    assert ksd(uqdiff.evaluate(out=run)) == value
+    assert main(["evaluate", "--out", str(run.path), "--no-ksd"]) == 0
+    assert ksd(run) is None
+
+
+@pytest.mark.usefixtures("_in_project")
+@pytest.mark.parametrize("text", [None, "- [1, 1, 3, 3]\n"])
+def test_new_cases_get_no_regions_from_a_file_that_has_gone_or_changed(text, caplog):
+    (first,) = uqdiff.evaluate(**USUAL, roi="box.yaml", out="run").summary["solvers"]["diffpir"]["regions"]
+    Path("box.yaml").write_text(text) if text else Path("box.yaml").unlink()
+    assert uqdiff.evaluate(out="run", cases=2).summary["solvers"]["diffpir"]["regions"] == [first]
+    assert "From case 1 on there are no regions" in caplog.text
+
+
+def test_every_repeat_draws_again_and_keeps_the_one_before(monkeypatch, caplog):
+    Path("shifted.py").write_text(
+        "import os\nclass Shifted:\n    def sample(self, denoiser, problem, rng):\n"
+        "        return rng.normal(problem.shape) + float(os.getenv('SHIFT'))\n"
+    )
+    monkeypatch.setenv("SHIFT", "0")
+    run = uqdiff.evaluate(**SMALL | {"solver": "shifted.py:Shifted"}, out="run")
+    uqdiff.rerun(run)
+    monkeypatch.setenv("SHIFT", "0.5")
+    same(draws(uqdiff.rerun(run), "shifted"), draws(run, "shifted") + 0.5)
+    assert "by at most 0.5," in caplog.text
+    same(draws(uqdiff.load_run("run-rerun/superseded/1"), "shifted"), draws(run, "shifted"))
+
+
+def test_tune_tells_2_draws_of_150_passes_from_21_of_50():
+    def trials(**options):
+        config = uqdiff.tune(task="toy_null", solver="ddrm", metric="crps", cases=1, trials=1, **options)
+        return json.loads(config.with_suffix(".trials.json").read_text())["identities"]["ddrm"]
+
+    assert trials(draws=2, passes=150) != trials(draws=21, passes=50)
+
+
+@pytest.mark.parametrize("name", ["misfit", "distance", "title", "seconds", "samples", "verdict", "per_case"])
+def test_a_diagnostic_keeps_its_value_and_displaces_nothing(name):
+    class Noting:
+        def sample(self, denoiser, problem, rng):
+            problem.diagnostics.update(dict.fromkeys([name, "loss/last"], torch.full([len(problem.y)], 12.0)))
+            return rng.normal(problem.shape)
+
+    entry = uqdiff.evaluate(**SMALL | {"solver": Noting()}).summary["solvers"]["noting"]
+    assert entry[f"diagnostic_{name}"] == entry["loss/last"] == 12
+    assert entry.get(name) != 12
+
+
+def test_a_datamodule_takes_its_cases_from_the_pool_as_evaluate_does(mixtures):
+    prior, settings = uqdiff.load_prior(mixtures("ct")), {"task.views": 4, "task.pool": 6}
+    run = uqdiff.evaluate(task="ct", prior=prior, solver="ddrm", cases=3, draws=2, seed=5, set=settings)
+    task = SparseViewCT(noise=0.01, views=4, pool=6)
+    for case in ChestPhantoms(size=16, task=task, cases=3, seed=5).cases(prior):
+        same(case.truth, run.truth(case.index))
+        same(case.observation.y, case_arrays(run, case.index)["measurement"])
+
+
+def test_a_metric_gets_what_it_needs_and_its_network_is_loaded_once(monkeypatch):
+    loads = []
+
+    def load():
+        loads.append(torch.nn.Identity())
+        return loads[-1]
+
+    def largest(ensemble, net, where):
+        return net(ensemble.values.mean.to(where)).max()
+
+    monkeypatch.setitem(METRICS, "largest", Metric("largest", largest, needs=(network(load), device)))
+    run = uqdiff.evaluate(**SMALL)
+    expected = draws(run, "ddrm").mean(1).max((1, 2, 3)).mean()
+    assert run.summary["solvers"]["ddrm"]["largest"] == pytest.approx(expected)
+    assert len(loads) == 1
+
+
+@pytest.mark.parametrize(("old", "new"), [("tuned", "psnr"), ("calibrated", "posterior")])
+def test_both_names_of_a_preset_give_one_run(old, new, ct):
+    assert ct(preset=old, out=None).path == ct(preset=new, out=None).path
+
+
+def test_sweep_and_report_take_python_values():
+    options = SMALL | {"prior": lambda x, sigma: x / 2}
+    folder = uqdiff.sweep({"task.noise": np.array([0.5, 1])}, **options)
+    assert uqdiff.sweep("task.noise=0.5,1.0", **options) == folder
+    assert (uqdiff.report(uqdiff.load_run(folder / "0.5")) / "index.html").is_file()

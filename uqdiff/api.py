@@ -1,0 +1,200 @@
+"""The functions at the top of the package. Each of `COMMANDS` is also a command of `uqdiff`.
+
+Their arguments are declared in options.py. Each imports PyTorch only once those have been checked.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uqdiff import options
+from uqdiff.support.config import StrPath
+from uqdiff.support.declaring import Given, command
+
+if TYPE_CHECKING:
+    from uqdiff.domains import Domain
+    from uqdiff.priors.prior import Prior
+    from uqdiff.runs.run import Run
+
+
+@command(options.TrainOptions)
+def train(given: Given[options.TrainOptions]) -> Path:
+    """Train a diffusion prior. The same command again resumes.
+
+    It returns the prior's folder.
+    """
+    from uqdiff.commands.train import plan_training, run_training
+
+    return run_training(plan_training(given))
+
+
+@command(options.EvaluateOptions)
+def evaluate(given: Given[options.EvaluateOptions]) -> "Run":
+    """Run solvers K times on each case, and report their uncertainty. The same command again resumes.
+
+    It returns the run. None leaves an option to `config`, then to the run in `out`, then to its default.
+    """
+    from uqdiff.experiment.plan import plan_evaluation
+
+    plan = plan_evaluation(given)  # a misspelt solver is named before PyTorch is imported
+    from uqdiff.commands.evaluate import run_evaluation
+
+    return run_evaluation(plan)
+
+
+@command(options.BenchmarkOptions)
+def benchmark(given: Given[options.BenchmarkOptions]) -> dict[str, Any]:
+    """Test solvers against true posteriors, beside the built-in solvers. It needs no data, and resumes.
+
+    It returns the contents of `benchmark.json`. Another solver with the same `out` joins the scorecard.
+    """
+    from uqdiff.commands.benchmark import plan_benchmark, run_benchmark
+
+    return run_benchmark(plan_benchmark(given))
+
+
+@command(options.TuneOptions)
+def tune(given: Given[options.TuneOptions]) -> Path:
+    """Choose solver settings on validation cases, and write them as a config file. It resumes.
+
+    It returns that file. A setting such as `search.zeta=[0.01,1.0]` gives a range to search.
+    """
+    from uqdiff.commands.tune import plan_tuning, run_tuning
+
+    return run_tuning(plan_tuning(given))
+
+
+@command(options.SweepOptions)
+def sweep(given: Given[options.SweepOptions]) -> Path:
+    """Evaluate at several values of a setting, and plot the results against it. It resumes.
+
+    It takes every option of `evaluate`, and returns a folder that holds the plots and one run for each value.
+    """
+    from uqdiff.commands.sweep import plan_sweep, run_sweep
+
+    return run_sweep(plan_sweep(given))
+
+
+@command(options.StudyOptions)
+def study(given: Given[options.StudyOptions]) -> Path:
+    """Train, run and report all that the paper does. It resumes.
+
+    It returns the study's folder. `cases` and `draws` reach the toy only if you give them.
+    """
+    from uqdiff.commands.study import plan_study, run_study
+
+    return run_study(plan_study(given.options))
+
+
+@command(options.RerunOptions)
+def rerun(given: Given[options.RerunOptions]) -> "Run":
+    """Make every draw of a run again, and compare. This imports the code that the run names.
+
+    So repeat only runs that you trust. It returns the new run.
+    """
+    from uqdiff.commands.rerun import run_again
+
+    return run_again(given)
+
+
+@command(options.ScoreOptions)
+def score(given: Given[options.ScoreOptions]) -> "Run":
+    """Score draws that other code made.
+
+    It stores them as a run, and returns that. A calibration must have been fitted on draws of the same code.
+    """
+    from uqdiff.commands.score import run_scoring
+
+    return run_scoring(given)
+
+
+@command(options.CalibrateOptions)
+def calibrate(given: Given[options.CalibrateOptions]) -> Path:
+    """Fit intervals with a guarantee over patients, on a run that has ground truths.
+
+    The run's patients must be like those that the calibration will be used on. It returns the file.
+    """
+    from uqdiff.commands.calibrate import run_calibration
+
+    return run_calibration(given.options)
+
+
+@command(options.ExportOptions)
+def export(given: Given[options.ExportOptions]) -> Path:
+    """Write a solver's mean, standard deviation and bounds for an image viewer.
+
+    It returns their folder.
+    """
+    from uqdiff.commands.export import run_export
+
+    return run_export(given.options)
+
+
+@command(options.ReportOptions)
+def report(given: Given[options.ReportOptions]) -> Path:
+    """Make tables, figures and an HTML page from stored runs.
+
+    It runs no solver, and returns the report's folder.
+    """
+    from uqdiff.commands.report import run_report
+
+    return run_report(given.options.runs, given.options.out)
+
+
+@command(options.WorkspaceOptions)
+def workspace(given: Given[options.WorkspaceOptions]) -> None:
+    """Save a W&B workspace that compares evaluations."""
+    from uqdiff.commands.workspace import save_workspace
+
+    save_workspace(given.options.entity)
+
+
+COMMANDS = (
+    train,
+    evaluate,
+    benchmark,
+    tune,
+    sweep,
+    study,
+    rerun,
+    score,
+    calibrate,
+    export,
+    report,
+    workspace,
+)
+
+
+def load_prior(
+    source: Any,
+    domain: "str | Domain | None" = None,
+    shape: Sequence[int] | None = None,
+    value_range: Sequence[float] | None = None,
+) -> "Prior":
+    """Load a prior, to call as `prior(x, sigma)` or to give to `sample` and `evaluate`.
+
+    Args:
+        source: A folder that `train` wrote; a diffusers folder or hub ID; a file of EDM's, InverseBench's or
+            guided-diffusion's weights; a `denoiser(x, sigma)`, itself or as `file.py:name`; or a built-in
+            prior: "mixture", "sparse", "lesions" or "lesions_bright".
+        domain: The kind of image, by the name that `train` has for it, or one of `uqdiff.domains`. A trained
+            prior knows its own. Without it, a built-in prior is for CT, foreign weights are for pictures in
+            [0, 1], and a denoiser is taken to work in the data's units.
+        shape: The [C, H, W] of a denoiser that has no `shape` attribute, of guided-diffusion's weights, or of
+            a built-in prior.
+        value_range: The two values in the data's units that a foreign network sees as -1 and 1.
+    """
+    from uqdiff.experiment.priors import load_for_user
+
+    return load_for_user(source, domain, shape, value_range)
+
+
+def load_run(path: StrPath) -> "Run":
+    """Open a stored run. This never imports a user's code.
+
+    Args:
+        path: The folder that `evaluate` or `score` wrote.
+    """
+    from uqdiff.runs.run import Run
+
+    return Run(Path(path))

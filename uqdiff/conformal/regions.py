@@ -1,0 +1,145 @@
+"""What the draws say of a region: its mean, its area, and how it stands out from its surroundings."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.ndimage import maximum_filter, uniform_filter
+from torch import Tensor
+
+from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.regions import Array, Region
+
+SMALL = 4  # pixels; the mean of a smaller region is mostly mixed with its surroundings
+_RING = 2  # pixels around a region are its surroundings
+_CANDIDATES, _STAND_INS = 100, 10  # of each size, in each case
+_BAND = 32  # neighbouring singular directions, over which the images' spread is averaged
+
+
+class Quantity(NamedTuple):
+    """A number that was computed on each draw. Its interval is `estimate` ± a factor times `scale`."""
+
+    estimate: float
+    deviation: float
+    scale: float
+    truth: float | None
+
+    @property
+    def score(self) -> float:
+        assert self.truth is not None
+        return abs(self.truth - self.estimate) / self.scale
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Values are in the domain's physical unit, and the area is in pixels."""
+
+    region: Region
+    quantities: dict[str, Quantity]  # "mean" and, where there is a threshold, "area"
+    contrasts: Array  # [K], each draw's mean in the region less that around it
+
+
+def contrast_weights(region: Region) -> Array:
+    """Return the weights [H, W] that take the mean around a region off the mean within it."""
+    inside = region.weights > 0
+    ring = maximum_filter(inside, 2 * _RING + 1) & ~inside
+    return np.asarray(region.weights / region.size - ring / ring.sum()) if ring.any() else 0 * region.weights
+
+
+class _Gauge:
+    """Holds only the pixels that matter to one region."""
+
+    def __init__(self, region: Region, threshold: float | None) -> None:
+        contrast = contrast_weights(region).ravel()
+        self._pixels = np.flatnonzero((contrast != 0) | (region.weights.ravel() > 0))
+        self._weights, self._contrast = region.weights.ravel()[self._pixels], contrast[self._pixels]
+        self._threshold = math.inf if threshold is None else threshold
+
+    def __call__(self, images: Array) -> Array:
+        """Return the mean, the area and the contrast [3, B] of flattened images."""
+        values, weights = images[:, self._pixels], self._weights
+        mean, area = values @ weights / weights.sum(), (values > self._threshold) @ weights
+        return np.stack([mean, area, values @ self._contrast])
+
+
+def read_regions(
+    regions: Sequence[Region],
+    draws: Iterable[Tensor],
+    truth: Tensor | None,
+    reconstruction: Reconstruction,
+    threshold: float | None,
+) -> list[Reading]:
+    """Read each region off every finite draw. `draws` arrive in pieces [k, C, H, W], in the data's units."""
+    domain, gauges = reconstruction.domain, [_Gauge(region, threshold) for region in regions]
+
+    def gauged(images: Tensor) -> Array:
+        flat = domain.to_physical(domain.view(images.double())).mean(1).flatten(1).numpy()
+        return np.stack([gauge(flat) for gauge in gauges])
+
+    if not regions:
+        return []
+    by_draw = np.concatenate([*map(gauged, draws)], axis=2)
+    true = [(None, None)] * len(regions) if truth is None else gauged(truth[None])[:, :2, 0].tolist()
+    pixel_scale, readings = domain.physical_scale * reconstruction.scale.mean(0), []
+    for region, (means, areas, contrasts), (true_mean, true_area) in zip(regions, by_draw, true, strict=True):
+        # A few draws may agree by chance. The floors keep such a region from setting the factor for all.
+        typical = float((region.weights * pixel_scale).sum()) / region.size
+        quantities = {"mean": _quantity(means, 0.5 * typical / math.sqrt(max(region.size, 1)), true_mean)}
+        if threshold is not None:
+            quantities["area"] = _quantity(areas, 0.1 * math.sqrt(region.size), true_area)
+        readings.append(Reading(region, quantities, contrasts))
+    return readings
+
+
+def _quantity(values: Array, floor: float, truth: float | None) -> Quantity:
+    deviation = float(values.std(ddof=1))
+    return Quantity(float(values.mean()), deviation, deviation + floor, truth)
+
+
+def stand_in_sides(shape: Sequence[int]) -> list[int]:
+    """List the sides of the squares that stand in for lesions: 1, 2, 4, ... up to a quarter of the image."""
+    return [2**power for power in range(max(min(shape[-2:]) // 4, 1).bit_length())]
+
+
+def stand_ins(truth: Array, side: int, rng: np.random.Generator) -> Iterator[Region]:
+    """Place squares at random on the true image [H, W], and keep those that stand out most.
+
+    Lesions are marked because they stand out, and that is where a prior errs most. Squares that were placed
+    blindly would give them intervals that are too narrow.
+    """
+    outer = side + 2 * _RING
+    contrast = abs(uniform_filter(truth, side) - uniform_filter(truth, outer))
+    rows, columns = (rng.integers(0, length - side + 1, _CANDIDATES) for length in truth.shape)
+    for index in np.argsort(contrast[rows + side // 2, columns + side // 2])[-_STAND_INS:]:
+        left, top = columns[index], rows[index]
+        yield Region.of_box("", (left, top, left + side, top + side), truth.shape)
+
+
+def measured_part(ensemble: Ensemble) -> Tensor | None:
+    """Project the draws' mean [C, H, W] on the measured directions. This needs the operator's spectral form.
+
+    A direction counts as measured if its noise is below the RMS size of the draws along its band.
+    """
+    spectral, observation = ensemble.target.spectral, ensemble.target.case.observation
+    if spectral is None or observation is None:
+        return None
+    along, order = ensemble.moments(spectral.vt), spectral.s.argsort(descending=True)
+    energy, is_measured = along.mean**2 + along.variance, torch.zeros_like(spectral.s, dtype=torch.bool)
+    for band in order.split(_BAND):
+        is_measured[band] = observation.sigma_y / spectral.s[band] < energy[band].mean().sqrt()
+    return spectral.v((along.mean * is_measured)[None])[0]
+
+
+def measured_contrast(region: Region, ensemble: Ensemble, measured: Tensor) -> float:
+    """Return the part of the region's contrast that lies in `measured`, in the domain's physical unit.
+
+    For MRI that is the part in phase with the mean, since the magnitude is not linear.
+    """
+    domain = ensemble.target.domain
+    with torch.inference_mode(False):
+        _, part = torch.autograd.functional.jvp(domain.view, ensemble.values.mean.clone(), measured.clone())
+    return domain.physical_scale * float((part.nan_to_num().mean(0).numpy() * contrast_weights(region)).sum())

@@ -1,0 +1,218 @@
+"""Gather what an evaluation runs on: the prior, the physics, the cases and the solvers that apply."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from uqdiff.datamodules import default_root, open_dataset
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice
+from uqdiff.deepinverse import is_physics, noise_of
+from uqdiff.experiment.plan import EvaluatePlan
+from uqdiff.experiment.priors import default_prior, find_prior
+from uqdiff.metrics.features import make_profile
+from uqdiff.metrics.target import Target
+from uqdiff.observation import Case, Problem
+from uqdiff.priors.base import KnownModel
+from uqdiff.priors.passes import CountingDenoiser
+from uqdiff.rng import Purpose, Rng
+from uqdiff.runs.manifest import CaseEntry
+from uqdiff.sampling import DrawOptions, Sampler
+from uqdiff.solvers.base import Solver
+from uqdiff.solvers.schedules import edm_levels
+from uqdiff.solvers.steps import sample_prior
+from uqdiff.support import user_code
+from uqdiff.support.devices import announce_device
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import digest
+from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.progress import progress
+from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.own import OwnOperator, load_operator
+
+log = logging.getLogger(__name__)
+
+_PRIOR_LEVELS = edm_levels(200, 100, 0.01)
+_PRIOR_BATCH_PIXELS = 16 * 64 * 64
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The slices that become a run's cases."""
+
+    slices: list[LazySlice]
+    counts: list[int]  # the rising numbers of cases that the run has had
+    source: str
+    synthetic: bool
+
+    @cached_property
+    def described(self) -> tuple[list[CaseEntry], list[str]]:
+        """Each slice's entry in the manifest, and the hash of its arrays."""
+        listed, hashes = [], []
+        for load in progress(self.slices, "Preparing cases", unit="case"):
+            one = load()
+            entry = CaseEntry(
+                patient=one.patient,
+                name=one.name,
+                boxes=list(one.boxes),
+                marks=list(one.patient_hashes),
+                regions=[region.as_json() for region in one.regions],
+                location=one.location and one.location.as_json(),
+            )
+            listed.append(entry)
+            hashes.append(one.hash())
+        return listed, hashes
+
+
+class Inputs:
+    """A stored run never looks in priors/ or data/: where it names neither, it used the built-in ones."""
+
+    def __init__(self, plan: EvaluatePlan) -> None:
+        self.plan, options, task = plan, plan.options, plan.task
+        self.device = announce_device(options.device)
+        given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
+        self.prior = find_prior(given, task.domain(), plan.prior.shape, plan.prior)
+        how = DrawOptions(
+            draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
+        )
+        self.sampler, shape = Sampler(self.prior, how), self.prior.shape
+        own = (
+            user_code.load(options.operator)
+            if user_code.is_import_path(options.operator)
+            else options.operator
+        )
+        self.operator = None if own is None else load_operator(own, shape)
+        self.operator_state = self.operator and fingerprint(self.operator, "the operator")
+        if is_physics(own) and not plan.noise_is_set and (level := noise_of(own)) is not None:
+            task = replace(task, acquisition=replace(task.acquisition, noise=level))
+        if self.operator:
+            acquisition: Acquisition = OwnOperator.replacing(task.acquisition, self.operator)
+        else:
+            acquisition = task.acquisition.for_domain(self.prior.domain)
+        self._recorded: list[Slice] = []
+        if options.measurement:
+            acquisition, self._recorded = acquisition.read(options.measurement, shape)
+            noise = (
+                "estimated from it" if acquisition.noise is None else f"{acquisition.noise:g} (task.noise)"
+            )
+            log.info("Measurement: %s, with noise %s", options.measurement, noise)
+        self.builder = CaseBuilder(acquisition, shape)
+        self.task_settings = task.acquisition if self.operator else acquisition
+        self._from_prior = acquisition.truth == "prior"
+        self._needs_data = not (options.measurement or (self._from_prior and self.builder.shares_physics))
+        if options.data and not self._needs_data:
+            raise UqdiffError("With task.truth=prior the truths come from the prior. Leave out --data.")
+        self.root = options.data or (
+            default_root(task.dataset) if self._needs_data and not plan.stored else None
+        )
+        self.count = options.cases or len(self._recorded) or task.cases
+        self.distinct_positions = (
+            not (command := plan.stored and plan.stored.command) or command.distinct_positions
+        )
+        self.selection = self.select(plan.stored.case_counts if plan.stored else [])
+
+    def select(self, earlier_counts: Sequence[int]) -> Selection:
+        """Choose the slices. A run that has had `earlier_counts` cases keeps those, and gains any more."""
+        counts = (
+            [*earlier_counts, self.count]
+            if self.count > max(earlier_counts, default=0)
+            else [*earlier_counts]
+        )
+        count, options = counts[-1], self.plan.options
+        if options.measurement:
+            if count > len(self._recorded):
+                raise UqdiffError(
+                    f"--cases is {count}, but {options.measurement} holds {len(self._recorded)}."
+                )
+            slices: list[LazySlice] = [partial(replace, one) for one in self._recorded[:count]]
+            return Selection(slices, counts, str(options.measurement), synthetic=False)
+        slices, source = [partial(Slice, "", "")] * count, "samples of the prior"
+        if self._needs_data:
+            slices = self._data_slices(counts)
+            if not self._from_prior:
+                return Selection(slices, counts, self._data.source, self._data.synthetic)
+            source += f", with the coils and noise of {self._data.source}"
+        origin = [options.seed, self.task_settings.split]
+        slices = [partial(_without_truth, origin, *pair) for pair in enumerate(slices)]
+        return Selection(slices, counts, source, synthetic=True)
+
+    def cases(self, selection: Selection, first: int = 0) -> Iterator[Case]:
+        """Measure the slices from number `first` on."""
+        truths = self._prior_samples(range(first, len(selection.slices)))
+        for index, load in enumerate(selection.slices[first:], start=first):
+            source = replace(load(), truth=next(truths)) if self._from_prior else load()
+            yield self.builder.measure(source, index, self.plan.options.seed)
+
+    @torch.no_grad()
+    def target(self, case: Case) -> Target:
+        """Return `case` with its baseline and, where the prior has one, its reference."""
+        acquisition, observation = self.builder.acquisition, case.observation
+        assert observation
+        _, directions = acquisition.directions() or (None, None)
+        baseline, exact = (
+            acquisition.baseline(observation),
+            self.sampler.true_posterior(observation, directions),
+        )
+        target = Target(case, self.prior.domain, None if baseline is None else baseline[0], exact, directions)
+        if exact is None:
+            return target
+        return replace(target, profile=make_profile(self.sampler.reference_draws(observation), target))
+
+    @cached_property
+    def problem(self) -> Problem:
+        """A problem like the first case's, for asking solvers whether they can run."""
+        source = self.selection.slices[0]()
+        source = replace(source, truth=np.zeros(self.prior.shape, np.float32)) if self._from_prior else source
+        observation = self.builder.measure(source, 0, self.plan.options.seed).observation
+        assert observation
+        return self.sampler.problem([observation])
+
+    def applicable(self, known: dict[str, Solver]) -> dict[str, Solver]:
+        """Return the selected solvers, without those that only `all` asked for and that cannot run here."""
+        solvers = {}
+        for label in self.plan.selected:
+            reason = self.sampler.why_unsupported(known[label], self.problem)
+            if reason is None:
+                solvers[label] = known[label]
+            elif label in self.plan.optional and not self.plan.choices[label].overrides:
+                log.info("Skipping %s: %s.", label, reason)
+            else:
+                raise UqdiffError(f"{label} cannot run here: {reason}.")
+        return solvers
+
+    def _data_slices(self, counts: list[int]) -> list[LazySlice]:
+        request = CaseRequest.of(counts, self.task_settings, self.plan.options.seed, self.prior)
+        return self._data.slices(replace(request, distinct_positions=self.distinct_positions))
+
+    @cached_property
+    def _data(self) -> ImageDataModule:
+        return open_dataset(self.plan.task.dataset, self.root, self.prior.shape, self.prior.domain)
+
+    @torch.no_grad()
+    def _prior_samples(self, indices: range) -> Iterator[NDArray[np.float32]]:
+        model, options, device = self.prior.model, self.plan.options, self.device
+        batch = max(_PRIOR_BATCH_PIXELS // math.prod(model.shape[1:]), 1)
+        part = int(self.task_settings.split == "validation")
+        for start in range(0, len(indices), batch):
+            keys = [(part, index) for index in indices[start : start + batch]]
+            rng = Rng(options.seed, keys, purpose=Purpose.PRIOR_SAMPLE, device=device)
+            model.to(device)
+            if isinstance(model, KnownModel) and model.is_exact:
+                x = model.sample(rng)
+            else:
+                x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)
+            model.cpu()
+            yield from self.prior.domain.to_data(x).cpu().numpy()
+
+
+def _without_truth(origin: object, index: int, load: LazySlice) -> Slice:
+    """Keep a slice's physics for a sample of the prior, which `origin` and `index` decide."""
+    hashes = [digest("prior sample", origin, index)]
+    blank = replace(load(), truth=None, boxes=(), regions=(), location=None)
+    return replace(blank, patient=f"prior sample {index}", name="", patient_hashes=hashes)

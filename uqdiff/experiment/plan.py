@@ -1,0 +1,203 @@
+"""Plan an evaluation: complete its options from a stored run, and choose its task and its solvers.
+
+Names are checked before anything heavy is imported.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from uqdiff import configs
+from uqdiff.conformal.calibration import read_calibration
+from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
+from uqdiff.options import EvaluateOptions, preset_named
+from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
+from uqdiff.support.declaring import Given, Kept, declared
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, settings
+
+if TYPE_CHECKING:
+    from uqdiff.tasks.presets import Task
+
+log = logging.getLogger(__name__)
+
+BUILT_IN = "built-in/"  # before a prior's name, it means the built-in one whatever folders there are
+Part = dict[str, Any]  # the options and settings of one run of a benchmark's suite
+_Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+
+
+@settings
+class PriorSettings:
+    """The `prior.*` settings.
+
+    Args:
+        shape: The [C, H, W] of a callable, a checkpoint or a built-in prior.
+        range: The values of the data that a foreign network sees as -1 and 1.
+        window: The HU that a foreign CT prior has as 0 and 1 in the data's units.
+    """
+
+    shape: tuple[_Side, _Side, _Side] | None = None
+    range: tuple[float, float] | None = None
+    window: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if any(ends and ends[0] >= ends[1] for ends in (self.range, self.window)):
+            raise ValueError("range and window must be [low, high]")
+
+
+@dataclass(frozen=True)
+class EvaluatePlan:
+    given: Given[EvaluateOptions]
+    options: EvaluateOptions  # completed from the stored run
+    task: "Task"
+    prior: PriorSettings
+    choices: dict[str, SolverChoice]  # by label: every built-in solver, and those that the user defined
+    selected: list[str]
+    optional: set[str]  # selected by `all` alone, so skipped where they do not apply
+    stored: Manifest | None  # of the run that is continued or repeated
+    noise_is_set: bool  # by the user or the stored run, and not just by the task's preset
+
+
+def plan_evaluation(given: Given[EvaluateOptions], original: Path | None = None) -> EvaluatePlan:
+    """What is left unsaid comes from the run `original`, or else from the run that `--out` names."""
+    options, stored = given.options, None
+    if "task" not in given.said and is_built_in(options.prior):
+        options = replace(options, task=_about_prior(options).get("task", options.task))
+    if source := original or (options.out if options.out and is_run(options.out) else None):
+        stored = read_manifest(source)
+        if not stored.command:
+            raise UqdiffError(
+                f"{source} holds draws that other code made, which uqdiff cannot draw or add to."
+            )
+        if "task" in given.said and options.task != stored.task:
+            stored = None  # its settings are another task's, and the run's identity will refuse this command
+        else:
+            options = _restored(given.said, stored, source)
+    if options.calibration and not stored:
+        options = _as_calibrated(options, given)
+    if options.draws < 2:
+        raise UqdiffError(f"--draws is {options.draws}, but a variance needs at least 2 draws.")
+    return plan_from(given, options, stored)
+
+
+def plan_from(
+    given: Given[EvaluateOptions], options: EvaluateOptions, stored: Manifest | None = None
+) -> EvaluatePlan:
+    if options.draws > MAX_DRAWS or (options.cases or 0) > MAX_CASES:
+        raise UqdiffError(f"The limits are {MAX_CASES} for --cases and {MAX_DRAWS} for --draws.")
+    about, groups, command = configs.load("tasks", options.task), given.groups, stored and stored.command
+    if any(getattr(options, option) is None for option in about.get("needs", ())):
+        raise UqdiffError(f"The task {options.task} needs both --{' and --'.join(about['needs'])}.")
+
+    records, asked = _records(stored, options.preset) if stored else {}, options.solver
+    if asked is None:
+        asked = listed_solvers(given) or (_nameable(stored, records, groups["solvers"]) if stored else "all")
+    presets = solver_presets(options.task, options.preset)
+    choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
+    earlier = {"shape": command.shape, "range": command.range, "window": command.window} if command else {}
+    prior = build(PriorSettings, earlier | groups["prior"], "prior.")
+
+    from uqdiff.tasks.presets import load_task  # it imports PyTorch
+
+    changes = groups["task"] if stored else _settings_for_prior(options, about) | groups["task"]
+    task = load_task(options.task, changes, stored.task_settings if stored else None)
+    if options.measurement and (options.data or task.acquisition.truth == "prior"):
+        raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
+    noise_is_set = bool(stored) or "noise" in changes
+    return EvaluatePlan(given, options, task, prior, choices, selected, optional, stored, noise_is_set)
+
+
+def _restored(said: Mapping[str, Any], stored: Manifest, path: Path) -> EvaluateOptions:
+    """Return the options `said`, with the run's own in place of those that are left out."""
+    if "data" in said or "measurement" in said:  # they exclude each other
+        said = {"data": None, "measurement": None, **said}
+    kinds = declared(EvaluateOptions, Kept.REQUEST, Kept.IDENTITY, Kept.INPUT)
+    restored = {name: value for name, value in stored.options.items() if name in kinds and name not in said}
+    for name in (name for name, value in restored.items() if value == PYTHON_OBJECT):
+        raise UqdiffError(f"The manifest of {path} cannot name its {name}. Give that {name} again.")
+    return build(EvaluateOptions, restored | dict(said), "")
+
+
+def listed_solvers(given: Given[Any]) -> list[str]:
+    """List the solvers of the config file. Without --solver, those are the ones that run."""
+    return list(dict.fromkeys(key.split(".")[1] for key in given.from_file if key.startswith("solvers.")))
+
+
+def solver_presets(task: str, preset: str) -> dict[str, Any]:
+    """Return the settings that `preset` gives each built-in solver on a task, by the solver's name."""
+    about = configs.load("tasks", task)
+    name = about["published" if preset == "published" else "presets"]
+    if name not in configs.names(preset):
+        lack = "The paper gives no" if preset == "published" else f"There are no {preset}"
+        raise UqdiffError(f"{lack} settings for {task}. Leave out --preset.")
+    return configs.load("psnr", about["presets"]) | configs.load(preset, name)
+
+
+def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> EvaluateOptions:
+    """A calibration holds for one K and for whole measurements, so those become the defaults."""
+    assert options.calibration
+    draws = read_calibration(options.calibration).setup.get("K")
+    if options.measurement:
+        given.groups["task"].setdefault("held_out", 0)
+    return options if "draws" in given.said or not isinstance(draws, int) else replace(options, draws=draws)
+
+
+def is_built_in(prior: object) -> bool:
+    """Tell whether `--prior` names a built-in prior. A folder of that name comes first."""
+    if not isinstance(prior, str) or prior.removeprefix(BUILT_IN) not in configs.names("references"):
+        return False
+    return prior.startswith(BUILT_IN) or not Path(prior).exists()
+
+
+def _about_prior(options: EvaluateOptions) -> dict[str, Any]:
+    return configs.load("references", options.prior.removeprefix(BUILT_IN))
+
+
+def _settings_for_prior(options: EvaluateOptions, task: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the task settings under which a built-in prior is a hard test. They are for simulated scans."""
+    if not is_built_in(options.prior) or options.measurement or options.operator:
+        return {}
+    hard = _about_prior(options)["settings"]
+    usable = {*task["task"], *(() if options.data else ["truth"])}
+    return {key: value for key, value in hard.items() if key in usable}
+
+
+def _nameable(stored: Manifest, records: Records, by_label: Mapping[str, Any]) -> list[str]:
+    """List the run's solvers, without those that were Python objects unless there are no others."""
+    objects = [label for label in stored.asked if records[label]["solver"] == PYTHON_OBJECT]
+    objects = [label for label in objects if f"{label}.solver" not in by_label]
+    others = [label for label in stored.asked if label not in objects]
+    if objects and others:
+        log.warning(
+            "The manifest cannot name the code of %s. To draw with it, give it again.", ", ".join(objects)
+        )
+    return others or objects
+
+
+def _records(stored: Manifest, preset: str) -> Records:
+    """Asking for another preset than the run's is a statement about each solver's settings."""
+    command = stored.command
+    assert command
+    changes = {} if preset == preset_named(stored.options["preset"]) else {"settings": None}
+    return {
+        label: record | {"solver": command.located(record["solver"])} | changes
+        for label, record in command.solvers.items()
+    }
+
+
+def exams_of(suite: str) -> dict[str, dict[str, Part]]:
+    """Return a suite's exams by name, each with its parts by name."""
+    exams = configs.load("suites", suite)
+    included = exams.pop("includes", None)
+    for part in (part for parts in exams.values() for part in parts.values()):
+        part["prior"] = BUILT_IN + part["prior"]
+    return (exams_of(included) if included else {}) | exams
+
+
+def parts_of(suite: str) -> dict[str, Part]:
+    """Return the parts of all of a suite's exams, by name."""
+    return {name: part for parts in exams_of(suite).values() for name, part in parts.items()}

@@ -1,0 +1,118 @@
+"""Write volumes as NIfTI, as TIFF in ImageJ's manner, or as DICOM series that are marked as derived."""
+
+import gzip
+import math
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import tifffile
+from pydicom import Dataset, FileMetaDataset
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
+from pydicom.valuerep import DSfloat
+
+from uqdiff.datamodules.formats.region_files import LPS_TO_RAS
+from uqdiff.exports.stacks import Stack, Volume
+from uqdiff.regions import Grid
+from uqdiff.support import VERSION
+from uqdiff.support.files import atomic
+
+# The standard asks for these, and lets them be empty. A run does not keep a patient's name or dates.
+_UNKNOWN = (
+    *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "Laterality"),
+    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator", "SliceThickness"),
+)
+_UNKNOWN_IN_CT = ("PatientPosition", "KVP", "AcquisitionNumber")
+_FIRST_SERIES = 9001
+
+
+def write_nifti(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
+    grid, affine = stack.grid, np.eye(4)
+    step = grid.normal * (stack.step @ grid.normal)
+    affine[:3] = LPS_TO_RAS[:, None] * np.array([grid.across, grid.down, step, grid.origin]).T
+    image = nibabel.Nifti1Image(volume.T, affine)
+    code = "scanner" if stack.is_located else "aligned"
+    image.set_qform(affine, code)
+    image.set_sform(affine, code)
+    image.header.set_xyzt_units("mm" if stack.is_located else "unknown")
+    image.header["descrip"] = about.encode("ascii", "replace")[:79]
+    with atomic(path := stem.with_name(f"{stem.name}.nii.gz")) as temporary:
+        temporary.write_bytes(gzip.compress(image.to_bytes(), mtime=0))
+    return path
+
+
+def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
+    """TIFF has fields for the spacing alone. The position and the orientation go into ImageJ's `Info`."""
+    grid = stack.grid
+    placement = {"origin": grid.origin, "across": grid.across, "down": grid.down, "step": stack.step}
+    lines = [
+        f"{name} (LPS, mm) = {np.asarray(vector).round(4).tolist()}" for name, vector in placement.items()
+    ]
+    # Of metric units, TIFF's own tag knows only centimetres.
+    unit, tag, millimetres = ("cm", "CENTIMETER", 10) if stack.is_located else ("pixel", "NONE", 1)
+    metadata = {
+        "axes": "ZYX",
+        "unit": unit,
+        "spacing": float(np.linalg.norm(stack.step)) / millimetres,
+        "Info": "\n".join([about, *(lines if stack.is_located else ())]),
+    }
+    down, across = millimetres / grid.spacing
+    with atomic(path := stem.with_name(f"{stem.name}.tif")) as temporary:
+        tifffile.imwrite(
+            temporary, volume, imagej=True, resolution=(across, down), resolutionunit=tag, metadata=metadata
+        )
+    return path
+
+
+class DicomWriter:
+    """Writes the volumes of one stack. Where its source had no study or coordinates, they share new ones."""
+
+    def __init__(self, stack: Stack, is_ct: bool) -> None:
+        self._stack, self._is_ct, self._number = stack, is_ct, _FIRST_SERIES
+        self._study = stack.locations[0].study or generate_uid(prefix=None)
+        self._frame = stack.locations[0].frame_of_reference or generate_uid(prefix=None)
+
+    def __call__(self, folder: Path, volume: Volume, stack: Stack, about: str) -> Path:
+        # A power of two, such that the values just fit in 16 bits. For CT that is well below 1 HU.
+        slope = 2.0 ** math.ceil(math.log2((float(abs(volume).max()) or 1) / 32767))
+        series, self._number = generate_uid(prefix=None), self._number + 1
+        for number, (image, location) in enumerate(zip(volume, stack.locations, strict=True), start=1):
+            dataset = self._header(about, location.grid)
+            dataset.SeriesInstanceUID, dataset.InstanceNumber = series, number
+            dataset.RescaleSlope, dataset.RescaleIntercept = _decimals([slope, 0])
+            dataset.set_pixel_data(np.rint(image / slope).astype(np.int16), "MONOCHROME2", 16)
+            with atomic(folder / f"{number:04d}.dcm") as temporary:
+                dataset.save_as(temporary, enforce_file_format=True)
+        return folder
+
+    def _header(self, about: str, grid: Grid) -> Dataset:
+        dataset, now = Dataset(), datetime.now()
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        for name in _UNKNOWN + _UNKNOWN_IN_CT * self._is_ct:
+            setattr(dataset, name, None)
+        dataset.SpecificCharacterSet = "ISO_IR 192"
+        dataset.SOPClassUID = CTImageStorage if self._is_ct else SecondaryCaptureImageStorage
+        dataset.Modality, dataset.RescaleType = ("CT", "HU") if self._is_ct else ("OT", "US")
+        if not self._is_ct:
+            dataset.ConversionType = "SYN"
+        dataset.ImageType, dataset.DerivationDescription = ["DERIVED", "SECONDARY", "AXIAL"], about
+        dataset.Manufacturer, dataset.SoftwareVersions = "uqdiff", VERSION
+        dataset.SeriesDescription, dataset.SeriesNumber = _short_text(about), self._number
+        dataset.PatientID = _short_text(self._stack.patient)
+        dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
+        dataset.StudyInstanceUID, dataset.FrameOfReferenceUID = self._study, self._frame
+        dataset.PixelSpacing, dataset.ImagePositionPatient = _decimals(grid.spacing), _decimals(grid.origin)
+        dataset.ImageOrientationPatient = _decimals((grid.axes / grid.spacing[:, None])[::-1].ravel())
+        return dataset
+
+
+def _decimals(values: Iterable[float]) -> list[DSfloat]:
+    return [DSfloat(float(value), auto_format=True) for value in values]
+
+
+def _short_text(text: str) -> str:
+    """In DICOM a backslash would split the text into several values."""
+    return " ".join(text.replace("\\", "/").split())[:64]

@@ -1,0 +1,437 @@
+"""Every option of every command, each declared once.
+
+A declaration gives the option its keyword in Python, its flag, its help, its check and its default.
+Those of `evaluate` also say how a run keeps them, which decides what is stored, restored and compared.
+This imports nothing heavy, so that `--help` and most mistakes are answered at once.
+"""
+
+from os import PathLike
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from uqdiff import configs
+from uqdiff.solvers import SOLVERS
+from uqdiff.support.declaring import Group, Kept, Option, Options, UserPath, declared, one_of, option, options
+from uqdiff.support.errors import UqdiffError, choose
+from uqdiff.support.settings import MAX_SIZE, Count, CountOrZero, Seed
+
+PRESETS = ("psnr", "posterior", "published")
+RELEASED_PRESETS = {"tuned": "psnr", "calibrated": "posterior"}  # the names that stored runs have for them
+STUDY_TASKS = ("toy_identity", "toy_null", "ct", "ct_ood", "mri_x4", "mri_x8", "scatter_180", "scatter_360")
+
+
+def preset_named(name: str) -> str:
+    name = choose("preset", name, [*PRESETS, *RELEASED_PRESETS])
+    return RELEASED_PRESETS.get(name, name)
+
+
+def _names(group: str) -> str:
+    return ", ".join(configs.names(group))
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _no_array(value: Any) -> Any:
+    if not isinstance(value, str | PathLike):
+        raise UqdiffError("Give score either an .npz file, or arrays as samples= and truth=.")
+    return value
+
+
+Preset = Annotated[str, AfterValidator(preset_named)]
+Precision = Literal["fp32", "bf16"]
+Profile = Annotated[str, one_of("profile", configs.names("studies"))]
+Suite = Annotated[str, one_of("suite", configs.names("suites"))]
+Size = Annotated[int, Field(ge=8, le=MAX_SIZE)]
+Level = Annotated[float, Field(ge=0.5, le=0.999)]
+
+_DATA = "The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms."
+_PRESET = "The built-in solvers' settings: psnr (best PSNR), posterior (truest spread) or published."
+_PRECISION = "fp32, or bf16 for the network alone."
+_MOVED = "Where the run's {} is, if it has moved."
+_AN_OBJECT = "Give it again if it was a Python object."
+
+
+# fmt: off
+# The options that several commands share.
+
+
+@options
+class OnDevice(Options):
+    device: Option[Literal["cpu", "cuda"] | None] = option(
+        "NAME", "cpu or cuda. By default it is a GPU if one works.", default=None, group=Group.COMPUTING,
+    )
+
+
+@options
+class OnDevices(OnDevice):
+    devices: Option[Count] = option(
+        "N", "The number of GPUs, or of CPU processes.", default=1, group=Group.COMPUTING,
+    )
+
+
+@options
+class Batched(Options):
+    batch: Option[Count | None] = option(
+        "B", "How many draws are made at once. It changes no draw. By default the free memory decides.",
+        default=None, group=Group.COMPUTING,
+    )
+
+
+@options
+class Logged(Options):
+    wandb: Option[Literal["online", "offline", "disabled"] | None] = option(
+        "MODE", "online, offline or disabled. By default W&B is online if you are logged in.",
+        default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class Configured(Options):
+    seed: Option[Seed] = option(
+        "S", "The seed of all random numbers.", default=0, kept=Kept.IDENTITY, group=Group.SETTINGS,
+    )
+    config: Option[Any] = option(
+        "FILE.yaml", "A file of options and settings. Whatever else you give overrides it.",
+        default=None, group=Group.SETTINGS,
+    )
+    set: Option[Any] = option(
+        "KEY=VALUE", "Settings, such as task.views=30, solver.steps=50 or train.lr=1e-3.",
+        in_python='Give a list of such strings, or a mapping such as {"task.views": 30}.',
+        default=None, many=True, group=Group.SETTINGS,
+    )
+
+
+@options
+class WithErrorBars(Options):
+    calibration: Option[UserPath | None] = option(
+        "FILE", "A file from `calibrate`, which gives the run intervals that hold. Its K becomes the "
+        "default.",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
+    )
+    roi: Option[UserPath | None] = option(
+        "FILE", "Regions to read, as boxes (.json, .yaml, .csv) or a mask (.npy, .png, .nii).",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
+    )
+
+
+@options
+class WithMetrics(Options):
+    ksd: Option[bool] = option(
+        "", "Also compute Score-KSD, which takes four more network evaluations for each draw.",
+        default=False, kept=Kept.SCORING, group=Group.SCORING,
+    )
+
+
+@options
+class ExperimentOptions(Configured, Batched, OnDevice):
+    """What `evaluate`, `sweep` and `tune` all take."""
+
+    task: Option[Annotated[str, one_of("task", configs.names("tasks"))]] = option(
+        "NAME", f"What is measured, and how: {_names('tasks')}.", default="toy_identity", kept=Kept.INPUT,
+    )
+    solver: Option[Any] = option(
+        "NAME[,NAME...]", f"{', '.join(SOLVERS)}, or file.py:Class. By default it is all that can run.",
+        in_python="It may also be a class, an object, a list, or a mapping from labels to these. An object "
+        "keeps its own settings.",
+        default=None, kept=Kept.REQUEST,
+    )
+    preset: Option[Preset] = option("NAME", _PRESET, default="psnr", kept=Kept.REQUEST)
+    data: Option[UserPath | None] = option("DIR", _DATA, default=None, kept=Kept.INPUT)
+    prior: Option[Any] = option(
+        "DIR", "A trained prior's folder, a file of weights, a hub ID, file.py:denoiser, or one of "
+        f"{_names('references')}. By default it is priors/<domain> if that exists, else mixture.",
+        in_python="It may be whatever `load_prior` takes or returns.",
+        default=None, kept=Kept.INPUT,
+    )
+    operator: Option[Any] = option(
+        "FILE.npy", "Your own forward model, in place of the task's: a matrix [m, C * H * W], or "
+        "file.py:function.",
+        in_python="It may also be one of `uqdiff.operators`, an array, a function of images [B, C, H, W] in "
+        "the data's units, or a DeepInverse `Physics`.",
+        default=None, kept=Kept.INPUT,
+    )
+    cases: Option[Count | None] = option(
+        "N", "The number of cases, each of which is one measurement. By default it is 20 on the toy, and "
+        "else 4.",
+        default=None, kept=Kept.REQUEST,
+    )
+    draws: Option[int] = option(
+        "K", "How many times each solver is run on each case.", default=100, kept=Kept.REQUEST,
+    )
+    precision: Option[Precision] = option(
+        "NAME", _PRECISION, default="fp32", kept=Kept.IDENTITY, group=Group.COMPUTING,
+    )
+
+
+@options
+class OfStoredSolver(Options):
+    run: Option[UserPath] = option(
+        "RUN", "The run's folder.", in_python="It may also be a `Run`.", kw_only=False,
+    )
+    solver: Option[str | None] = option(
+        "LABEL", "One of the run's solvers. It is needed if the run has several.", default=None,
+    )
+
+
+# The commands.
+
+
+@options
+class EvaluateOptions(WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentOptions):
+    groups: ClassVar = ("task", "prior", "solver", "solvers", "regions")
+
+    measurement: Option[UserPath | None] = option(
+        "FILE", "Your own measurements, which have no ground truth, in place of simulated ones.",
+        default=None, kept=Kept.INPUT,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The run's folder, by default runs/<task>-<hash>. A run that is stored there supplies "
+        "whatever you leave unsaid.",
+        default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class SweepOptions(EvaluateOptions):
+    over: Option[Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]] = option(
+        "KEY=V1,V2", f"A setting with its values, as in task.views=10,20,40, or one of {_names('sweeps')}. "
+        "Several move together.",
+        in_python='It may also be a mapping such as {"task.views": [10, 20, 40]}.',
+        many=True, kw_only=False,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default sweeps/<key>-<hash>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class TuneOptions(ExperimentOptions):
+    groups: ClassVar = ("task", "prior", "solver", "solvers", "search")
+
+    metric: Option[str] = option(
+        "NAME", "What to optimise: psnr, distance, crps, ssim, rmse, psnr_of_mean or rmse_of_mean.",
+        default="psnr",
+    )
+    trials: Option[Annotated[int, Field(ge=1, le=10_000)]] = option(
+        "N", "How many settings are tried for each solver.", default=20,
+    )
+    draws: Option[Annotated[int, Field(ge=1, le=1000)]] = option(
+        "K", "The draws of each case in a trial. For distance the default is 40.", default=2,
+    )
+    suite: Option[Suite | None] = option(
+        "NAME", "Tune for distance on validation cases like those of this suite of `benchmark`, in place of "
+        "a task and a prior.",
+        default=None,
+    )
+    passes: Option[Annotated[int, Field(ge=2, le=100_000)] | None] = option(
+        "N", "The most network evaluations of one draw, forward and backward. Each trial gets as many steps "
+        "as fit. It is 150 for distance, and else there is no limit.",
+        default=None,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "A .yaml file to write, or a folder for config.yaml. By default it is tuned/<task>.",
+        default=None, group=Group.OUTPUT,
+    )
+
+    @classmethod
+    def passes_over(cls, key: str, value: Any, is_from_file: bool) -> bool:
+        """A config file may be shared with `evaluate`, as long as it asks for nothing that would be lost."""
+        others = {name: one for name, one in declared(EvaluateOptions).items() if name not in declared(cls)}
+        if key in others and key != "wandb" and value != others[key].default:
+            raise UqdiffError(f"Tuning does not use {key}, which is an option of evaluate. Leave it out.")
+        return key in others
+
+
+@options
+class BenchmarkOptions(WithMetrics, Logged, OnDevices, Batched, Configured):
+    groups: ClassVar = ("solver", "solvers")
+
+    solver: Option[Any] = option(
+        "NAME[,NAME...]", f"The solvers to test: file.py:Class, {', '.join(SOLVERS)} or all.",
+        in_python="It takes whatever `evaluate` does.",
+        default=None, kw_only=False,
+    )
+    suite: Option[Suite] = option(
+        "NAME", "quick (CT at 32 px) or full (also 64 px, MRI, scattering and pictures).", default="quick",
+    )
+    preset: Option[str] = option(
+        "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both.", default="psnr",
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default scorecards/<suite>-seed<seed>, with a hash of any settings.",
+        default=None, group=Group.OUTPUT,
+    )
+
+    @classmethod
+    def passes_over(cls, key: str, value: Any, is_from_file: bool) -> bool:
+        return is_from_file and key == "task.name"  # `tune` notes there where it chose the settings
+
+
+@options
+class RerunOptions(Logged, OnDevices, Batched):
+    run: Option[UserPath] = option(
+        "RUN", "The run's folder.", in_python="It may also be a `Run`.", kw_only=False,
+    )
+    solver: Option[Any] = option(
+        "NAME[,NAME...]", "The solvers to repeat, if not all of the run's.",
+        in_python=_AN_OBJECT,
+        default=None,
+    )
+    data: Option[UserPath | None] = option("DIR", _MOVED.format("data"), default=None)
+    prior: Option[Any] = option("PATH", _MOVED.format("prior"), in_python=_AN_OBJECT, default=None)
+    operator: Option[Any] = option("PATH", _MOVED.format("operator"), in_python=_AN_OBJECT, default=None)
+    measurement: Option[UserPath | None] = option("FILE", _MOVED.format("measurement"), default=None)
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default RUN-rerun.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class TrainOptions(Logged, OnDevices, Configured):
+    groups: ClassVar = ("data", "model", "train")
+
+    task: Option[Annotated[str, one_of("task", configs.names("priors"))]] = option(
+        "NAME", f"The kind of image: {_names('priors')}.", default="toy",
+    )
+    model: Option[str | None] = option(
+        "NAME", "unet (the default), mixture or sparse. The toy has an mlp.", default=None,
+    )
+    data: Option[UserPath | None] = option("DIR", _DATA, default=None)
+    profile: Option[Profile] = option(
+        "NAME", "small (64 px) or paper. It gives the size, the network and the schedule.", default="small",
+    )
+    size: Option[Size | None] = option(
+        "PX", "The side of the images, in place of the profile's.", default=None,
+    )
+    steps: Option[Count | None] = option(
+        "N", "The number of training steps, in place of the profile's. A larger one trains on.", default=None,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default priors/<task>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class StudyOptions(Logged, OnDevices, Batched, Configured):
+    profile: Option[Profile] = option(
+        "NAME", "small (64 px) or paper. It gives the defaults of the other options.", default="small",
+    )
+    data: Option[UserPath | None] = option(
+        "DIR", "The folder that holds lidc/, lung_pet_ct_dx/, fastmri/ and scatter/. By default it is "
+        "data/, else built-in phantoms.",
+        default=None,
+    )
+    tasks: Option[tuple[Annotated[str, one_of("task", STUDY_TASKS)], ...]] = option(
+        "NAME", "The tasks to run.", default=STUDY_TASKS, many=True,
+    )
+    sweeps: Option[tuple[Annotated[str, one_of("sweep", configs.names("sweeps"))], ...]] = option(
+        "NAME", "The sweeps to run, where their tasks are run.", default=("particles", "langevin"), many=True,
+    )
+    model: Option[Literal["unet", "mixture"] | None] = option(
+        "NAME", "mixture or unet. The small profile has mixtures.", default=None,
+    )
+    size: Option[Size | None] = option("PX", "The side of the images.", default=None)
+    steps: Option[Count | None] = option("N", "The training steps of each network.", default=None)
+    solver: Option[str] = option("NAME[,NAME...]", "The solvers to run on each task.", default="all")
+    preset: Option[Preset] = option("NAME", _PRESET, default="psnr")
+    cases: Option[Count | None] = option("N", "The cases of each task.", default=None)
+    draws: Option[Count | None] = option("K", "The draws of each case.", default=None)
+    precision: Option[Precision] = option("NAME", _PRECISION, default="fp32", group=Group.COMPUTING)
+    dry_run: Option[bool] = option(
+        "", "Only print the estimate of time and disk.", default=False, group=Group.OUTPUT,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default studies/<profile>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class ScoreOptions(WithErrorBars, Logged):
+    groups: ClassVar = ("regions",)
+
+    file: Option[Annotated[UserPath, BeforeValidator(_no_array)] | None] = option(
+        "FILE.npz", "A file that holds samples [N, K, ...] and truth [N, ...].",
+        in_python="It may hold any of the next seven arguments. Give it or them.",
+        default=None, kw_only=False, is_flag=False,
+    )
+    samples: Option[Any] = option(
+        None, "The draws [N, K, ...] of N cases, channels first, as an array or a tensor.", default=None,
+    )
+    truth: Option[Any] = option(
+        None, "The true images [N, ...], in the same units. With a calibration they may be left out.",
+        default=None,
+    )
+    data_range: Option[Any] = option(
+        None, "The largest value of an image whose least is 0. It adds PSNR and SSIM.", default=None,
+    )
+    measurements: Option[Any] = option(
+        None, "Each case's measurement [N, m]. With `operator` and `noise`, it adds the misfit test and the "
+        "variances in the observed and in the null space.",
+        default=None,
+    )
+    operator: Option[Any] = option(
+        None, "A matrix [m, n] on flattened images, or one of `uqdiff.operators`.", default=None,
+    )
+    noise: Option[Any] = option(
+        None, "The standard deviation of each measured value, or a `uqdiff.noise.Gaussian`.", default=None,
+    )
+    patients: Option[Any] = option(
+        None, "Each case's patient [N], as names or numbers. By default each case is a patient.",
+        default=None,
+    )
+    label: Option[str | None] = option(
+        "NAME", 'The name of the draws in the summary. By default it is the file\'s stem, or "draws".',
+        default=None,
+    )
+    set: Option[Any] = option(
+        "KEY=VALUE", "The settings regions.threshold and regions.contrast.",
+        default=None, many=True, group=Group.SETTINGS,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The run's folder, by default runs/score-<hash>. Draws of the same truths can share one.",
+        default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class CalibrateOptions(OfStoredSolver):
+    level: Option[Level] = option(
+        "P", "The share of true values that the intervals must hold. It takes at least 1 / (1 - P) - 1 "
+        "patients.",
+        default=0.9,
+    )
+    out: Option[UserPath | None] = option(
+        "FILE.json", "The file to write, by default RUN/calibration-<solver>.json.",
+        default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class ExportOptions(OfStoredSolver):
+    format: Option[Annotated[str, one_of("format", ("nifti", "dicom", "tiff"))]] = option(
+        "NAME", "nifti, dicom or tiff.", default="nifti",
+    )
+    draws: Option[CountOrZero] = option("K", "Also write the first K draws of each case.", default=0)
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default RUN/<format>-<solver>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class ReportOptions(Options):
+    runs: Option[Annotated[list[UserPath], BeforeValidator(_as_list), Field(min_length=1)]] = option(
+        "RUN", "A run's folder, or a folder with runs below it.",
+        in_python="It may also be a `Run`, or a list.",
+        many=True, kw_only=False,
+    )
+    out: Option[UserPath | None] = option(
+        "DIR", "The folder to write, by default reports/<hash>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class WorkspaceOptions(Options):
+    entity: Option[str] = option("ENTITY", "Your W&B user or team.", kw_only=False)

@@ -1,0 +1,101 @@
+"""Calibrated intervals and regions, in words and in tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from uqdiff.conformal.apply import ALL
+from uqdiff.conformal.calibration import MARKED
+from uqdiff.conformal.regions import SMALL
+from uqdiff.domains import Domain
+from uqdiff.reporting.results import title
+from uqdiff.reporting.table_formats import Column, Table, Value
+
+Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
+
+
+def tissue_table(name: str, entries: Entries, domain: Domain) -> Table | None:
+    """Set each group's coverage and width before calibration beside those after it."""
+    calibrated = {
+        title(k, entry): entry["calibration"] for k, entry in entries.items() if entry.get("calibration")
+    }
+    rows: list[list[Value]] = []
+    notes = ["Before calibration, an interval is that of Student's t at the same level."]
+    for solver, about in calibrated.items():
+        for group, found in about["groups"].items():
+            widths = [domain.physical_scale * found[key] for key in ("width_before", "width")]
+            rows.append(
+                [solver, group, found["patients"], found["coverage_before"], found["coverage"], *widths]
+            )
+        notes += [f"{solver}: {text}" for text in calibration_sentences(about, domain)]
+    width, spec = (f"width in {domain.unit}", ".0f") if domain.unit else ("width", ".3g")
+    columns = [Column("solver"), Column("group"), Column("patients", "d")]
+    columns += [Column(when, ".3f", "coverage") for when in ("before", "after")]
+    columns += [Column(when, spec, width) for when in ("before", "after")]
+    return (
+        Table(name, "Pixel intervals, before and after calibration.", columns, rows, notes) if rows else None
+    )
+
+
+def calibration_sentences(about: Mapping[str, Any], domain: Domain) -> Iterator[str]:
+    yield about["guarantee"]
+    if constant := about["constant_width"]:
+        ratio, width = (
+            about["groups"][ALL]["width"] / constant,
+            _amount(domain.physical_scale * constant, domain.unit),
+        )
+        yield (
+            f"One constant interval of equal coverage is {width} wide. These are "
+            f"{abs(1 - ratio):.0%} {'narrower' if ratio < 1 else 'wider'}."
+        )
+
+
+def region_sentences(region: Mapping[str, Any]) -> Iterator[str]:
+    """Describe one entry of a solver's `regions`. The first sentence gives its mean."""
+    unit, level = region["unit"], f"{100 * region['level']:g}%"
+    yield f"Its mean is {_between(region['mean'], unit)}."
+    if area := region["area"]:
+        amount = _between(area, "mm²", region["pixel_mm2"]) if region["pixel_mm2"] else _between(area, "px")
+        yield f"Its area above {_amount(region['threshold'], unit)} is {amount}."
+    if (kind := region["calibrated_on"]) is None:
+        yield f"These are the solver's own {level} intervals. They are not calibrated."
+    else:
+        caveat = "" if kind == MARKED else ", which gives no guarantee for a real lesion"
+        yield f"These {level} intervals are calibrated on {kind}{caveat}."
+    if region["shown_share"] is not None:
+        least = f"{_amount(region['visible_contrast'], unit)} {region['shown_as']}"
+        yield f"{region['shown_share']:.0%} of the draws show it, at least {least} than its surroundings."
+    if region["measured_contrast"] is not None:
+        whole, measured, supplied = (
+            _amount(region[f"{part}contrast"], unit) for part in ("", "measured_", "supplied_")
+        )
+        yield f"Of its contrast of {whole}, {measured} was measured, and the prior supplied {supplied}."
+    small = f" Below {SMALL} px its mean is mixed with its surroundings." if region["is_small"] else ""
+    yield f"It covers {region['pixels']:.1f} px.{small}"
+
+
+def region_table(name: str, entries: Entries) -> Table | None:
+    rows: list[Sequence[Value]] = []
+    ends, others = ("estimate", "low", "high", "truth"), ("contrast", "measured_contrast", "shown_share")
+    for label, entry in entries.items():
+        for region in entry.get("regions", ()):
+            values = [(region[quantity] or {}).get(end) for quantity in ("mean", "area") for end in ends]
+            about = [title(label, entry), region["case"], region["name"], region["pixels"]]
+            rows.append(
+                [*about, *values, *(region[key] for key in others), region["calibrated_on"] or "nothing"]
+            )
+    columns = [Column("solver"), Column("case", "d"), Column("region"), Column("pixels", ".1f")]
+    columns += [Column(end, ".4g", group) for group in ("mean", "area in px") for end in ends]
+    columns += [*(Column(key.replace("_", " "), ".3g") for key in others), Column("calibrated on")]
+    return Table(name, "The regions, with their intervals. CT is in HU.", columns, rows) if rows else None
+
+
+def _between(interval: Mapping[str, Any], unit: str, factor: float = 1) -> str:
+    estimate, low, high = (_amount(factor * interval[end], unit) for end in ("estimate", "low", "high"))
+    truth = (
+        "" if interval["truth"] is None else f" (the truth is {_amount(factor * interval['truth'], unit)})"
+    )
+    return f"{estimate}, between {low} and {high}{truth}"
+
+
+def _amount(value: float, unit: str) -> str:
+    return f"{round(value) if unit in ('HU', 'mm²') else format(value, '.3g')} {unit}".rstrip()

@@ -1,0 +1,195 @@
+"""Every figure, in one list that feeds runs, reports, sweeps, the benchmark and W&B."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from matplotlib.figure import Figure
+
+from uqdiff.reporting.figures import calibration, charts, comparisons
+from uqdiff.reporting.figures.best_of import BestOfPanel, tumour_figure
+from uqdiff.reporting.figures.panels import SpreadPanel, is_picture
+from uqdiff.reporting.figures.style import Bitmap, Palette, save_both, save_figure
+from uqdiff.reporting.figures.windows import WindowPanel
+from uqdiff.reporting.results import Result
+from uqdiff.support.files import file_name
+from uqdiff.support.progress import progress
+
+MAX_PANELS = 8  # the cases of a run that get figures of their own
+
+
+class Place(Flag):
+    """Which command makes a figure. Those of a run also go to W&B."""
+
+    RUN = auto()
+    REPORT = auto()
+    SWEEP = auto()
+    BENCHMARK = auto()
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What one figure is about. It starts with all of a command's runs, and is narrowed to a part of them."""
+
+    results: Sequence[Result]
+    palette: Palette
+    about: Any = None  # a benchmark's `Scorecard`, or a sweep's setting and its values
+    folder: str = ""  # of a run's figures, within a report
+    case: int = 0
+    solver: str = ""
+    panels: dict[int, BestOfPanel] = field(default_factory=dict)  # of this run's cases, once they are made
+
+    @property
+    def run(self) -> Result:
+        return self.results[0]
+
+    @property
+    def best_of(self) -> BestOfPanel:
+        if self.case not in self.panels:
+            self.panels[self.case] = BestOfPanel(self.run.store, self.run.summary, self.case)
+        return self.panels[self.case]
+
+
+class Plot(NamedTuple):
+    """One kind of figure. Its texts may name the {domain}, the {run}, the {case} and the {solver}."""
+
+    name: str  # of its file
+    places: Place
+    one_for: Literal["all", "domain", "run", "case", "solver"]  # a solver's figure is of one case
+    draw: Callable[[Scene], Figure | Bitmap | None]  # it returns None where the figure does not apply
+    caption: str = ""  # without one, the page leaves it out
+    key: str = "figure/{name}"  # in W&B
+
+
+def _chart(draw: Callable[[Any], Figure], metric: str) -> Callable[[Scene], Figure | None]:
+    """Images that are too small to show get charts instead."""
+    return lambda s: draw(s.run.summary) if not is_picture(s.run.store) and s.run.has(metric) else None
+
+
+def _panel(s: Scene, labels: Sequence[str] | None = None) -> Figure:
+    return SpreadPanel(s.run.store, s.run.summary, s.case, labels).figure()
+
+
+def _bounds(s: Scene) -> Figure | None:
+    is_calibrated = s.run.entries[s.solver].get("calibration")
+    return WindowPanel(s.run.store, s.run.summary, s.case).bounds_figure(s.solver) if is_calibrated else None
+
+
+def _lesions(s: Scene) -> Figure | None:
+    return calibration.reliability_figure([result.summary for result in s.results])
+
+
+_RUN, _REPORT, _SWEEP, _BENCHMARK = Place
+# fmt: off
+PLOTS = [
+    Plot("calibration_vs_cost", _REPORT, "all",
+         lambda s: comparisons.calibration_against_cost(s.results, s.palette), "Calibration against cost"),
+    Plot("accuracy_vs_variance_{domain}", _REPORT, "domain",
+         lambda s: comparisons.accuracy_against_variance(s.results, s.palette), "PSNR against variance"),
+    Plot("calibration", _REPORT, "run",
+         lambda s: calibration.calibration_figure(s.run, s.palette), "calibration"),
+    Plot("variance_vs_draws", _REPORT, "run",
+         lambda s: calibration.convergence_figure(s.run, s.palette), "variance against K"),
+    Plot("lesion_reliability", _RUN | _REPORT, "run", _lesions, "lesions"),
+    Plot("coverage", _RUN | _REPORT, "run", _chart(charts.coverage_chart, "coverage"), "coverage"),
+    Plot("accuracy_vs_uncertainty", _RUN | _REPORT, "run", _chart(charts.accuracy_chart, "coverage"),
+         "accuracy vs uncertainty"),
+    Plot("subspace_variance", _RUN | _REPORT, "run", _chart(charts.subspace_chart, "null_over_observed"),
+         "subspace variance"),
+    Plot("panel_case{case}", _RUN | _REPORT, "case", _panel, key="panel/case{case}"),
+    Plot("best_of_case{case}", _REPORT, "case", lambda s: s.best_of.figure()),
+    Plot("tumour_case{case}", _REPORT, "case", lambda s: tumour_figure(s.best_of, s.run),
+         "the tumour of case {case}"),
+    Plot("variance_{solver}_case{case}", _RUN, "solver", lambda s: s.best_of.bare_map(s.solver, "variance"),
+         key="variance_map/case{case}"),
+    Plot("mean_{solver}_case{case}", _RUN, "solver", lambda s: s.best_of.bare_map(s.solver, "mean"),
+         key="mean_map/case{case}"),
+    Plot("bounds_{solver}_case{case}", _RUN | _REPORT, "solver", _bounds,
+         "the bounds of {solver} in case {case}", key="bounds/case{case}"),
+    Plot("sweep", _SWEEP, "all", lambda s: comparisons.sweep_figure(s.results, *s.about)),
+    Plot("variance_maps", _SWEEP, "all", lambda s: comparisons.variance_maps(s.results, s.about[0])),
+    Plot("distances", _BENCHMARK, "all", lambda s: comparisons.distances_figure(s.about),
+         "The distance on each exam"),
+    Plot("lesion_reliability", _BENCHMARK, "all", _lesions, "The lesions' probabilities"),
+    Plot("panel_{run}", _BENCHMARK, "run", lambda s: _panel(s, list(s.run.summary["solvers"])),
+         "the first case"),
+]
+# fmt: on
+
+
+class Saved(NamedTuple):
+    """A figure on disk."""
+
+    files: list[Path]  # the PNG first
+    caption: str
+    key: str
+    solver: str  # empty unless it is of one solver
+
+
+def patterns(place: Place) -> list[str]:
+    """Return glob patterns of the files that a command may write, below its folder."""
+    found = []
+    for plot in (plot for plot in PLOTS if place in plot.places):
+        is_nested = place is Place.REPORT and plot.one_for not in ("all", "domain")
+        name = plot.name.format_map(defaultdict(lambda: "*"))
+        found.append(
+            f"{_folder(place)}{'*/' * is_nested}{name}.{'png' if place is Place.RUN else 'p[nd][gf]'}"
+        )
+    return found
+
+
+def save_figures(place: Place, out: Path, results: Sequence[Result], about: Any = None) -> list[Saved]:
+    """Draw a command's figures into its folder `out`: as PNG for a run, and else as PDF too."""
+    whole, saved = Scene(results, Palette(result.entries for result in results), about), []
+    plots = [plot for plot in PLOTS if place in plot.places]
+    jobs = ((plot, scene) for kind, scene in _scenes(whole) for plot in plots if plot.one_for == kind)
+    for plot, scene in progress(jobs, "Plotting figures", unit="figure", disable=place is Place.RUN):
+        if (figure := plot.draw(scene)) is None:
+            continue
+        names = {
+            "domain": scene.run.domain,
+            "run": scene.run.name,
+            "case": scene.case,
+            "solver": scene.solver,
+        }
+        name = plot.name.format_map(names | {"run": scene.folder})
+        stem = out / _folder(place) / (scene.folder if place is Place.REPORT else "") / name
+        if isinstance(figure, Bitmap):
+            files = [figure.save(stem.with_suffix(".png"))]
+        else:
+            files = (
+                [save_figure(figure, stem.with_suffix(".png"))]
+                if place is Place.RUN
+                else save_both(figure, stem)
+            )
+        subject = {"all": "", "domain": f"{scene.run.domain}: "}.get(plot.one_for, f"{scene.run.heading}: ")
+        caption = plot.caption and subject + plot.caption.format_map(names)
+        saved.append(Saved(files, caption, plot.key.format(name=name, **names), scene.solver))
+    return saved
+
+
+def _folder(place: Place) -> str:
+    return "" if place is Place.SWEEP else "figures/"
+
+
+def _scenes(whole: Scene) -> Iterator[tuple[str, Scene]]:
+    """Yield each part of the runs that a figure can be of, after its kind."""
+    yield "all", whole
+    for domain in dict.fromkeys(result.domain for result in whole.results):
+        yield (
+            "domain",
+            replace(whole, results=[result for result in whole.results if result.domain == domain]),
+        )
+    used: set[str] = set()
+    for result in whole.results:
+        folder = file_name(result.name)
+        while folder.lower() in used:
+            folder += "_"
+        used.add(folder.lower())
+        yield "run", (run := replace(whole, results=[result], folder=folder, panels={}))
+        for case in range(min(result.store.cases, MAX_PANELS) if is_picture(result.store) else 0):
+            yield "case", (scene := replace(run, case=case))
+            yield from (("solver", replace(scene, solver=label)) for label in result.summary["solvers"])

@@ -1,0 +1,139 @@
+"""The paper's panel: each solver's best draw, its error and the variance of all draws, on shared scales.
+
+The best draw is chosen with the truth, so it flatters a solver. It is here for the paper's figures.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, PowerNorm
+from matplotlib.figure import Figure
+
+from uqdiff.reporting.figures.panels import COLOUR_MAPS, Cell, Image, Panel, top_of
+from uqdiff.reporting.figures.style import Bitmap, number, put_title
+from uqdiff.reporting.results import Result, title
+from uqdiff.runs.store import Store, entries_of
+
+SCALES = {"image": "image", "error": "absolute error", "variance": "variance (square-root scale)"}
+_MAX_COLUMNS, _CLOSE_UP_COLUMNS = 7, 6
+
+
+class BestOfPanel(Panel):
+    """Without a truth it shows the mean of the draws, and no errors. Values are in the data's units."""
+
+    def __init__(self, store: Store, summary: Mapping[str, Any], case: int) -> None:
+        super().__init__(store, summary, case)
+        self.references = [c for c in (self._first_column(), self._baseline_column()) if c]
+        self.solvers = {
+            label: self._solver_column(label, entry) for label, entry in entries_of(summary).items()
+        }
+        self._columns = [*self.references, *self.solvers.values()]
+        drawn = self.solvers.values() if self.maps else self._columns
+        self.norms = {
+            "image": Normalize(*self._image_range()),
+            "error": Normalize(0, top_of(column["error"].values for column in drawn if "error" in column)),
+            # Variances differ tenfold between solvers; on a square-root scale all of them stay visible.
+            "variance": PowerNorm(0.5, 0, self._top_where_seen(self._columns, "variance")),
+        }
+
+    def bare_map(self, label: str, name: str) -> Bitmap | None:
+        """Return the solver's `mean` or `variance` alone, on the panel's scale."""
+        if label not in self.maps:
+            return None
+        row = "image" if name == "mean" else name
+        about = " ".join(filter(None, (self.summary.get("prior_notice"), self.title)))
+        return Bitmap(self.maps[label][name].mean(0), COLOUR_MAPS[row], self.norms[row], about)
+
+    def figure(self) -> Figure:
+        kinds = [kind for kind in SCALES if kind != "error" or self._truth is not None]
+        blocks = math.ceil(len(self._columns) / _MAX_COLUMNS)
+        width = math.ceil(len(self._columns) / blocks)
+        figure = Figure(
+            figsize=(2.1 * max(width, 2) + 1.3, 2.4 * len(kinds) * blocks + 0.4), layout="constrained"
+        )
+        put_title(figure, self.title, self.summary)
+        grid = figure.subplots(len(kinds) * blocks, width, squeeze=False)
+        for row, line in enumerate(grid):
+            kind, columns = kinds[row % len(kinds)], self._columns[row // len(kinds) * width :]
+            for axes, column in zip(line, [*columns, *[{}] * width], strict=False):
+                axes.set_axis_off()
+                if kind in column:
+                    self.show(axes, kind, column[kind])
+            scale, extend = (
+                ScalarMappable(self.norms[kind], COLOUR_MAPS[kind]),
+                "neither" if kind == "image" else "max",
+            )
+            figure.colorbar(scale, ax=line, label=SCALES[kind], extend=extend, pad=0.01, aspect=14)
+        return figure
+
+    def _first_column(self) -> dict[str, Cell]:
+        column = {} if self._truth is None else {"image": Cell(self._truth, "truth")}
+        if (exact := self._reference.get("exact_variance")) is not None:
+            name = (
+                "true variance"
+                if self.summary["settings"]["shape"][0] == len(exact)
+                else "true variance per part"
+            )
+            column["variance"] = Cell(exact, f"{name}\nmean {exact.mean():.2e}")
+            column.setdefault("image", Cell(self._reference["exact_mean"], "true posterior mean"))
+        return column
+
+    def _baseline_column(self) -> dict[str, Cell]:
+        baseline = self.summary["baseline"]
+        if "baseline" not in self._reference:
+            return {}
+        return self._estimate(
+            self._reference["baseline"], baseline["name"], baseline["per_case"][self.case].get("psnr")
+        )
+
+    def _solver_column(self, label: str, entry: Mapping[str, Any]) -> dict[str, Cell]:
+        name = title(label, entry)
+        if label not in self.maps:
+            return {"image": Cell(None, f"{name}\ndiverged")}
+        maps, figures = self.maps[label], entry["per_case"][self.case]
+        which = "best" if "best" in maps else "mean"
+        column = self._estimate(maps[which], f"{name}, {which} of {entry['draws']}", figures.get("psnr_max"))
+        return column | {"variance": Cell(maps["variance"], f"mean variance {figures['pixel_variance']:.2e}")}
+
+    def _estimate(self, image: Image, name: str, psnr: float | None) -> dict[str, Cell]:
+        image = image.clip(0, self._range) if self._range else image
+        column = {"image": Cell(image, name if psnr is None else f"{name}\nPSNR {psnr:.2f} dB")}
+        if self._truth is not None:
+            error = abs(image - self._truth)
+            column["error"] = Cell(error, f"mean error {error.mean():.4f}")
+        return column
+
+
+def tumour_figure(panel: BestOfPanel, result: Result) -> Figure | None:
+    """Enlarge the boxes, with the draws' mean PSNR inside them and overall (the paper's Figure 8)."""
+    if not len(boxes := np.array(result.store.boxes(panel.case))):
+        return None
+    low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
+    size = result.store.manifest.shape[-1]
+    half = min(max(high - low) + 2, size / 2)
+    x, y = np.clip((low + high) / 2, half, size - half) - 0.5
+    columns = [panel.references[0]]
+    for label in panel.maps:
+        scores, column = result.entries[label]["per_case"][panel.case], panel.solvers[label]
+        name = column["image"].title.splitlines()[0]
+        psnr = f"box {number(scores, 'box_psnr'):.1f}, whole {number(scores, 'psnr_mean'):.1f} dB"
+        variance = f"box {scores['box_variance']:.1e}\nwhole {scores['pixel_variance']:.1e}"
+        cells = Cell(column["image"].values, f"{name}\n{psnr}"), Cell(column["variance"].values, variance)
+        columns.append(dict(zip(("image", "variance"), cells, strict=True)))
+    blocks = math.ceil(len(columns) / _CLOSE_UP_COLUMNS)
+    width = math.ceil(len(columns) / blocks)
+    figure = Figure(figsize=(2.2 * max(width, 3) + 1.3, 5.2 * blocks + 0.5), layout="constrained")
+    put_title(figure, f"{panel.title}\nPSNR is the mean over draws", result.summary)
+    for row, line in enumerate(figure.subplots(2 * blocks, width, squeeze=False)):
+        kind = "variance" if row % 2 else "image"
+        for axes, column in zip(line, [*columns[row // 2 * width :], *[{}] * width], strict=False):
+            axes.set_axis_off()
+            if kind in column:
+                panel.show(axes, kind, column[kind])
+                axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half))
+        scale = ScalarMappable(panel.norms[kind], COLOUR_MAPS[kind])
+        figure.colorbar(scale, ax=line, label=SCALES[kind], pad=0.01, aspect=14)
+    return figure

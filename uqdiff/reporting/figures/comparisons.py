@@ -1,0 +1,231 @@
+"""Figures that set several runs side by side: those of a report, of a sweep and of a benchmark."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from uqdiff.reporting.figures.best_of import SCALES
+from uqdiff.reporting.figures.panels import COLOUR_MAPS, is_picture, top_of
+from uqdiff.reporting.figures.style import (
+    WARNING_COLOUR,
+    Palette,
+    grid_figure,
+    guide,
+    literal,
+    log_axis,
+    number,
+    put_title,
+)
+from uqdiff.reporting.results import Result, cautions, prior_notices
+from uqdiff.reporting.scorecard import Scorecard
+from uqdiff.runs.store import read_maps
+
+_MAX_TICKS = 7
+_COLOURS = {True: "#117733", None: "#999933", False: "#CC3311"}  # by outcome
+_LEAST_SHOWN = 0.1
+
+
+def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Figure | None:
+    """Plot the paper's Figures 6 and 10 for runs of one domain. Both axes are min-max normalised."""
+    if not (results := [result for result in results if result.has("psnr_mean")]):
+        return None
+    figure = Figure(figsize=(8.6, 5.2), layout="constrained")
+    axes = figure.subplots()
+    points = [(i, label, entry) for i, r in enumerate(results) for label, entry in r.entries.items()]
+    variance, psnr = (
+        np.array([number(e, key) for *_, e in points]) for key in ("pixel_variance", "psnr_mean")
+    )
+    x, y = min_max(variance), min_max(psnr)
+    fills: list[tuple[Result, Any]] = list(
+        zip(results, cycle(("full", "none", "left", "bottom", "right", "top")))
+    )
+    for label in dict.fromkeys(label for _, label, _ in points):
+        own = [j for j, point in enumerate(points) if point[1] == label]
+        axes.plot(x[own], y[own], color=palette.colour(label), linewidth=0.6, alpha=0.6)
+        for j in own:
+            axes.plot(
+                x[j], y[j], markeredgewidth=1.4, fillstyle=fills[points[j][0]][1], **palette.line(label, 9)
+            )
+    axes.set_xlabel(
+        f"pixel variance, normalised (0 = {np.nanmin(variance):.2e}, 1 = {np.nanmax(variance):.2e})"
+    )
+    axes.set_ylabel(f"PSNR, normalised (0 = {np.nanmin(psnr):.1f} dB, 1 = {np.nanmax(psnr):.1f} dB)")
+    axes.set(xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
+    if 0 < (knee := 3 * float(np.nanmedian(x))) < 0.1:  # a wild solver would push the rest onto the axis
+        knee = float(f"{knee:.0e}")
+        axes.set_xscale("symlog", linthresh=knee, linscale=4)
+        axes.set(xlim=(-0.05 * knee, 2), xlabel=f"{axes.get_xlabel()}; logarithmic past {knee:g}")
+        axes.set_xticks(ticks := (0, knee / 2, knee, 1), [f"{tick:g}" for tick in ticks])
+        axes.axvline(knee, color="gray", linewidth=0.5)
+    regimes = [
+        Line2D([], [], color="gray", linestyle="", marker="o", fillstyle=fill, label=_wrapped(result.heading))
+        for result, fill in fills
+    ]
+    palette.legend(figure, (label for _, label, _ in points), *regimes)
+    _caution(figure, results)
+    return figure
+
+
+def min_max(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Values that are all equal go to the middle."""
+    low, span = np.nanmin(values), np.nanmax(values) - np.nanmin(values)
+    scaled: NDArray[np.float64] = (values - low) / span if span else 0 * values + 0.5
+    return scaled
+
+
+def calibration_against_cost(results: Sequence[Result], palette: Palette) -> Figure | None:
+    results = [r for r in results if r.has("denoiser_calls") and width_measure([*r.entries.values()])]
+    if not results:
+        return None
+    figure, grid = grid_figure(len(results), 2 if len(results) == 4 else 3, (4, 3.2), 1.8, sharex=True)
+    for axes, result in zip(grid, results, strict=True):
+        _cost_axes(axes, result, palette)
+    labels = [label for r in results for label, entry in r.entries.items() if entry["denoiser_calls"]]
+    palette.legend(figure, labels, guide("calibrated"))
+    _caution(figure, results)
+    return figure
+
+
+def width_measure(entries: Sequence[dict[str, object]]) -> tuple[str, str] | None:
+    """Return the best metric at hand that is 1 for a calibrated solver, and its name on an axis."""
+    names = {
+        "variance_ratio": "variance / true variance",
+        "spread_over_error": "variance / squared error",
+        "held_out_ratio": "held-out error / predicted",
+    }
+    return next(((key, name) for key, name in names.items() if any(e[key] for e in entries)), None)
+
+
+def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
+    measure = width_measure(list(result.entries.values()))
+    assert measure
+    for label, entry in result.entries.items():
+        if entry["denoiser_calls"] and entry[measure[0]]:
+            axes.plot(entry["network_passes"], entry[measure[0]], alpha=0.85, **palette.line(label, 8))
+    axes.axhline(1, color="black", linestyle="--", linewidth=1)
+    axes.set(xlabel="denoiser passes per draw, forward and back", ylabel=measure[1])
+    axes.set_title(_wrapped(result.heading, 40), fontsize=10)
+    axes.tick_params(labelbottom=True)
+    log_axis(axes, "x")
+    log_axis(axes, "y")
+
+
+def _wrapped(text: str, width: int = 26) -> str:
+    return literal(textwrap.fill(text, width))
+
+
+def _caution(figure: Figure, results: Sequence[Result]) -> None:
+    doubts = {"A prior may not fit its data": prior_notices(results), "Not like for like": cautions(results)}
+    if found := [words for words, reasons in doubts.items() if reasons]:
+        figure.suptitle(
+            f"{'. '.join(found)}: see the cautions in this report.", color=WARNING_COLOUR, fontsize=10
+        )
+
+
+def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[Any, ...]]) -> Figure:
+    """Plot accuracy, variance and calibration against the setting."""
+    palette = Palette(result.entries for result in results)
+    entries = [entry for result in results for entry in result.entries.values()]
+    accuracies = {"psnr_mean": "PSNR of a draw (dB)", "rmse_of_mean": "RMSE of the mean"}
+    shown = [(key, name) for key, name in accuracies.items() if any(entry[key] for entry in entries)][:1]
+    shown += [("pixel_variance", "pixel variance"), *filter(None, [measure := width_measure(entries)])]
+    numeric = all(len(own) == 1 and type(own[0]) in (int, float) for own in values)
+    x = [own[0] for own in values] if numeric else list(range(len(values)))
+    x, results = sorted(x), [results[i] for i in sorted(range(len(x)), key=x.__getitem__)]
+    figure = Figure(figsize=(3.9 * max(len(shown), 2) + 1.5, 4.5), layout="constrained")
+    for axes, (key, name) in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        for label in palette.titles:
+            axes.plot(
+                x, [number(result.entries.get(label, {}), key) for result in results], **palette.line(label)
+            )
+        if measure and key == measure[0]:
+            axes.axhline(1, color="black", linestyle="--", linewidth=1)
+        if key not in accuracies and any(entry[key] for entry in entries):
+            log_axis(axes, "y")
+        if numeric and 0 < 8 * x[0] <= x[-1]:
+            log_axis(axes, "x")
+        if not numeric or len(x) <= _MAX_TICKS:
+            names = [literal(textwrap.fill(result.name, 22)) for result in results]
+            slanted: Any = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 28 else {}
+            axes.set_xticks(x, names, **slanted)
+        axes.set_ylabel(name)
+    figure.supxlabel(literal(axis), fontsize=10)
+    put_title(figure, _heading(results), _most_doubtful(results))
+    palette.legend(figure, palette.titles)
+    return figure
+
+
+def variance_maps(results: Sequence[Result], axis: str) -> Figure | None:
+    """Plot the variance of case 0 on one scale, by value and by solver (the paper's Figures 15 and 16)."""
+    if not all(is_picture(result.store) for result in results):
+        return None
+    palette = Palette(result.entries for result in results)
+    maps = {
+        (row, label): read_maps(result.store.maps_path(label), 0)["variance"].mean(0)
+        for row, result in enumerate(results)
+        for label, entry in result.entries.items()
+        if entry["per_case"][0]
+    }
+    norm, columns = PowerNorm(0.5, 0, top_of(maps.values())), len(palette.titles)
+    figure = Figure(figsize=(max(1.9 * columns + 1.6, 6.5), 2.3 * len(results) + 0.9), layout="constrained")
+    grid = figure.subplots(len(results), columns, squeeze=False)
+    for row, (line, result) in enumerate(zip(grid, results, strict=True)):
+        for axes, (label, name) in zip(line, palette.titles.items(), strict=True):
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            if (row, label) in maps:
+                figures = result.entries[label]["per_case"][0]
+                psnr = f", {figures['psnr_mean']:.1f} dB" if figures.get("psnr_mean") else ""
+                axes.imshow(maps[row, label], cmap=COLOUR_MAPS["variance"], norm=norm, interpolation="none")
+                axes.set_title(f"{name}\n{figures['pixel_variance']:.2e}{psnr}", fontsize=10)
+        line[0].set_ylabel(literal(textwrap.fill(result.name, 22)))
+    scale = ScalarMappable(norm, COLOUR_MAPS["variance"])
+    figure.colorbar(scale, ax=grid, label=SCALES["variance"], extend="max", pad=0.02)
+    put_title(figure, f"{_heading(results)}, case 0\nrows: {axis}", _most_doubtful(results))
+    return figure
+
+
+def _most_doubtful(results: Sequence[Result]) -> dict[str, Any]:
+    """Return the summary of a run whose prior has a notice, if there is one."""
+    return max((result.summary for result in results), key=lambda summary: bool(summary.get("prior_notice")))
+
+
+def _heading(results: Sequence[Result]) -> str:
+    synthetic = " (synthetic data)" if any(result.summary["synthetic"] for result in results) else ""
+    return " and ".join(dict.fromkeys(result.task for result in results)) + synthetic
+
+
+def distances_figure(card: Scorecard) -> Figure:
+    rows = card.ranked()
+    figure = Figure(figsize=(2.8 * len(card.exams) + 2.6, 0.27 * len(rows) + 1.6), layout="constrained")
+    grid = figure.subplots(1, len(card.exams), squeeze=False, sharey=True, sharex=True)[0]
+    for axes, exam in zip(grid, card.exams, strict=True):
+        for place, (_, entry, is_own) in enumerate(rows):
+            if (result := entry["exams"].get(exam)) and result["interval"]:
+                colour, ends = (
+                    _COLOURS[result["matches"]],
+                    [max(end, _LEAST_SHOWN) for end in result["interval"]],
+                )
+                axes.plot(ends, [place, place], color=colour)
+                axes.plot(
+                    result["distance"], place, "o", color=colour, fillstyle="full" if is_own else "none"
+                )
+        axes.axvline(1, color="black", linestyle="--", linewidth=1)
+        axes.grid(axis="y", color="#eeeeee")
+        axes.set_title(exam, fontsize=11)
+    log_axis(grid[0], "x")
+    names = [literal(f"{name} ({entry['network_passes']})") for name, entry, _ in rows]
+    grid[0].set_yticks(range(len(rows)), names, fontsize=9)
+    grid[0].set(ylim=(len(rows) - 0.5, -0.5), ylabel="solver (passes a draw)")
+    figure.supxlabel(
+        "distance from the true posterior, with its 95% interval; left of the line it matches", fontsize=10
+    )
+    return figure

@@ -1,0 +1,139 @@
+"""Write what a finished command shows: its tables, figures and page, and its record in W&B."""
+
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from uqdiff.metrics.table import pooled_by
+from uqdiff.options import BenchmarkOptions
+from uqdiff.reporting.figures import Place, Saved, patterns, save_figures
+from uqdiff.reporting.page import PAGE, render
+from uqdiff.reporting.results import Result, open_results
+from uqdiff.reporting.scorecard import FORMAT, Scorecard
+from uqdiff.reporting.stamp import Stamp
+from uqdiff.reporting.tables import FULL, listing, notes, paired
+from uqdiff.reporting.wandb import Mode, Tracker, effective
+from uqdiff.runs.store import Store
+from uqdiff.support import VERSION
+from uqdiff.support.files import digest, write_json
+
+log = logging.getLogger(__name__)
+
+RESULTS = "benchmark.json"
+_SWEEP_COLUMNS = [*FULL, "rmse", "variance_ratio", "spread_over_error", "crps"]
+_SWEEP_COLUMNS += ["denoiser_calls", "network_passes", "verdict"]
+
+
+def publish_run(
+    store: Store, summary: dict[str, Any], labels: Iterable[str], mode: Mode | None
+) -> list[Path] | None:
+    """Plot the figures, and log each of `labels` as a W&B run. Returns the files, or None if W&B failed."""
+    figures, logged = save_figures(Place.RUN, store.path, [Result(store, summary, summary["task"])]), []
+    for label in labels:
+        images = {one.key: one.files[0] for one in figures if one.solver in ("", label)}
+        logged.append(_track(store, summary, label, images, mode))
+    return files_of(figures) if all(logged) else None
+
+
+def files_of(figures: Iterable[Saved]) -> list[Path]:
+    return [path for figure in figures for path in figure.files]
+
+
+def _track(
+    store: Store, summary: dict[str, Any], label: str, images: dict[str, Path], mode: Mode | None
+) -> bool:
+    """Log one solver, and tell whether W&B took it. An offline record replaces the solver's earlier one."""
+    entry, run_id = summary["solvers"][label], digest(store.manifest.id, label)
+    common = {"task": summary["task"], "solver": label, "family": entry["family"]}
+    common["synthetic"] = summary["synthetic"]
+    config = common | {key: summary[key] for key in ("cases", "draws", "seed", "data", "prior", "settings")}
+    tracker = Tracker(
+        mode,
+        store.path,
+        id=run_id,
+        name=f"{summary['task']}-{label}",
+        group=f"{summary['task']}-{store.manifest.id[:8]}",
+        job_type="evaluate",
+        tags=["synthetic"] if summary["synthetic"] else [],
+        config=config | {"hyperparameters": entry["hyperparameters"]},
+    )
+    values = {metric.name: entry[metric.name] for metric in pooled_by("number", "rms", "run")}
+    values["prior_fits"] = summary["prior_fits"]
+    values |= {f"baseline_{name}": summary["baseline"][name] for name in ("psnr", "ssim")}
+    earlier = list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))
+    tracker.start()
+    tracker.log(values, images, tables={"results": [common | values]})
+    tracker.finish()
+    if len(list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))) > len(earlier) and not tracker.failed:
+        for outdated in earlier:
+            shutil.rmtree(outdated)
+    return not tracker.failed
+
+
+def reserve_sweep(out: Path) -> None:
+    Stamp(out, "sweep").reserve(
+        [*(f"sweep.{end}" for end in ("md", "csv", "tex", "json")), *patterns(Place.SWEEP)]
+    )
+
+
+def publish_sweep(out: Path, axis: str, points: Sequence[tuple[Path, str, tuple[Any, ...]]]) -> None:
+    """`points` holds each run's folder, its name, and its values of the swept keys."""
+    runs, names, values = zip(*points, strict=True)
+    results = [replace(result, name=name) for result, name in zip(open_results(runs), names, strict=True)]
+    stamp = Stamp(out, "sweep", axis, [(result.name, result.summary) for result in results])
+    if stamp.holds:
+        return
+    stamp.clear()
+    caption = f"{' and '.join(dict.fromkeys(r.task for r in results))} against {axis}."
+    written = listing("sweep", caption, results, _SWEEP_COLUMNS, notes(results), axis).save(out)
+    written += files_of(save_figures(Place.SWEEP, out, results, (axis, values)))
+    listed = [{"value": name, "run": run.name} for name, run in zip(names, runs, strict=True)]
+    stamp.write([*written, write_json(out / "sweep.json", {"setting": axis, "points": listed})])
+
+
+def reserve_benchmark(out: Path) -> None:
+    Stamp(out, "benchmark").reserve([RESULTS, PAGE, "tables/*", *patterns(Place.BENCHMARK)])
+
+
+def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> dict[str, Any]:
+    """Return the contents of benchmark.json. Nothing is written again for the very same results."""
+    about = {"suite": options.suite, "seed": options.seed}
+    results = {
+        "format": FORMAT,
+        **about,
+        "version": VERSION,
+        "solvers": card.solvers,
+        "built_in": card.built_in,
+    }
+    stamp = Stamp(out, "benchmark", results, effective(options.wandb))
+    if not stamp.holds:
+        stamp.clear()
+        tables = [table for table in (*card.tables(), paired(card.results, ["distance"])) if table.rows]
+        written = [
+            write_json(out / RESULTS, results),
+            *(path for t in tables for path in t.save(out / "tables")),
+        ]
+        sparse_first = sorted(card.results, key=lambda result: result.name != "sparse")
+        figures = save_figures(Place.BENCHMARK, out, sparse_first, card)
+        opening = f"The {options.suite} suite, with seed {options.seed}. Its images are synthetic."
+        written.append(render("scorecard.html", out / PAGE, figures, about=opening, tables=tables))
+
+        tracker = Tracker(
+            options.wandb,
+            out,
+            id=digest([result.store.manifest.id for result in card.results], list(card.solvers)),
+            name=f"benchmark-{options.suite}",
+            job_type="benchmark",
+            tags=["synthetic"],
+            config=about,
+        )
+        tracker.start()
+        tracker.log({}, {one.key: one.files[0] for one in figures}, tables={"scorecard": card.records()})
+        tracker.finish()
+        if not tracker.failed:
+            stamp.write([*written, *files_of(figures)])
+    log.info("Results are in %s: %s, %s, tables/ and figures/.", out, PAGE, RESULTS)
+    return results

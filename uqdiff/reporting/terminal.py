@@ -1,0 +1,69 @@
+"""The summary as a table for the terminal."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
+from uqdiff.reporting.error_bars import region_sentences, tissue_table
+from uqdiff.reporting.results import headline, warnings_of
+from uqdiff.runs.store import Store, entries_of
+
+WIDTH = 110
+_MOST_REGIONS = 6
+
+
+def format_table(summary: Mapping[str, Any]) -> str:
+    baseline, solvers = summary["baseline"], entries_of(summary)
+    scores = {"psnr_mean": baseline["psnr"], "ssim_mean": baseline["ssim"]}
+    lines = [(baseline["name"], baseline | scores)] if baseline["rmse"] is not None else []
+    lines += solvers.items()
+    if summary["exact"]:
+        lines.append(("analytic", summary["exact"]["analytic"]))
+    has_psnr = any(row.get("psnr_mean") is not None for _, row in lines)
+    has_truth = any(row.get("rmse") is not None for _, row in lines)
+    columns = shown_in(Shown.VECTORS if has_truth and not has_psnr else Shown.IMAGES)
+    if any(entry["draws"] != summary["draws"] for entry in solvers.values()):
+        columns.append("draws")
+    width = max(map(len, solvers), default=0)
+    verdicts = [f"{label.ljust(width)}  {with_outcome(entry)}" for label, entry in solvers.items()]
+    metrics = [METRICS[name] for name in columns if any(row.get(name) is not None for _, row in lines)]
+    legend = [f"  {metric.heading}: {metric.legend}" for metric in metrics if metric.legend]
+    notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []
+    return "\n".join([*notice, headline(summary), *_rows(lines, metrics), "", *legend, "", *verdicts])
+
+
+def format_error_bars(store: Store, summary: Mapping[str, Any]) -> str:
+    """Describe the calibrated solvers' intervals and regions, and every solver's if the user gave regions."""
+    entries, lines = summary["solvers"], list[str]()
+    if table := tissue_table("", entries, store.domain):
+        lines += [*aligned([[column.name for column in table.columns], *table.texts]), ""]
+        lines += [textwrap.fill(note, WIDTH) for note in table.notes]
+    shown = [label for label, entry in entries.items() if entry.get("calibration") or store.manifest.roi]
+    regions = [(label, region) for label in shown for region in entries[label]["regions"]]
+    for label, region in regions[:_MOST_REGIONS]:
+        lines += ["", f"Case {region['case']}, {region['name']}, by {label}:"]
+        lines += [f"  {sentence}" for sentence in region_sentences(region)]
+    if len(regions) > _MOST_REGIONS:
+        lines += ["", f"summary.json and `uqdiff report` have all {len(regions)} readings of regions."]
+    return "\n".join([*lines, *(textwrap.fill(f"WARNING: {text}", WIDTH) for text in warnings_of(entries))])
+
+
+def with_outcome(entry: Mapping[str, Any]) -> str:
+    """Return a solver's verdict, after the word "differs" if that is what it comes to."""
+    return f"{'differs: ' * (entry.get('matches_reference') is False)}{entry['verdict']}"
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out rows of texts in columns. The first is flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
+
+
+def _rows(lines: Sequence[tuple[str, Mapping[str, Any]]], metrics: Sequence[Metric]) -> list[str]:
+    cells = [["", *(metric.heading for metric in metrics)]]
+    for label, row in lines:
+        cells.append(
+            [label, *("-" if row.get(m.name) is None else format(row[m.name], m.format) for m in metrics)]
+        )
+    return aligned(cells)

@@ -1,0 +1,298 @@
+"""From a run's stored draws to `summary.json` and the maps, with one chunk in memory at a time."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqdiff.conformal.apply import Bounds
+from uqdiff.metrics.baselines import ANALYTIC, analytic_scores, baseline_scores, singular_values, target_maps
+from uqdiff.metrics.context import Context, prior
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.pixels import LEVELS, conformal, expected_coverage, score_histogram
+from uqdiff.metrics.ranks import rank_tests
+from uqdiff.metrics.significance import intervals
+from uqdiff.metrics.table import METRICS, Scores, mean_over, pooled_by, scores_of
+from uqdiff.metrics.target import Target
+from uqdiff.metrics.verdict.evidence import Evidence, evidence_of
+from uqdiff.metrics.verdict.judge import Judgement, judge
+from uqdiff.metrics.verdict.prior_fit import case_ratios, prior_fit
+from uqdiff.metrics.verdict.wording import verdict, with_unfit_prior
+from uqdiff.rng import Purpose, stream
+from uqdiff.runs.manifest import SUMMARY
+from uqdiff.runs.store import SUMMARY_FORMAT, Store, entries_of, write_maps
+from uqdiff.sampling import COSTS, renamed
+from uqdiff.support import VERSION
+from uqdiff.support.errors import UqdiffError, choose
+from uqdiff.support.files import claimed, digest, finite, is_whole_hdf5, new_hdf5, write_json
+from uqdiff.support.progress import progress
+from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.presets import load_task
+
+log = logging.getLogger(__name__)
+
+_CHAIN = ("converged", "r_hat", "effective_draws")
+_LISTED_FAILURES = 5
+# What a solver's entry holds besides the metrics. Its diagnostics must not take any of these places.
+_OTHER_KEYS = ["solver", "title", "family", "revision", "hyperparameters", "left_out", "rank_tests", "checks"]
+_OTHER_KEYS += ["intervals", "variance_ratio_error", "calibration", "regions", "per_case"]
+
+
+def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str, Any]:
+    """Score every solver that has at least two draws of each case, and write the results."""
+    manifest, domain = store.manifest, store.domain
+    identity, truth_is_prior = manifest.identity, manifest.task_settings["truth"] == "prior"
+    scorers = [scorer for label in manifest.solvers if (scorer := Scorer(store, label, context)).draws >= 2]
+    strengths, directions = builder.acquisition.directions() or (None, None)
+    baseline, analytic, ranges, ratios, chains, scales = [], [], [], [], [], []
+    with ExitStack() as stack:
+        labels = (None, *(scorer.label for scorer in scorers))
+        files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
+        for index in progress(range(store.cases), "Scoring", unit="case"):
+            record = store.case_file.record(index, builder)
+            target = Target(record.case, domain, record.baseline, record.exact, directions, record.profile)
+            ratios.append(case_ratios(target))
+            if target.exact and math.isfinite(target.exact.effective_draws):
+                chains.append({key: getattr(target.exact, key) for key in _CHAIN})
+            baseline.append(baseline_scores(target))
+            analytic.append(analytic_scores(target) | singular_values(target, strengths))
+            ranges.append(target.data_range)
+            scales.append(store.case_file.scale(index))
+            write_maps(files[None], target_maps(target), index, store.cases, scales[-1])
+            for scorer in scorers:
+                write_maps(files[scorer.label], scorer.add(target), index, store.cases, scales[-1])
+
+    from_prior = truth_is_prior or domain.has_true_prior
+    entries = {scorer.label: scorer.entry() for scorer in scorers}
+    exact = None
+    if target.exact:
+        endless = {name: METRICS[name].pooled(analytic) for name in ANALYTIC}
+        endless["coverage"] = expected_coverage(store.draws) if from_prior else None
+        exact = {"analytic": endless, "sampler": entries.get("exact"), "chains": chains or None}
+    observation, has_truth = target.case.observation, target.truth is not None
+    summary = {
+        "format": SUMMARY_FORMAT,
+        "task": manifest.task,
+        "synthetic": manifest.synthetic,
+        "cases": store.cases,
+        "patients": len(set(store.patients)),
+        "draws": store.draws,
+        "seed": manifest.seed,
+        "data": manifest.data,
+        "prior": manifest.prior,
+        "settings": {"task": identity["task"], "data": identity["data"], "shape": identity["shape"]},
+        "data_range": ranges,
+        "scale": scales,
+        "device": manifest.device,
+        "singular_values": mean_over(analytic, "singular_values"),
+        "coverage_levels": list(LEVELS),
+        "baseline": {
+            "name": builder.acquisition.baseline_name(observation.operator)
+            if observation
+            else "least_squares",
+            **{name: mean_over(baseline, name) for name in ("psnr", "ssim", "rmse", "box_psnr")},
+            "per_case": baseline,
+        },
+        "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
+        "exact": exact,
+        "version": VERSION,
+    }
+    strict: dict[str, Any] = finite(summary)
+    # The toy's truths are draws of its built-in prior, but not of a prior that a user brings.
+    is_own_toy = domain.has_true_prior and (manifest.prior or {}).get("source") == "built-in"
+    fit = prior_fit(ratios, strict, (truth_is_prior or is_own_toy) and has_truth)
+    strict |= {"prior_fits": fit.fits, "prior_notice": fit.notice}
+    if fit.fits is False:
+        for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
+            entry["verdict"] = with_unfit_prior(entry["verdict"], entry["matches_reference"])
+    write_json(store.path / SUMMARY, strict)
+    return strict
+
+
+def current_summary(store: Store) -> dict[str, Any]:
+    """Return the stored summary. If the run was interrupted, or a map file is not whole, score its draws."""
+    held = {label: store.chunks(label).complete(store.draws) for label in store.manifest.solvers}
+    if not any(held[label] >= 2 for label in store.labels):
+        raise UqdiffError(f"No solver has finished in {store.path}. Run its command again to resume.")
+    if (store.path / SUMMARY).exists():
+        summary = store.summary()
+        scored = {label: entry["draws"] for label, entry in entries_of(summary).items()}
+        whole = summary["cases"] == store.cases and all(
+            is_whole_hdf5(store.maps_path(key)) for key in (None, *scored)
+        )
+        if whole and scored == {label: draws for label, draws in held.items() if draws >= 2}:
+            return _with_total_passes(summary)
+    if not store.manifest.command or store.manifest.identity["own_operator"]:
+        raise UqdiffError(f"{store.path} is unfinished and needs your operator. Run its command again.")
+    log.info("Scoring the draws in %s.", store.path)
+    task = load_task(store.manifest.task, stored=store.manifest.task_settings)
+    with claimed(store.path):
+        return summarise(
+            store, CaseBuilder(task.acquisition, store.manifest.shape), Context(store.manifest.options)
+        )
+
+
+def _with_total_passes(summary: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1 stored the forward and the backward passes, but not their sum."""
+    for entry in entries_of(summary).values():
+        if entry["denoiser_calls"] is not None:
+            entry.setdefault("network_passes", entry["denoiser_calls"] + entry["backward_passes"])
+    return summary
+
+
+class Scorer:
+    """Scores one solver. It takes the cases one by one, in order, and keeps only their scores."""
+
+    def __init__(self, store: Store, label: str, context: Context) -> None:
+        self.store, self.label, self._chunks, self._context = store, label, store.chunks(label), context
+        self.draws = self._chunks.complete(store.draws)
+        self._fitting = set(sorted(set(store.patients), key=digest)[::2])  # the conformal scale's patients
+        self._histograms: dict[bool, Any] = defaultdict(float)
+        self._per_case: list[Scores] = []
+        self._evidence: dict[int, Evidence] = {}
+        self._references = self._unconverged = 0
+        self._failed: list[str] = []
+        self._bounds = Bounds(store, label, self.draws)
+        self._kept = self._scores_that_needed_the_prior()
+
+    def add(self, target: Target) -> dict[str, Tensor]:
+        """Score the next case and return its maps. With fewer than two finite draws it has neither."""
+        case = target.case
+        ties = stream(self.store.manifest.seed, Purpose.RANK, case.index)
+        ensemble = Ensemble(
+            lambda: map(torch.from_numpy, self._chunks.samples(case.index, self.draws)), target, ties
+        )
+        self._failed += [f"case {case.index} draw {draw}" for draw in ensemble.failed]
+        self._references += target.exact is not None
+        self._unconverged += target.exact is not None and not target.exact.converged
+        if ensemble.count < 2:
+            self._per_case.append({})
+            return {}
+        scores = self._kept.get(case.index, {}) | scores_of(ensemble, context=self._context)
+        if evidence := evidence_of(ensemble):
+            self._evidence[case.index] = evidence
+            scores["distance"] = judge({case.index: evidence}, len(ensemble.failed) / self.draws).distance
+        self._per_case.append(scores)
+        if ensemble.has_error:
+            histogram = score_histogram(ensemble.views.mean, ensemble.views.variance, target.true_view)
+            self._histograms[case.patient in self._fitting] += histogram.double()
+        return ensemble.maps() | self._bounds.add(ensemble, scores)
+
+    def entry(self) -> dict[str, Any]:
+        """Pool the cases. The entry has every metric of the table, and None where one does not apply."""
+        cases = [scores for scores in self._per_case if scores]
+        patients = [
+            patient for patient, scores in zip(self.store.patients, self._per_case, strict=True) if scores
+        ]
+        entry: dict[str, Any] = {metric.name: None for metric in pooled_by("run") if metric.name != "verdict"}
+        entry = self.store.manifest.solvers[self.label] | entry | self._per_draw()
+        entry |= {"draws": self.draws, "scored_cases": len(cases), "failed_draws": len(self._failed)}
+        entry |= {metric.name: metric.pooled(cases) for metric in pooled_by("number", "rms", "curve")}
+        entry["left_out"] = _left_out(cases)
+        self._warn(len(cases), entry["left_out"])
+        entry["calibration_p"], entry["rank_tests"] = rank_tests(cases)
+        if len(self._histograms) == 2:
+            entry |= conformal(self._histograms[True], self._histograms[False])
+        errors, total = (np.array([c.get(k, 0) for c in cases]) for k in ("variance_error", "exact_variance"))
+        entry["variance_ratio_error"] = float(np.linalg.norm(errors) / total.sum()) if total.sum() else None
+        rng = stream(self.store.manifest.seed, Purpose.BOOTSTRAP)
+        entry["intervals"] = intervals(cases, patients, pooled_by("number", "rms"), rng)
+        judgement = self._judge(entry)
+        strict: dict[str, Any] = finite(entry | self._bounds.entry() | {"per_case": self._per_case})
+        return {"verdict": verdict(strict, len(set(patients)), judgement, self._unconverged)} | strict
+
+    def _scores_that_needed_the_prior(self) -> dict[int, Scores]:
+        """Without the prior they cannot be computed again, so they come from these draws' summary."""
+        names = [
+            name
+            for name, metric in METRICS.items()
+            if prior in metric.needs and metric.is_wanted(self._context)
+        ]
+        if self._context.sampler or not names:
+            return {}
+        entry = (
+            entries_of(self.store.summary()).get(self.label) if (self.store.path / SUMMARY).exists() else None
+        )
+        cases = entry["per_case"] if entry and entry["draws"] == self.draws else []
+        if len(cases) < self.store.cases:
+            log.warning(
+                "%s of %s needs the prior. Run evaluate --out %s.", names[0], self.label, self.store.path
+            )
+        return {
+            index: {name: case[name] for name in names if name in case} for index, case in enumerate(cases)
+        }
+
+    def _judge(self, entry: dict[str, Any]) -> Judgement | None:
+        """Judge the draws against the reference, if there is one, and put the result in `entry`."""
+        entry["checks"] = {}
+        if not self._evidence:
+            entry["matches_reference"] = False if self._references and not entry["scored_cases"] else None
+            return None
+        judgement = judge(self._evidence, len(self._failed) / (self.store.cases * self.draws))
+        if self._unconverged:
+            judgement = replace(judgement, can_match=False)
+        entry |= {"matches_reference": judgement.matches, "distance": judgement.distance}
+        entry["intervals"]["distance"] = judgement.interval
+        entry["checks"] = {kind: asdict(check) for kind, check in judgement.worst().items()}
+        return judgement
+
+    def _per_draw(self) -> dict[str, Any]:
+        """Return the time in total, and the other costs and the diagnostics as means per draw."""
+        totals: dict[str, float] = defaultdict(float)
+        counts: Counter[str] = Counter()
+        for name, recorded in self._chunks.per_draw(self.draws):
+            totals[name] += float(np.nansum(recorded))
+            counts[name] += int(np.isfinite(recorded).sum())
+        means = {name: total / counts[name] for name, total in totals.items() if counts[name]}
+        for name in means.keys() & {*METRICS, *_OTHER_KEYS} - {*COSTS, "ess_mean", "ess_min"}:
+            log.info(
+                "%s: the summary has its own %s, so that diagnostic is %s.", self.label, name, renamed(name)
+            )
+            means[renamed(name)] = means.pop(name)
+        whole: dict[str, int] = {
+            name: round(means[name]) for name in ("denoiser_calls", "backward_passes") if name in means
+        }
+        whole |= {"network_passes": sum(whole.values())} if whole else {}
+        return means | whole | {"seconds": totals.get("seconds")}
+
+    def _warn(self, scored: int, left_out: dict[str, int]) -> None:
+        if left_out:
+            listed = ", ".join(f"{name} in {count}" for name, count in left_out.items())
+            message = "%s: some of the %d cases have no finite value, and are left out of that mean (%s)."
+            log.warning(message, self.label, scored, listed)
+        if failed := self._failed:
+            listed = ", ".join(failed[:_LISTED_FAILURES]) + (
+                ", ..." if len(failed) > _LISTED_FAILURES else ""
+            )
+            count = f"{len(failed)} of {self.store.cases * self.draws} draws"
+            message = "%s: %s diverged and are left out of its scores (%s). %d of %d cases could be scored."
+            log.warning(message, self.label, count, listed, scored, self.store.cases)
+
+
+def _left_out(cases: list[Scores]) -> dict[str, int]:
+    """Count the cases that lack a finite value of a metric that others have, such as a blank image's PSNR."""
+    counts = {}
+    for metric in pooled_by("number", "rms"):
+        values = [case[metric.name] for case in cases if metric.name in case]
+        finite_values = int(np.isfinite(np.array(values, float)).sum())
+        if 0 < finite_values < len(values):
+            counts[metric.name] = len(values) - finite_values
+    return counts
+
+
+def chosen_solver(store: Store, given: str | None) -> tuple[str, dict[str, Any]]:
+    """Return the label and the entry of the solver that is `given`. A run with one solver needs no choice."""
+    summary = current_summary(store)
+    if given is None and len(summary["solvers"]) > 1:
+        raise UqdiffError(
+            f"{store.path} holds several solvers. Give --solver one of {', '.join(summary['solvers'])}."
+        )
+    entries = entries_of(summary)
+    label = next(iter(summary["solvers"])) if given is None else choose("solver", given, entries)
+    return label, entries[label]

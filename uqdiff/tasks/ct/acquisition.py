@@ -1,0 +1,244 @@
+"""CT, in pixels as the paper has it or in a scanner's own units. docs/scanners.md explains each step."""
+
+import logging
+import math
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from uqdiff.domains import CT, Domain, Shape
+from uqdiff.noise import Gaussian, Noise, Poisson
+from uqdiff.observation import Geometry
+from uqdiff.operators.base import LinearOperator, Operator
+from uqdiff.operators.ct import ParallelBeam
+from uqdiff.operators.projector import MAX_BINS, Array, Projector
+from uqdiff.support.arrays import read_arrays
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive, added, plain, settings
+from uqdiff.tasks.base import Acquisition, Slice
+from uqdiff.tasks.ct import measured
+from uqdiff.tasks.ct.files import SCANNER_SUFFIXES, Sinograms, checked_angles, read_sinograms
+from uqdiff.tasks.ct.geometry import ScanGeometry
+from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, stack_of
+
+log = logging.getLogger(__name__)
+
+_ANY_BINS = " --task ct_measured takes any bins."
+MAX_VIEWS = 4000
+Finer = Annotated[int, Field(ge=1, le=8)]
+
+
+@settings
+class SparseViewCT(Acquisition):
+    """Parallel-beam CT. It also takes the arguments of `Acquisition`.
+
+    Args:
+        noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
+        views: The number of views, spread evenly over 180 degrees.
+        finer: Scans are simulated on a grid that is this many times finer than the prior's.
+    """
+
+    noise: NonNegative
+    views: Annotated[int, Field(ge=1, le=720)]
+    finer: Finer = added(1)
+
+    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
+        return on_finer_grid(operator, source, self.finer)
+
+    def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
+        if geometry.angles is None:
+            return ParallelBeam(shape[-1], self.views)
+        return ParallelBeam(shape[-1], geometry.angles[geometry.sampled].tolist())
+
+    def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
+        even = 180 * np.arange(self.views) / self.views
+        angles = even if geometry.angles is None else np.sort(geometry.angles % 180)
+        is_even = np.allclose(angles, even, rtol=0, atol=0.05)
+        return super().measuring(shape, geometry) | {
+            "angles": "even" if is_even else angles.round(1).tolist()
+        }
+
+    def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
+        if path.suffix.lower() in SCANNER_SUFFIXES:
+            raise UqdiffError(f"{path} is a scanner's own file. Read it with --task ct_measured.")
+        arrays = read_arrays(path, "sinogram", optional=["angles"])
+        sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
+        _, views, bins = sinograms.shape
+        if bins != (wanted := math.ceil(size * math.sqrt(2))):
+            hint = " If it is [bins, views], transpose it." if views == wanted else _ANY_BINS
+            raise UqdiffError(
+                f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
+            )
+        angles = checked_angles(arrays.get("angles", 180 * np.arange(views) / views), views, path)
+        held = held_out_mask(views, self.held_out)
+        geometry = Geometry(sampled=~held, held_out=held, angles=angles)
+        slices = [recorded_slice(path, index, y, geometry, axis=0) for index, y in enumerate(sinograms)]
+        return as_in_file(path, self, views=views), slices
+
+
+@settings
+class PhysicalCT(Acquisition):
+    """CT in millimetres, whose measurement is -log of the transmission.
+
+    It also takes the arguments of `Acquisition`. What a measurement's file states overrides them all.
+
+    Args:
+        noise: The deviation of Gaussian noise on each value, once the bins are as wide as a pixel. None
+            estimates it from a measured scan.
+        beam: "parallel", "fan" with a flat detector, or "curved" for a fan with a curved one.
+        views: The number of views. Of a measured scan so many are used, at even steps. None uses all.
+        arc: The degrees that they cover, or "challenge" for the Helsinki challenge's arc of each object. None
+            is half a turn of parallel beams, a whole turn of a fan, or all of a measured scan.
+        field_of_view: The side of the image. None takes what a measured scan's detector sees.
+        source_mm: The distance from a fan's source to the axis.
+        detector_mm: The distance from a fan's source to the detector.
+        bins: The number of bins. None covers the image's diagonal.
+        bin_mm: The width of a bin. None is a pixel's shadow. Narrower bins are averaged to about that.
+        offset: How many bins the shadow of the axis lies beyond the detector's middle, or "find".
+        water: The attenuation of water per millimetre, which relates a scan to Hounsfield units.
+        attenuation: That of the image value 1. None takes it from `water` and the prior's window.
+        photons: The dose, as the mean count in air of a bin that is as wide as a pixel. None has no photons'
+            noise.
+        air: What a measured scan reads with nothing in the beam.
+        hardening: A measured value y stands for the line integral y + hardening * y².
+        rows: The first and the last slice to take from a file. None takes all.
+        finer: Scans are simulated on a grid that is this many times finer than the prior's.
+        is_scaled: Leave it out. It records that `bin_mm` was made up, to bring a scan into the prior's range.
+    """
+
+    beam: Literal["parallel", "fan", "curved"] = "parallel"
+    views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | None = None
+    arc: Annotated[float, Field(gt=0, le=360)] | Literal["challenge"] | None = None
+    field_of_view: Positive | None = None
+    source_mm: Positive = 570.0
+    detector_mm: Positive = 1040.0
+    bins: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = None
+    bin_mm: Positive | None = None
+    offset: float | Literal["find"] = 0.0
+    water: Positive = 0.02
+    attenuation: Positive | None = None
+    photons: Annotated[float, Field(ge=1)] | None = None
+    air: float = 0.0
+    hardening: NonNegative = 0.0
+    rows: tuple[CountOrZero, CountOrZero] | None = None
+    finer: Finer = 2
+    is_scaled: bool = False
+
+    def for_domain(self, domain: Domain) -> Acquisition:
+        if self.attenuation or not isinstance(domain, CT):
+            return self
+        if domain.window[0] != -1000:
+            raise UqdiffError(
+                f"The prior's window starts at {domain.window[0]:g} HU. Line integrals need one that starts "
+                "at air, so train it with data.window=[-1000,HIGH]."
+            )
+        return replace(self, attenuation=self.water * domain.physical_scale / 1000)
+
+    @property
+    def scan_geometry(self) -> ScanGeometry:
+        geometry = ScanGeometry(**{field.name: getattr(self, field.name) for field in fields(ScanGeometry)})
+        return replace(geometry, attenuation=self.attenuation or 2 * self.water)
+
+    def _angles(self, geometry: Geometry) -> Array:
+        if geometry.angles is not None:
+            return np.asarray(geometry.angles[geometry.sampled])
+        if self.views is None or self.arc == "challenge":
+            raise UqdiffError("To simulate a scan, task.views and task.arc must be numbers.")
+        return (self.arc or self.scan_geometry.turn) * np.arange(self.views) / self.views
+
+    def make_operator(self, shape: Shape, geometry: Geometry) -> LinearOperator:
+        weights = None if geometry.weights is None else geometry.weights[geometry.sampled]
+        return self.scan_geometry.operator(shape[-1], self._angles(geometry), weights)
+
+    def make_noise(self, level: float) -> Noise:
+        return Poisson(self.photons, level) if self.photons else Gaussian(level)
+
+    def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
+        is_stated = geometry.angles is not None or self.views is not None
+        angles = self._angles(geometry) if is_stated and self.arc != "challenge" else np.zeros(1)
+        projector, every = self.scan_geometry.projector(shape[-1], angles), super().measuring(shape, geometry)
+        about = {
+            name: every[name] for name in ("beam", "noise", "photons", "finer", "source_mm", "detector_mm")
+        }
+        about |= {name: round(value, 4) for name, value in plain(projector.layout).items()}
+        if len(angles) == 1:
+            return about | {"bins": projector.bins, "views": self.views, "arc": self.arc}
+        return about | {"bins": projector.bins, "angles": np.sort(angles).round(1).tolist()}
+
+    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
+        return on_finer_grid(operator, source, self.finer)
+
+    def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
+        """Reading the file again with the settings that this returns gives the same."""
+        scan, size = read_sinograms(path, self.rows), shape[-1]
+        _, views, bins = scan.values.shape
+        if self.bins not in (None, bins) and not scan.geometry:
+            raise UqdiffError(
+                f"{path} has {bins} bins in each of {views} views, and task.bins is {self.bins}."
+            )
+        if scan.weights is not None and self.photons:
+            raise UqdiffError(f"{path} has weights of its own. Set task.photons=null.")
+        task = as_in_file(path, replace(self, **scan.geometry), bins=bins)
+        angles, turn = scan.angles, task.scan_geometry.turn
+        if angles is None:
+            arc = task.arc if isinstance(task.arc, float) else turn
+            angles = arc * np.arange(views) / views
+            log.info(
+                "%s states no angles, so its %d views are spread over %g degrees (task.arc).",
+                path,
+                views,
+                arc,
+            )
+        scan = replace(scan, values=measured.linearised(scan.values, task.air, task.hardening), angles=angles)
+        if task.offset == "find":
+            task = replace(task, offset=(offset := measured.find_offset(scan.values, angles, 0.85 * turn)))
+            log.info("The axis lies at bin %.2f, which is task.offset = %g.", (bins - 1) / 2 + offset, offset)
+        task = replace(task, **measured.missing_lengths(task.scan_geometry, scan, path, size))
+        if task.is_scaled:
+            log.warning(
+                "%s does not state the width of its bins, so it is scaled to suit the prior. Its values and "
+                "lengths then have no physical unit. If you know the width, set task.bin_mm.",
+                path,
+            )
+        caveat = " (of unknown scale, so the units mean nothing)" * task.is_scaled
+        slices = enumerate(task._slices_of(scan, size))
+        return task, [replace(one, patient=path.name, name=f"measurement {i}{caveat}") for i, one in slices]
+
+    def prepared(self, source: Slice, shape: Shape) -> Slice:
+        """Take some views of a data set's whole scan as the measurement, and the FBP of all as the truth."""
+        if not source.raw:
+            return source
+        values, angles = (
+            measured.linearised(source.raw["sinogram"], self.air, self.hardening),
+            source.raw["angles"],
+        )
+        scan = Sinograms(values[None], angles, challenge_angles=source.raw.get("challenge"))
+        (case,) = self._slices_of(scan, shape[-1])
+        if self.truth == "prior":
+            return replace(source, geometry=replace(case.geometry, held_out=None), noise=case.noise)
+        truth = measured.image_of_whole_scan(self.scan_geometry, values, angles, shape[-1])
+        return replace(case, patient=source.patient, name=source.name, truth=truth)
+
+    def _slices_of(self, scan: Sinograms, size: int) -> list[Slice]:
+        views = measured.chosen_views(scan, self.views, self.arc, self.held_out)
+        return measured.slices_of(self.scan_geometry, scan, views, size, self.noise is None, self.photons)
+
+
+def on_finer_grid(operator: Operator, source: Slice, factor: int) -> Tensor | None:
+    """Project the truth with its data set's detail within each pixel, whose mean stays as it is."""
+    if factor == 1:
+        return None
+    assert isinstance(operator, Projector)
+    if (size := factor * operator.size) > MAX_SIZE or source.at_size is None:
+        raise UqdiffError(
+            f"task.finer = {factor} needs a data set's images at {size} px, and the limit is {MAX_SIZE} px. "
+            "Set task.finer=1."
+        )
+    fine, truth = (torch.as_tensor(image)[None].double() for image in (source.at_size(size), source.truth))
+    return operator.resized(size).forward(fine + interpolate(truth - avg_pool2d(fine, factor), size))

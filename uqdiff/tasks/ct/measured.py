@@ -1,0 +1,215 @@
+"""Turn a measured scan into cases: complete its geometry, choose its views, and estimate its noise."""
+
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse.linalg import LinearOperator, lsqr
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from uqdiff.observation import Geometry
+from uqdiff.operators.base import LinearOperator as Linear
+from uqdiff.operators.projector import Projector
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import MAX_SIZE
+from uqdiff.tasks.base import Slice
+from uqdiff.tasks.cases import noise_from_residual
+from uqdiff.tasks.ct.files import Sinograms
+from uqdiff.tasks.ct.geometry import ScanGeometry
+from uqdiff.tasks.recordings import Mask, held_out_mask
+
+log = logging.getLogger(__name__)
+
+_MOST_HELD_OUT, _NOISE_VIEWS = 60, 180
+_BRIGHTEST = 0.8  # the image value of the brightest parts of a scan of unknown size
+Array = NDArray[np.float64]
+_ITERATIONS = 60
+
+FINER = 4  # a whole scan is reconstructed on a grid that is this much finer than the prior's
+_LARGEST_FINE_SIZE = 256  # for the detail; a larger grid needs more views, and minutes for its projector
+_CHECKED_VIEWS = 17
+
+
+def missing_lengths(scanner: ScanGeometry, scan: Sinograms, path: Path, size: int) -> dict[str, Any]:
+    """Return the `task.*` settings that give the image and the bins a size, where they have none yet."""
+    assert scan.angles is not None
+    if scanner.bin_mm:
+        return {"field_of_view": scanner.field_of_view or 2 * scanner.seen_radius}
+    if scanner.field_of_view or scanner.beam != "parallel":
+        simulated = replace(scanner, bins=None)
+        if scanner.field_of_view and simulated.projector(size, scan.angles).bins == scanner.bins:
+            return {}
+        raise UqdiffError(f"{path} does not state the width of its {scanner.bins} bins. Set task.bin_mm.")
+    in_bins = replace(scanner, bin_mm=1.0, field_of_view=2 * replace(scanner, bin_mm=1.0).seen_radius)
+    image = reconstructed(in_bins, in_bins.projector(size, scan.angles), scan.values[0])
+    brightest = np.quantile(image.numpy(), 0.995)
+    if not brightest > 0:
+        raise UqdiffError(f"{path} shows no object.")
+    scaled = replace(scanner, bin_mm=float(f"{brightest / _BRIGHTEST:.3g}"))
+    return {"bin_mm": scaled.bin_mm, "field_of_view": 2 * scaled.seen_radius, "is_scaled": True}
+
+
+def slices_of(
+    scanner: ScanGeometry,
+    scan: Sinograms,
+    views: tuple[Mask, Mask],
+    size: int,
+    finds_noise: bool,
+    photons: float | None,
+) -> list[Slice]:
+    """Average each slice's bins to the width of a pixel, and divide its views into the used and the held."""
+    assert scan.angles is not None
+    (used, held), group, slices = views, scanner.bins_per_pixel(size), []
+    from_detail = errors_from_detail(scanner, scan, size) if finds_noise else []
+    for index, values in enumerate(rebinned(scan.values, group)):
+        weights = noise = None
+        if scan.weights is not None:
+            with np.errstate(divide="ignore"):
+                weights = 1 / rebinned(1 / scan.weights[index], group)
+            weights /= weights[weights > 0].mean()
+        if finds_noise:
+            some = evenly(np.ones_like(used), scan.angles, _NOISE_VIEWS)
+            operator = scanner.operator(size, scan.angles[some], None if weights is None else weights[some])
+            if level := unexplained_noise(operator, _weighted(values, weights, some)):
+                from_photons = np.exp(values).mean() / photons if photons else 0
+                noise = np.sqrt(np.array(max(level**2 - from_photons, 0) + from_detail[index] ** 2))
+        geometry = Geometry(used, held if held.any() else None, scan.angles, weights=weights)
+        held_values = _weighted(values, weights, held) if held.any() else None
+        slices.append(
+            Slice("", "", None, (), geometry, _weighted(values, weights, used), held_values, noise=noise)
+        )
+    return slices
+
+
+def _weighted(values: Array, weights: Array | None, views: Mask) -> Array:
+    """Return the measurement [m] of some views, without the bins that have no weight."""
+    return values[views].ravel() if weights is None else (values * weights**0.5)[views][weights[views] > 0]
+
+
+def chosen_views(
+    scan: Sinograms, views: int | None, arc: float | str | None, held_out: float
+) -> tuple[Mask, Mask]:
+    """Return the views that solvers get, and those that check them. Unused views serve first for that."""
+    angles = scan.angles
+    assert angles is not None
+    if not isinstance(arc, str):
+        in_arc = abs(angles - angles[0]) <= (arc or math.inf)
+    elif scan.challenge_angles is None:
+        raise UqdiffError("This scan has no arc of the challenge. Give task.arc in degrees.")
+    else:
+        in_arc = np.isin(angles.round(3), scan.challenge_angles.round(3))
+    used = evenly(in_arc, angles, views)
+    if used.all():
+        return ~(held := held_out_mask(len(angles), held_out)), held
+    return used, evenly(~used, angles, _MOST_HELD_OUT) & (held_out > 0)
+
+
+def linearised(values: Array, air: float, hardening: float) -> Array:
+    """Take off what air reads, and undo the beam's hardening with a parabola."""
+    y = values - air
+    return y + hardening * y**2
+
+
+def rebinned(values: Array, group: int) -> Array:
+    """Average the bins in groups. Those that are left over at the end are dropped."""
+    count = values.shape[-1] // group
+    return np.asarray(values[..., : count * group].reshape(*values.shape[:-1], count, group).mean(-1))
+
+
+def find_offset(values: Array, angles: Array, least_arc: float) -> float:
+    """Return how many bins the axis lies beyond the detector's middle, from [slices, views, bins].
+
+    The object's centre of mass swings about the axis as a sine of the angle. That needs all of it in view.
+    """
+    if np.ptp(angles) < least_arc:
+        raise UqdiffError(
+            f"To find the axis takes views over {least_arc:g} degrees. Give task.offset in bins."
+        )
+    masses, radians = values.sum(0), np.radians(angles)
+    centres = masses @ np.arange(masses.shape[1]) / masses.sum(1)
+    terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], 1)
+    return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (len(masses[0]) - 1) / 2, 2)
+
+
+def evenly(candidates: NDArray[np.bool_], angles: Array, count: int | None) -> NDArray[np.bool_]:
+    """Choose `count` of the candidate views, or all, at even steps in the order of their angles."""
+    indices = np.flatnonzero(candidates)[np.argsort(angles[candidates], kind="stable")]
+    if count is None or count >= len(indices):
+        return candidates.copy()
+    span = np.ptp(angles[indices])
+    # After half a turn or a whole one, the last view would nearly repeat the first.
+    goes_round = any(span <= turn < span * (count + 1) / count for turn in (180, 360))
+    places = np.linspace(0, len(indices) - 1, count, endpoint=not goes_round)
+    return np.isin(np.arange(len(angles)), indices[np.rint(places).astype(int)])
+
+
+def unexplained_noise(operator: Linear, y: Array) -> float | None:
+    """Estimate the noise from what least squares leaves of `y` [m]. That takes in errors of the model."""
+    pixels = math.prod(operator.shape)
+    if len(y) < 2 * pixels:
+        return noise_from_residual(operator, torch.from_numpy(y))
+    matrix = LinearOperator(
+        (len(y), pixels),
+        matvec=lambda x: operator.forward(torch.from_numpy(x).double().view(1, *operator.shape))[0].numpy(),
+        rmatvec=lambda r: operator.adjoint(torch.from_numpy(r)[None]).numpy().ravel(),
+        dtype=float,
+    )
+    return float(lsqr(matrix, y, iter_lim=_ITERATIONS)[3] / math.sqrt(len(y) - pixels))
+
+
+def reconstructed(scanner: ScanGeometry, projector: Projector, values: Array) -> Tensor:
+    """Return the FBP [1, 1, size, size] of the projector's views. It is 0 where some of them do not reach."""
+    size = projector.size
+    image = projector.fbp(torch.from_numpy(rebinned(values, scanner.bins_per_pixel(size))).reshape(1, -1))
+    axis = (np.arange(size) - (size - 1) / 2) * projector.pixel_mm
+    return image * torch.from_numpy(np.hypot(axis, axis[:, None]) < scanner.seen_radius)
+
+
+def image_of_whole_scan(
+    scanner: ScanGeometry, values: Array, angles: Array, size: int
+) -> NDArray[np.float32]:
+    """Reconstruct [1, size, size] on a finer grid, and average it over each pixel."""
+    factor = min(FINER, MAX_SIZE // size)
+    fine = reconstructed(scanner, scanner.projector(factor * size, angles), values).numpy()
+    return np.asarray(fine.reshape(1, size, factor, size, factor).mean((2, 4)), np.float32)
+
+
+def errors_from_detail(scanner: ScanGeometry, scan: Sinograms, size: int) -> list[float]:
+    """Return, for each slice, the RMS of what the detail within pixels adds to the measured values.
+
+    Least squares cannot see most of this error, since it takes it for a slightly different image. The result
+    is 0 for a scan whose bins or views are too sparse to show such detail.
+    """
+    angles = scan.angles
+    assert angles is not None
+    factor = min(FINER, scanner.bins_per_pixel(size), _LARGEST_FINE_SIZE // size)
+    directions = np.sort(angles % scanner.turn)
+    widest_gap = np.diff(directions, append=directions[0] + scanner.turn).max()
+    if factor < 2 or widest_gap > 180 / size:
+        return [0.0] * len(scan.values)
+    every = np.ones(len(angles), bool)
+    used = evenly(every, angles, round(scanner.turn))
+    all_round = scanner.projector(factor * size, angles[used])
+    coarse = scanner.projector(size, angles[evenly(every, angles, _CHECKED_VIEWS)])
+    fine, errors = coarse.resized(factor * size), []
+    for index, values in enumerate(scan.values):
+        if scan.weights is not None:
+            values = _bridged(values, scan.weights[index] > 0)
+        image = reconstructed(scanner, all_round, values[used])
+        missed = fine.forward(image) - coarse.forward(avg_pool2d(image, factor))
+        errors.append(float(missed.square().mean().sqrt()))
+    return errors
+
+
+def _bridged(values: Array, is_valid: Mask) -> Array:
+    """Replace the bins without weight by a line between their neighbours."""
+    bins, bridged = np.arange(values.shape[1]), np.zeros_like(values)
+    for view in np.flatnonzero(is_valid.any(1)):
+        bridged[view] = np.interp(bins, bins[is_valid[view]], values[view, is_valid[view]])
+    return bridged

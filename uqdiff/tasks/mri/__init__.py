@@ -1,0 +1,1 @@
+"""MRI: its acquisition, and the files of measured k-space."""
