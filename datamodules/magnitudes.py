@@ -36,7 +36,7 @@ def magnitude_volume(path: Path, size: int, trim: int) -> Volume | str:
     if not (slices := [index for index in about["slices"] if trim <= index < about["count"] - trim]):
         return f"files with no slice left after data.trim = {trim} at each end"
     acquire = partial(_simulated, path, about["content"], size)
-    identity = {"content": about["content"], "marks": about["marks"], "has_id": False}
+    identity = {"content": about["content"], "patient_hashes": about["marks"], "has_id": False}
     return Volume.of(
         path.name.partition(".")[0], file_key(path), slices, acquire, folders=[path.parent], **identity
     )

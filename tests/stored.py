@@ -21,7 +21,7 @@ def case_arrays(run, case):
 
 def same(a, b):
     """Failed draws are stored as NaN, and two failures are no agreement."""
-    assert np.size(a) > 0
+    assert np.asarray(a).size > 0
     np.testing.assert_allclose(a, b, atol=1e-4, rtol=0, equal_nan=False)
 
 

@@ -57,7 +57,7 @@ def p_value(sampler, seed):
             Moments(),
         )
         moments.update(samples[:, None])
-        found = truth_ranks(samples[:, None].split(60), moments, target, ties)
+        found = truth_ranks(samples[:, None].split(60), moments.count, moments.mean, target, ties)
         ranks.append({f"rank_{test}": rank for test, rank in found.items()})
     return rank_tests(ranks)[0]
 

@@ -18,7 +18,7 @@ from uqdiff.support.errors import UqdiffError
         ("evaluate --solver dpas", "Did you mean"),
         ("evaluate --task ct_odd", "Did you mean ct_ood"),
         ("evaluate --draws 1", "at least 2"),
-        ("evaluate --cases 0", "cases = 0"),
+        ("evaluate --cases 0", "cases = '0'"),
         ("evaluate --draws 1000000", "limits"),
         ("evaluate --task ct --set task.view=3", "task.views"),
         ("evaluate --set task.noise=-1", "task.noise"),

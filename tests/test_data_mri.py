@@ -87,7 +87,7 @@ def test_an_unusable_file_is_named_alone_and_skipped_among_others(tmp_path, opti
 def test_a_truncated_file_is_named(tmp_path):
     write_fastmri(path := tmp_path / "cut.h5", "a")
     path.write_bytes(path.read_bytes()[:-1000])
-    with pytest.raises(UqdiffError, match=r"cut\.h5 is truncated"):
+    with pytest.raises(UqdiffError, match=r"cut\.h5 is damaged, truncated"):
         read(tmp_path)
 
 

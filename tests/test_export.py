@@ -111,7 +111,7 @@ def test_uneven_slices_are_not_passed_off_as_a_volume(ct, caplog):
     run = ct(task="ct", data="scan", cases=3, draws=2)
     uqdiff.export(run, out="out")
     positions = blobs(single_files("out/*/truth.nii.gz"))[:, 2]
-    assert positions == pytest.approx(sorted(float(c["name"].split()[2]) for c in run._store.case_list))
+    assert positions == pytest.approx(sorted(float(c.name.split()[2]) for c in run._store.case_list))
     assert "unevenly spaced" in caplog.text
 
 

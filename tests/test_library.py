@@ -126,7 +126,7 @@ def test_a_prior_takes_one_noise_level_or_one_for_each_image(mixtures):
 @pytest.mark.parametrize(("task", "operator"), [("ct", ParallelBeam(16, 20)), ("scatter_180", Born(16, 180))])
 def test_evaluate_loses_nothing_of_uqdiffs_own_objects(mixtures, task, operator):
     folder, options = mixtures(task.split("_")[0]), {"task": task, "cases": 1, "draws": 3}
-    preset = configs.load("solvers", task.split("_")[0])["fps"] | {"steps": 5}
+    preset = configs.load("psnr", task.split("_")[0])["fps"] | {"steps": 5}
     by_name = uqdiff.evaluate(**options, solver="fps", prior=folder, set={"solver.steps": 5})
     by_object = uqdiff.evaluate(
         **options, solver=FPS(**preset), prior=uqdiff.load_prior(folder), operator=operator

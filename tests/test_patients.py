@@ -16,11 +16,11 @@ from PIL import Image
 import uqdiff
 from uqdiff.datamodules import FastMRIDataModule, LIDCDataModule, LungPETCTDxDataModule, PictureDataModule
 from uqdiff.datamodules.splits import by_position, official_part
-from uqdiff.domains import MRI
-from uqdiff.priors import save_prior
+from uqdiff.domains import CT, MRI
+from uqdiff.priors import Prior, save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 
-NOBODY = {"training": [], "validation": []}
+NOBODY = Prior(Mixture((1, 16, 16), MixtureConfig(components=1, rank=1)), CT())
 
 
 def prior_of(data):

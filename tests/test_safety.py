@@ -18,7 +18,6 @@ from stored import chunk_times, draws, same
 
 import uqdiff
 from uqdiff.cli import main
-from uqdiff.cli.commands import COMMANDS
 from uqdiff.priors.passes import images_per_pass
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support.errors import UqdiffError
@@ -95,12 +94,12 @@ def test_ctrl_c_inside_a_finaliser_still_stops(monkeypatch, capsys):
         def __del__(self):
             raise KeyboardInterrupt
 
-    def work(**_):
+    def work(_):
         Handle()
         for _ in range(500):
             time.sleep(0.01)
 
-    monkeypatch.setitem(COMMANDS, "evaluate", work)
+    monkeypatch.setattr("uqdiff.experiment.plan.plan_evaluation", work)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert main(["evaluate"]) == 130

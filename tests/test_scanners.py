@@ -196,7 +196,7 @@ def test_what_cannot_be_read_rightly_is_refused(change, settings, message):
 @pytest.mark.parametrize("name", ["scan.mat", "scan.h5", "scan.tif"])
 def test_a_damaged_file_is_named(name):
     Path(name).write_bytes(b"not a scan" * 30)
-    with pytest.raises(UqdiffError, match=f"Cannot read a sinogram from {name}"):
+    with pytest.raises(UqdiffError, match=f"Cannot read a sinogram from {name}|{name} is damaged"):
         read(name)
 
 

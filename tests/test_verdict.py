@@ -139,6 +139,7 @@ def test_cases_that_disagree_are_named_and_nothing_is_claimed_of_other_patients(
     assert re.match(r"these cases have 1\.\d+ times the true variance, and case 0 has 2", entry["verdict"])
 
 
+@pytest.mark.pictures
 def test_the_built_in_lesions_bring_their_scan_and_report_probabilities():
     options = {"task": "ct", "prior": "lesions", "set": {"prior.shape": [1, 16, 16]}, "out": "run"}
     uqdiff.evaluate(solver="exact", cases=3, draws=100, **options)

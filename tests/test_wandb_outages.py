@@ -19,7 +19,7 @@ SMALL = {
 TRAIN = f"uqdiff.train(steps=10, wandb='online', **{SMALL})"
 IMPATIENT = """
 import uqdiff, wandb
-from uqdiff.reporting import tracking
+from uqdiff.reporting import wandb as tracking
 tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1, 4, 4
 """
 
