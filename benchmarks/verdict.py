@@ -22,8 +22,7 @@ from uqdiff.metrics.verdict.evidence import evidence_of
 from uqdiff.metrics.verdict.judge import Judgement, all_match, judge
 from uqdiff.options import EvaluateOptions
 from uqdiff.references.base import seed_of
-from uqdiff.references.chains import Chains
-from uqdiff.references.sparse import SparsePosterior
+from uqdiff.references.sparse import Chains, SparsePosterior
 from uqdiff.rng import Rng
 from uqdiff.sampling import Row
 from uqdiff.solvers import MMPS, DiffPIR, Exact, PnPDM, Solver

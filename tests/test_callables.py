@@ -21,7 +21,7 @@ from uqdiff.noise import Gaussian
 from uqdiff.operators import LinearOperator, Matrix, from_function
 from uqdiff.operators.function import LinearFunction
 from uqdiff.priors import Prior
-from uqdiff.priors.function import as_model
+from uqdiff.priors.adapters import as_model
 from uqdiff.priors.loaders.diffusers import DiffusersModel
 from uqdiff.sampling import DrawOptions, Sampler
 from uqdiff.solvers import DPS, MMPS, DiffPIR

@@ -16,10 +16,9 @@ from uqdiff.priors import Mixture, MixtureConfig, Sparse, SparseConfig, fit_spar
 from uqdiff.priors.haar import from_haar, haar_levels, to_haar
 from uqdiff.priors.lesions import LesionConfig, Lesions
 from uqdiff.references import sparse
-from uqdiff.references.chains import Chains
 from uqdiff.references.gibbs import ByCoefficients, ByMeasurements
 from uqdiff.references.mixture import LesionPosterior
-from uqdiff.references.sparse import SparsePosterior
+from uqdiff.references.sparse import Chains, SparsePosterior
 from uqdiff.rng import Rng
 
 SIDE, NOISE = 6, 0.1

@@ -13,8 +13,7 @@ from torch import Tensor
 from uqdiff.domains import Shape
 from uqdiff.noise import Gaussian, Independent, Noise
 from uqdiff.operators.base import LinearOperator, Operator
-from uqdiff.operators.function import followed_by
-from uqdiff.operators.guarded import guarded
+from uqdiff.operators.function import followed_by, guarded
 from uqdiff.operators.projector import Projector
 from uqdiff.references.base import Reference
 from uqdiff.rng import Rng

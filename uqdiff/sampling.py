@@ -16,10 +16,9 @@ from torch import Tensor
 from uqdiff.domains import Plain
 from uqdiff.observation import Observation, Problem
 from uqdiff.operators.base import LinearOperator, Operator, Scaled
-from uqdiff.operators.function import Function
-from uqdiff.operators.guarded import guarded
+from uqdiff.operators.function import Function, guarded
+from uqdiff.priors.adapters import FunctionModel, as_model
 from uqdiff.priors.base import KnownModel
-from uqdiff.priors.function import FunctionModel, as_model
 from uqdiff.priors.passes import CountingDenoiser, images_per_pass, is_out_of_memory
 from uqdiff.priors.prior import Prior
 from uqdiff.priors.probes import warn_unless_denoiser, why_no_gradient

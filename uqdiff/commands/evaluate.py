@@ -22,7 +22,7 @@ from uqdiff.lightning.trainer import check_devices
 from uqdiff.metrics.context import Context
 from uqdiff.observation import Case
 from uqdiff.options import EvaluateOptions
-from uqdiff.priors.function import FunctionModel
+from uqdiff.priors.adapters import FunctionModel
 from uqdiff.reporting.figures import Place, patterns
 from uqdiff.runs.create import new_manifest, open_for_writing, require_usable, set_aside
 from uqdiff.runs.identity import Identity

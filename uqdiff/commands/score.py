@@ -18,7 +18,7 @@ from uqdiff.metrics.context import Context
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case, Geometry
 from uqdiff.operators.base import Operator
-from uqdiff.operators.guarded import guarded
+from uqdiff.operators.function import guarded
 from uqdiff.operators.matrix import Matrix
 from uqdiff.options import ScoreOptions
 from uqdiff.reporting.figures import Place, patterns

@@ -17,9 +17,8 @@ from uqdiff.datamodules import DATASETS
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.domains import CT, Domain, Generic, Plain, domain_class, image_shape
 from uqdiff.experiment.plan import BUILT_IN, PriorSettings, is_built_in
-from uqdiff.priors.adapters import Rescaled
+from uqdiff.priors.adapters import Rescaled, as_model
 from uqdiff.priors.base import KnownModel, Model
-from uqdiff.priors.function import as_model
 from uqdiff.priors.lesions import LesionConfig, Lesions
 from uqdiff.priors.loaders import diffusers, folder, load_files
 from uqdiff.priors.mixture import Mixture, MixtureConfig, fit_mixture

@@ -1,4 +1,4 @@
-"""Turn networks that predict something else into denoisers D(x, sigma), and change a prior's range."""
+"""Turn a user's callable, or a network that predicts something else, into a denoiser D(x, sigma)."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -8,10 +8,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from uqdiff.domains import Domain
+from uqdiff.domains import Domain, Shape, image_shape
 from uqdiff.priors.base import Model
 from uqdiff.support.arrays import numbers
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.portable import Portable, real_images
 
 Network = Callable[[Tensor, Tensor], Tensor]
 
@@ -100,3 +101,23 @@ class Rescaled(Model):
     def forward(self, x: Tensor, sigma: float) -> Tensor:
         denoised: Tensor = self.inner(self._gain * x + self._shift, self._gain * sigma)
         return (denoised - self._shift) / self._gain
+
+
+class FunctionModel(Model):
+    """A user's `denoiser(x, sigma)`, which gets sigma as a tensor [B]."""
+
+    def __init__(self, shape: Shape, denoiser: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(shape, None)
+        self.denoiser = denoiser  # as a submodule, a network follows this model from device to device
+        self._call = Portable(denoiser, "The denoiser")
+
+    def forward(self, x: Tensor, sigma: float) -> Tensor:
+        denoised = self._call(x, x.new_full((len(x),), sigma))
+        return real_images(denoised, tuple(x.shape), "The denoiser").to(x.dtype)
+
+
+def as_model(denoiser: Callable[[Tensor, Tensor], Tensor], shape: Shape) -> Model:
+    """Wrap a callable, unless it is one of this package's models already."""
+    if not callable(denoiser):
+        raise UqdiffError(f"The prior {denoiser!r} cannot be called. Load it with uqdiff.load_prior.")
+    return (denoiser if isinstance(denoiser, Model) else FunctionModel(image_shape(shape), denoiser)).eval()

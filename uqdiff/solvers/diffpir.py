@@ -9,8 +9,7 @@ from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.schedules import edm_levels, transitions
-from uqdiff.solvers.steps import eta_step
+from uqdiff.solvers.steps import edm_levels, eta_step, transitions
 from uqdiff.support.settings import Fraction, Positive, settings
 
 NOISELESS_SIGMA_Y = 1e-3

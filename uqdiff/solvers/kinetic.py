@@ -15,7 +15,7 @@ from uqdiff.priors.passes import is_exact
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
-from uqdiff.solvers.schedules import transitions
+from uqdiff.solvers.steps import transitions
 from uqdiff.support.settings import NonNegative, Positive, settings
 
 _HELD_SHARE = 0.05  # of the steps stay at `sigma_min`

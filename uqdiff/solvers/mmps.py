@@ -14,8 +14,7 @@ from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.conditioning import Conditioning
 from uqdiff.solvers.particles import Particles, Swarm
-from uqdiff.solvers.schedules import edm_levels, extrapolations
-from uqdiff.solvers.steps import ancestral_step
+from uqdiff.solvers.steps import ancestral_step, edm_levels, extrapolations
 from uqdiff.support.settings import Positive, settings
 
 

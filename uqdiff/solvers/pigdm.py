@@ -10,7 +10,7 @@ from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.schedules import transitions, vp_levels
+from uqdiff.solvers.steps import transitions, vp_levels
 from uqdiff.support.settings import Fraction, Positive, settings
 
 

@@ -10,7 +10,7 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.schedules import vp_levels
+from uqdiff.solvers.steps import vp_levels
 from uqdiff.support.settings import NonNegative, Positive, settings
 
 _EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}

@@ -11,8 +11,7 @@ from uqdiff.deepinverse import from_physics, is_physics
 from uqdiff.domains import Shape
 from uqdiff.observation import Geometry
 from uqdiff.operators.base import Operator
-from uqdiff.operators.function import from_function, rows_of
-from uqdiff.operators.guarded import guarded
+from uqdiff.operators.function import from_function, guarded, rows_of
 from uqdiff.operators.matrix import Matrix
 from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
