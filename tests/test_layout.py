@@ -68,7 +68,7 @@ def test_the_architecture_page_lists_the_layers_in_order_and_names_real_files():
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_those_below_it(layer):
+def test_a_layer_imports_only_those_listed_before_it(layer):
     names = [name.split(".") for name in imports(layer)]
     allowed = {*LAYERS[: LAYERS.index(layer) + 1]}
     assert {parts[1] for parts in names if parts[0] == "uqdiff"} <= allowed

@@ -15,10 +15,12 @@ from uqdiff.conformal.regions import read_regions, stand_in_sides, stand_ins
 from uqdiff.conformal.risk import Risk, patients_needed
 from uqdiff.conformal.shift import ranges_of, shift_statistics
 from uqdiff.observation import Geometry
+from uqdiff.options import EvaluateOptions
 from uqdiff.regions import Array, Region
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.manifest import Manifest
 from uqdiff.runs.store import Store, read_maps
+from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.tasks.presets import load_task
@@ -38,8 +40,10 @@ def setup_of(manifest: Manifest, label: str, draws: int, geometry: Geometry) -> 
     if entry["family"] == "custom":  # its title is a label, and its revision covers its code
         del solver["name"]
     prior = {"weights": identity["prior_hash"], "code": code.get("prior"), "precision": identity["precision"]}
+    further = declared(EvaluateOptions, Kept.IDENTITY).keys() & identity.keys() - {"seed", "precision"}
     return {
         "made_by": "uqdiff evaluate",
+        **{name: identity[name] for name in further},
         "prior": prior,
         **common,
         "solver": solver,
