@@ -133,7 +133,8 @@ class LIDCDataModule(PatientDataModule):
         regions: Sequence[Sequence[Region]],
     ) -> PreparedScan:
         """A new slice gets the outlines of the nearest acquired one."""
-        hu, new_z, gaps = resample_z(hu, z, self.domain.slice_mm)
+        step = self.domain.slice_mm
+        hu, new_z, gaps = resample_z(hu, z, step) if step else (hu, z, [])
         places = np.interp(new_z, z, np.arange(len(z)))
         outlined = [(index, region) for index, at in enumerate(places) for region in regions[round(at)]]
         return self._prepared(

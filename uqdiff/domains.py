@@ -78,6 +78,10 @@ class Domain:
         """Return the data range for PSNR and SSIM, given the view of the truth. None leaves them out."""
         return 1.0
 
+    def with_other_contrast(self, images: "Tensor", choices: "Tensor") -> "Tensor":
+        """Vary training images [B, C, H, W] as real ones vary. `choices` [B] are uniform in [0, 1]."""
+        return images
+
 
 @settings
 class CT(Domain):
@@ -85,7 +89,8 @@ class CT(Domain):
 
     Args:
         window: The HU that map to 0 and to 1.
-        slice_mm: The distance to which a volume's slices are resampled, in millimetres.
+        slice_mm: The distance to which a volume's slices are resampled, in millimetres. None keeps the
+            slices as they were acquired.
     """
 
     name, unit = "ct", "HU"
@@ -93,7 +98,7 @@ class CT(Domain):
     area_threshold, visible_contrast = -500, 100
 
     window: tuple[float, float] = (-1000.0, 1000.0)
-    slice_mm: Annotated[float, Field(ge=0.1)] = 1.0
+    slice_mm: Annotated[float, Field(ge=0.1)] | None = 1.0
 
     def __post_init__(self) -> None:
         if self.window[0] >= self.window[1]:
@@ -105,6 +110,12 @@ class CT(Domain):
     @property
     def physical_scale(self) -> float:
         return self.window[1] - self.window[0]
+
+    def with_other_contrast(self, images: "Tensor", choices: "Tensor") -> "Tensor":
+        """Multiply what lies above 0 HU by 0.8 to 1.8, as a contrast agent or another tube voltage would."""
+        factors = 0.8 * (1.8 / 0.8) ** choices.view(-1, 1, 1, 1)
+        above_water = self.to_physical(images).clamp(min=0) / self.physical_scale
+        return (images + (factors - 1) * above_water).clamp(0, 1)
 
 
 @settings

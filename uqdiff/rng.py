@@ -39,6 +39,7 @@ class Purpose(IntEnum):
     STEIN = 14
     STAND_INS = 15
     MASK = 16
+    CROP = 17
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

@@ -60,10 +60,13 @@ class TrainPlan:
 
 def plan_training(given: Given[TrainOptions]) -> TrainPlan:
     options, groups, name = given.options, given.groups, given.options.task
-    preset, domain = configs.load("priors", name), build(domain_class(name), groups["data"], "data.")
+    preset = configs.load("priors", name)
     profile = preset["profiles"][choose("profile", options.profile, preset["profiles"])]
     kinds = [key for key in profile if key not in ("size", "train")]
     kind = choose("model", options.model or kinds[0], kinds)
+    model = dict(profile[kind])  # it may bring its own settings of the data and of training
+    domain = build(domain_class(name), model.pop("data", {}) | groups["data"], "data.")
+    train = model.pop("train", profile["train"])
     if domain.fixed_shape and options.size:
         raise UqdiffError(f"The task {name} has a fixed size. Leave out --size, or choose another --task.")
     steps = {"steps": options.steps} if options.steps else {}
@@ -74,8 +77,8 @@ def plan_training(given: Given[TrainOptions]) -> TrainPlan:
         kind=kind,
         size=options.size or profile["size"],
         out=options.out or Path("priors", name),
-        model=profile[kind] | groups["model"],
-        train=profile["train"] | groups["train"] | steps,
+        model=model | groups["model"],
+        train=train | groups["train"] | steps,
     )
 
 

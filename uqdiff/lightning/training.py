@@ -2,8 +2,8 @@
 
 import copy
 import math
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning import LightningModule
@@ -11,11 +11,16 @@ from torch import Tensor
 
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.domains import Domain
+from uqdiff.lightning.crops import CHOICES, cut_crops
+from uqdiff.lightning.muon import MuonAndAdam
 from uqdiff.priors.base import Network
+from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.rng import Purpose, Rng
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.settings import Count, CountOrZero, Fraction, Positive, plain, settings
+from uqdiff.support.settings import Count, CountOrZero, Fraction, Positive, added, plain, settings
+
+_NOISE_PER_DOUBLING = 1.1  # in log(sigma); more noise leaves only larger structures, which need larger crops
 
 
 @settings
@@ -30,6 +35,10 @@ class TrainingConfig:
         microbatch: The most images in one pass on one device. It limits memory and changes no result.
         log_sigma_mean: The mean of the logarithm of the training noise level, in the prior's units.
         log_sigma_std: The standard deviation of that logarithm.
+        crop: A `PatchUNet` trains on crops with this many pixels a side, and now and then on larger ones.
+        augment: Whether the crops are mirrored, shifted, zoomed and turned, and in CT get another contrast.
+        muon: Whether a `PatchUNet`'s hidden convolutions are optimised by Muon, and not by Adam.
+        precision: fp32, or bf16 for the network's products, which is faster where the hardware has it.
     """
 
     lr: Positive = 3e-3
@@ -39,6 +48,19 @@ class TrainingConfig:
     microbatch: Count | None = None
     log_sigma_mean: float = -1.2
     log_sigma_std: Positive = 1.2
+    crop: Count | None = added(None)
+    augment: bool = added(False)
+    muon: bool = added(False)
+    precision: Literal["fp32", "bf16"] = added("fp32")
+
+
+class _Part(NamedTuple):
+    """The images of one pass through the network, in the prior's units."""
+
+    clean: Tensor
+    noise: Tensor
+    sigma: Tensor
+    weight: float = 1.0
 
 
 class DenoiserTraining(LightningModule):
@@ -64,13 +86,16 @@ class DenoiserTraining(LightningModule):
         self.network = network
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.domain, self.config, self.seed = domain, config or TrainingConfig(), seed
+        if not isinstance(network, PatchUNet) and (self.config.crop or self.config.muon):
+            raise UqdiffError("train.crop and train.muon are for --model patch. Leave them out.")
 
     def prior(self, data: ImageDataModule) -> Prior:
         """Return a copy of the averaged network as a prior, which knows its patients in `data`."""
         return data.prior_of(copy.deepcopy(self.average).cpu().eval())
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(self.network.parameters(), lr=self.config.lr, betas=(0.9, 0.99))
+        hidden = self.network.hidden_weights() if self.config.muon else []
+        optimizer = MuonAndAdam(self.network, hidden, lr=self.config.lr, betas=(0.9, 0.99))
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, self._rate_factor)
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
@@ -93,14 +118,17 @@ class DenoiserTraining(LightningModule):
         optimizer.zero_grad()
         # The processes' shares of the batch may differ in size, and DDP averages their gradients.
         whole = int(strategy.reduce(torch.tensor(len(images), device=self.device), reduce_op="sum"))
-        parts = self._corrupt(images, Purpose.TRAINING, step, whole, slice(self.global_rank, None, world))
+        corrupt = self._corrupt_crops if self.config.crop else self._corrupt
+        parts = corrupt(images, Purpose.TRAINING, step, whole, slice(self.global_rank, None, world))
         total = torch.zeros((), device=self.device)
         for part in parts:
-            loss = _losses(self.network, *part).sum() * world / whole
+            with self._arithmetic():
+                losses = _losses(self.network, part)
+            loss = self.network.balanced(losses, part.sigma).sum() * part.weight * world / whole
             hold_back = world > 1 and part is not parts[-1]
             with strategy.block_backward_sync() if hold_back else nullcontext():  # type: ignore[attr-defined]
                 self.manual_backward(loss)
-            total += loss.detach()
+            total += losses.detach().sum() * part.weight * world / whole
         total = strategy.reduce(total, reduce_op="mean")
         if not total.isfinite():
             raise UqdiffError(
@@ -108,7 +136,8 @@ class DenoiserTraining(LightningModule):
             )
         self.log("train/loss", total, prog_bar=True)
         self.log_dict({"train/lr": optimizer.param_groups[0]["lr"], "step": step + 1.0})
-        optimizer.step()
+        with self._arithmetic():
+            optimizer.step()
         self.lr_schedulers().step()  # type: ignore[union-attr]
         decay = min(self.config.ema, (step + 1) / (step + 10))
         for average, current in zip(self.average.parameters(), self.network.parameters(), strict=True):
@@ -121,26 +150,52 @@ class DenoiserTraining(LightningModule):
     def validation_step(self, images: Tensor, batch_idx: int) -> None:
         """Log the loss of the average. A batch always gets the same noise, so that steps can be compared."""
         parts = self._corrupt(images, Purpose.VALIDATION, batch_idx, len(images), slice(None))
-        loss = torch.cat([_losses(self.average, *part) for part in parts]).mean()
+        loss = torch.cat([_losses(self.average, part) for part in parts]).mean()
         self.log("val/loss", loss, prog_bar=True, batch_size=len(images), sync_dist=True)
 
     def on_validation_epoch_end(self) -> None:
         self.log("step", float(self.global_step), sync_dist=True)  # Lightning logs against this key
 
-    def _corrupt(
-        self, images: Tensor, purpose: Purpose, key: int, whole: int, share: slice
-    ) -> list[tuple[Tensor, ...]]:
-        """Return micro-batches of clean images in the prior's units, their noise and its level.
+    def _corrupt(self, images: Tensor, purpose: Purpose, key: int, whole: int, share: slice) -> list[_Part]:
+        """Return micro-batches of whole images.
 
         Noise is drawn for the `whole` batch, of which `images` are the rows `share`.
         """
         rng = Rng(self.seed, [(key,)], purpose=purpose, device=self.device)
         sigma = (self.config.log_sigma_mean + self.config.log_sigma_std * rng.normal([whole])[0]).exp()
         noise = rng.normal([whole, *images.shape[1:]])[0]
-        tensors = self.domain.to_prior(images), noise[share], sigma[share]
-        return list(zip(*(t.split(self.config.microbatch or len(images)) for t in tensors), strict=True))
+        return [
+            _Part(*part) for part in self._split(self.domain.to_prior(images), noise[share], sigma[share])
+        ]
+
+    def _corrupt_crops(
+        self, images: Tensor, purpose: Purpose, key: int, whole: int, share: slice
+    ) -> list[_Part]:
+        """Do as `_corrupt`, but with one crop of each image. Each row has its own random numbers."""
+        config, keys, parts = self.config, [(key, row) for row in range(whole)[share]], []
+        assert config.crop
+        choices = Rng(self.seed, keys, purpose=Purpose.CROP, device=self.device).uniform([CHOICES])
+        for crops in cut_crops(images, config.crop, choices, self.domain, config.augment):
+            rng = Rng(
+                self.seed, [keys[row] for row in crops.rows.tolist()], purpose=purpose, device=self.device
+            )
+            centre = config.log_sigma_mean + _NOISE_PER_DOUBLING * crops.doublings
+            sigma = (centre + config.log_sigma_std * rng.normal([])).exp()
+            tensors = self.domain.to_prior(crops.images), rng.normal(crops.images.shape[1:]), sigma
+            parts += [_Part(*part, weight=crops.weight) for part in self._split(*tensors)]
+        return parts
+
+    def _arithmetic(self) -> AbstractContextManager[Any]:
+        is_low = self.config.precision == "bf16"
+        return torch.autocast(self.device.type, torch.bfloat16) if is_low else nullcontext()
+
+    def _split(self, *tensors: Tensor) -> list[tuple[Any, ...]]:
+        """Cut tensors that have one row for each image into micro-batches."""
+        size = self.config.microbatch or len(tensors[0])
+        return list(zip(*(tensor.split(size) for tensor in tensors), strict=True))
 
 
-def _losses(network: Network, clean: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
-    denoised: Tensor = network(clean + sigma.view(-1, 1, 1, 1) * noise, sigma)
-    return network.loss_weight(sigma) * (denoised - clean).square().flatten(1).mean(1)
+def _losses(network: Network, part: _Part) -> Tensor:
+    noisy = part.clean + part.sigma.view(-1, 1, 1, 1) * part.noise
+    denoised: Tensor = network(noisy, part.sigma)
+    return network.loss_weight(part.sigma) * (denoised - part.clean).square().flatten(1).mean(1)

@@ -59,3 +59,11 @@ class Network(Model):
     def loss_weight(self, sigma: Tensor) -> Tensor:
         """Return the factor on the squared error of D at each noise level."""
         raise NotImplementedError
+
+    def balanced(self, losses: Tensor, sigma: Tensor) -> Tensor:
+        """Return what training minimises, given each image's weighted squared error and its noise level."""
+        return losses
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """List the weights that Muon may optimise."""
+        return []

@@ -9,6 +9,7 @@ import safetensors.torch
 from uqdiff.domains import Domain, domain_class
 from uqdiff.priors.base import Model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.priors.patch import PatchConfig, PatchUNet
 from uqdiff.priors.prior import Origin, Prior
 from uqdiff.priors.sparse import Sparse, SparseConfig
 from uqdiff.priors.toy import MLPConfig, NoiseMLP
@@ -22,6 +23,7 @@ FORMAT = 1
 INFO, WEIGHTS, CHECKPOINT = "prior.json", "weights.safetensors", "checkpoint.ckpt"
 MODELS: dict[str, tuple[type[Model], type[Any]]] = {
     "unet": (EDMUNet, UNetConfig),
+    "patch": (PatchUNet, PatchConfig),
     "mixture": (Mixture, MixtureConfig),
     "sparse": (Sparse, SparseConfig),
     "mlp": (NoiseMLP, MLPConfig),
