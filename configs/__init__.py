@@ -1,10 +1,11 @@
-"""The YAML presets that ship with the package: tasks, priors and solver settings."""
+"""What ships with the package: YAML presets for tasks, priors and solvers, and trained weights."""
 
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+BUILT_IN = "built-in/"  # before a prior's name, it means the built-in one whatever folders there are
 _ROOT = Path(__file__).parent
 
 
@@ -15,3 +16,12 @@ def names(group: str) -> list[str]:
 def load(group: str, name: str) -> dict[str, Any]:
     preset: dict[str, Any] = yaml.safe_load((_ROOT / group / f"{name}.yaml").read_bytes())
     return preset
+
+
+def trained_name(address: object) -> str | None:
+    """Return the name of the packaged network that a run's `prior` stands for, if it is one."""
+    return next((name for name in names("trained") if address == BUILT_IN + name), None)
+
+
+def trained_folder(name: str) -> Path:
+    return _ROOT / "trained" / name

@@ -1,12 +1,13 @@
 """What every data set offers: images to train and validate on, and cases to evaluate."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from lightning import LightningDataModule
 from torch import Tensor
@@ -16,6 +17,7 @@ from uqdiff.datamodules.batches import CaseBatch, Images, StepBatches
 from uqdiff.datamodules.splits import Split
 from uqdiff.domains import Domain, Shape, image_shape
 from uqdiff.observation import Case
+from uqdiff.options import EVERY_SLICE
 from uqdiff.priors.base import Model
 from uqdiff.priors.prior import PatientHashes, Patients, Prior
 from uqdiff.rng import Purpose, stream
@@ -24,7 +26,10 @@ from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
 
+log = logging.getLogger(__name__)
+
 LazySlice = Callable[[], Slice]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,10 @@ class ImageDataModule(LightningDataModule, ABC):
         numbers = stream(request.seed, Purpose.CHOICE).permutation(request.pool)[:count].tolist()
         return [partial(changed, pool[number], number_in_pool=number) for number in numbers]
 
+    def acquired(self, request: CaseRequest, numbers: range) -> list[LazySlice]:
+        """Return the slices with these numbers of every usable scan, as they were acquired."""
+        raise UqdiffError(f"{self.source} holds no scans with slices. Leave out --slices.")
+
     def prior_of(self, model: Model) -> Prior:
         """Describe a model that was trained on this data, so that its patients never become test cases."""
         seen = {"training": self.split.training, "validation": self.split.validation}
@@ -215,3 +224,15 @@ class _MeasuredOnUse(Dataset[Case]):
 
 def changed(load: LazySlice, **fields: Any) -> Slice:
     return replace(load(), **fields)
+
+
+def numbered(scans: Sequence[tuple[str, Sequence[T]]], numbers: range) -> list[T]:
+    """Take the slices with these numbers from each scan, which is given with its name."""
+    chosen = [one for _, slices in scans for one in slices[numbers.start : numbers.stop]]
+    if numbers != EVERY_SLICE and (short := [scan for scan in scans if len(scan[1]) < numbers.stop]):
+        name, slices = max(short, key=lambda scan: len(scan[1]))
+        fact = f"--slices goes up to {numbers[-1]}, but {name} has only the slices 0 to {len(slices) - 1}."
+        if not chosen:
+            raise UqdiffError(fact)
+        log.warning("%s %d of %d scans are too short, and give what they have.", fact, len(short), len(scans))
+    return chosen

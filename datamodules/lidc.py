@@ -1,4 +1,4 @@
-"""LIDC-IDRI: chest CT as DICOM series or `.npz` volumes, resampled to 1 mm slices."""
+"""LIDC-IDRI: chest CT as DICOM series or `.npz` volumes, by default resampled to 1 mm slices."""
 
 import logging
 import math
@@ -158,7 +158,12 @@ class NoduleDataModule(LIDCDataModule):
     """Offers as cases only the slices on which a nodule is outlined."""
 
     def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
-        return [[(z, load) for z, load in scan if load().regions] for scan in super().candidates(scans)]
+        every = super().candidates(scans)
+        return (
+            every
+            if self.offers_every_slice
+            else [[one for one in scan if one[1]().regions] for scan in every]
+        )
 
 
 def _between(locations: Sequence[Location | None], at: float) -> Location | None:

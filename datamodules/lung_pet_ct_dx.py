@@ -32,14 +32,16 @@ class LungPETCTDxDataModule(PatientDataModule):
         files = list(walk(self.root))
         slices = dicom.find_slices(self.root, [path for path in files if not _is_xml(path)], self.skipped)
         boxes = self._find_boxes(filter(_is_xml, files), {item.uid: item for item in slices})
-        self.skipped.add("slices without a box", sum(item.uid not in boxes for item in slices))
+        if not self.offers_every_slice:
+            self.skipped.add("slices without a box", sum(item.uid not in boxes for item in slices))
         # Of two slices at one z, the one with a box stays.
         ranked = [item._replace(instance=-1) if item.uid in boxes else item for item in slices]
         scans = []
         for series in dicom.group_series(ranked, self.skipped):
             if annotated := [item for item in series.slices if item.uid in boxes]:
-                source = [(file_key(item.path), repr(boxes[item.uid])) for item in annotated]
-                scans.append(series.scan(source, partial(self._read, annotated, boxes)))
+                kept = series.slices if self.offers_every_slice else annotated
+                source = [(file_key(item.path), repr(boxes.get(item.uid))) for item in kept]
+                scans.append(series.scan(source, partial(self._read, kept, boxes)))
         return scans
 
     def _find_boxes(self, paths: Iterable[Path], slices: Mapping[str, dicom.Header]) -> Boxes:
@@ -72,7 +74,7 @@ class LungPETCTDxDataModule(PatientDataModule):
         boxes, notes = [], set(air_notes(hu, self.domain))
         for index, item in enumerate(series):
             notes.update(size_notes(max(item.shape), self.size))
-            for annotation in annotations[item.uid]:
+            for annotation in annotations.get(item.uid, ()):
                 edges = annotation.in_pixels(item.shape)
                 assert edges
                 boxes.append((index, item.frame.box(edges, item.shape, self.size)))

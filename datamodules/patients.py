@@ -3,15 +3,18 @@
 import logging
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, islice
+from operator import itemgetter
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, changed
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, changed, numbered
 from uqdiff.datamodules.batches import Images
 from uqdiff.datamodules.identity import Patient, among, find_patients
 from uqdiff.datamodules.scans import Array, CachedScan, Scan, Skipped, cached
@@ -23,10 +26,12 @@ from uqdiff.datamodules.splits import (
     spread_in_stages,
     unseen_patients,
 )
+from uqdiff.domains import Domain, Shape
 from uqdiff.priors.prior import PatientHashes
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import identifying
+from uqdiff.tasks.base import Slice
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +53,7 @@ class PatientDataModule(ImageDataModule):
     """Only the scans that a command uses are prepared, and only one is in memory at a time."""
 
     _is_announced = False
+    offers_every_slice = False  # and not only those that suit the task, such as those with a tumour
 
     @cached_property
     def skipped(self) -> Skipped:
@@ -107,11 +113,31 @@ class PatientDataModule(ImageDataModule):
 
     def offered(self, request: CaseRequest) -> list[LazySlice]:
         """The slices are spread across the patients, and evenly along each one's body."""
-        resized = _Resized(self, request)
-        return [
-            partial(changed, load, at_size=partial(resized.image, index))
-            for index, load in enumerate(self._chosen(request))
-        ]
+        return _Resizable(self, partial(PatientDataModule._chosen, request=request)).slices()
+
+    def acquired(self, request: CaseRequest, numbers: range) -> list[LazySlice]:
+        if request.pool:
+            raise UqdiffError("--slices and task.pool both choose the cases. Leave one of them out.")
+        whole = self.variant(self.shape, self.domain.as_acquired())
+        whole._is_announced, whole.offers_every_slice = False, True
+        return _Resizable(
+            whole, partial(PatientDataModule._numbered, request=request, numbers=numbers)
+        ).slices()
+
+    def variant(self, size: int | Shape, domain: Domain) -> Self:
+        """Return the same data at another size, or with other settings."""
+        other = type(self)(None if self.synthetic else self.root, size, domain)
+        other._is_announced, other.offers_every_slice = True, self.offers_every_slice
+        return other
+
+    def _numbered(self, request: CaseRequest, numbers: range) -> list[LazySlice]:
+        patients = self._patients(request.patient_hashes) if request.patient_hashes else self.patients
+        scans = []
+        for name in self._usable(patients, request):
+            for scan in self._candidates_of(patients[name]):
+                in_order = enumerate(sorted(scan, key=itemgetter(0)))
+                scans.append((name, [partial(_with_number, load, number) for number, (_, load) in in_order]))
+        return numbered(scans, numbers)
 
     def _chosen(self, request: CaseRequest) -> list[LazySlice]:
         patients = self._patients(request.patient_hashes) if request.patient_hashes else self.patients
@@ -187,21 +213,28 @@ class PatientDataModule(ImageDataModule):
         ]
 
 
-class _Resized:
-    """Makes the same choice of slices at another size, when one of them is first asked for."""
+class _Resizable:
+    """Makes a choice of slices, and the same choice at another size when one of those is first asked for."""
 
-    def __init__(self, data: PatientDataModule, request: CaseRequest) -> None:
-        self._data, self._request = data, request
-        self._slices: dict[int, list[LazySlice]] = {}
+    def __init__(
+        self, data: PatientDataModule, choose: Callable[[PatientDataModule], list[LazySlice]]
+    ) -> None:
+        self._data, self._choose = data, choose
+        self._by_size: dict[int, list[LazySlice]] = {}
 
-    def image(self, index: int, size: int) -> Array:
-        if size not in self._slices:
-            other = type(self._data)(
-                None if self._data.synthetic else self._data.root, size, self._data.domain
-            )
-            other._is_announced = True
-            self._slices[size] = other._chosen(self._request)
-        return np.asarray(self._slices[size][index]().truth)
+    def slices(self) -> list[LazySlice]:
+        chosen = enumerate(self._choose(self._data))
+        return [partial(changed, load, at_size=partial(self._image, index)) for index, load in chosen]
+
+    def _image(self, index: int, size: int) -> Array:
+        if size not in self._by_size:
+            self._by_size[size] = self._choose(self._data.variant(size, self._data.domain))
+        return np.asarray(self._by_size[size][index]().truth)
+
+
+def _with_number(load: LazySlice, number: int) -> Slice:
+    one = load()
+    return one if one.name == f"slice {number}" else replace(one, name=f"slice {number}, {one.name}")
 
 
 def _placed(patients: Mapping[str, Patient]) -> Iterator[tuple[str, str | None]]:

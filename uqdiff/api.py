@@ -176,12 +176,12 @@ def load_prior(
     Args:
         source: A folder that `train` wrote; a diffusers folder or hub ID; a file of EDM's, InverseBench's or
             guided-diffusion's weights; a `denoiser(x, sigma)`, itself or as `file.py:name`; or a built-in
-            prior: "mixture", "sparse", "lesions" or "lesions_bright".
+            prior: "chest", "mixture", "sparse", "lesions" or "lesions_bright".
         domain: The kind of image, by the name that `train` has for it, or one of `uqdiff.domains`. A trained
             prior knows its own. Without it, a built-in prior is for CT, foreign weights are for pictures in
             [0, 1], and a denoiser is taken to work in the data's units.
-        shape: The [C, H, W] of a denoiser that has no `shape` attribute, of guided-diffusion's weights, or of
-            a built-in prior.
+        shape: The [C, H, W] of a denoiser that has no `shape` attribute, of guided-diffusion's weights, of
+            a built-in prior, or of a patch prior at another size than it was trained at.
         value_range: The two values in the data's units that a foreign network sees as -1 and 1.
     """
     from uqdiff.experiment.priors import load_for_user

@@ -6,8 +6,9 @@ units* are those of denoisers and solvers, and are centred on 0.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field
 
@@ -82,6 +83,10 @@ class Domain:
         """Vary training images [B, C, H, W] as real ones vary. `choices` [B] are uniform in [0, 1]."""
         return images
 
+    def as_acquired(self) -> Self:
+        """Return the settings with which a scan's slices are neither interpolated nor left out."""
+        return self
+
 
 @settings
 class CT(Domain):
@@ -117,6 +122,9 @@ class CT(Domain):
         above_water = self.to_physical(images).clamp(min=0) / self.physical_scale
         return (images + (factors - 1) * above_water).clamp(0, 1)
 
+    def as_acquired(self) -> Self:
+        return replace(self, slice_mm=None)
+
 
 @settings
 class Discs(Domain):
@@ -148,6 +156,9 @@ class MRI(Domain):
 
     def range_of(self, truth: "Tensor") -> float:
         return float(truth.max())
+
+    def as_acquired(self) -> Self:
+        return replace(self, trim=0)
 
 
 @settings

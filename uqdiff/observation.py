@@ -19,6 +19,7 @@ from uqdiff.references.base import Reference
 from uqdiff.rng import Rng
 from uqdiff.support.arrays import numbers
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.settings import added
 
 __all__ = ["Case"]
 
@@ -80,6 +81,7 @@ class Geometry:
     coil_maps: NDArray[Any] | None = None  # complex [coils, H, W]
     scale: NDArray[Any] | None = None  # the number by which a user's file was divided
     weights: NDArray[Any] | None = None  # [views, bins]; each bin's inverse variance, up to one factor
+    field_of_view: NDArray[Any] | None = added(None)  # the side of this patient's image, in mm
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:

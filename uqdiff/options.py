@@ -5,6 +5,7 @@ Those of `evaluate` also say how a run keeps them, which decides what is stored,
 This imports nothing heavy, so that `--help` and most mistakes are answered at once.
 """
 
+import re
 from os import PathLike
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,10 +15,11 @@ from uqdiff import configs
 from uqdiff.solvers import SOLVERS
 from uqdiff.support.declaring import Group, Kept, Option, Options, UserPath, declared, one_of, option, options
 from uqdiff.support.errors import UqdiffError, choose
-from uqdiff.support.settings import MAX_SIZE, Count, CountOrZero, Seed
+from uqdiff.support.settings import MAX_SIZE, Count, CountOrZero, Positive, Seed
 
 PRESETS = ("psnr", "posterior", "published")
 RELEASED_PRESETS = {"tuned": "psnr", "calibrated": "posterior"}  # the names that stored runs have for them
+EVERY_SLICE = range(10**9)
 STUDY_TASKS = ("toy_identity", "toy_null", "ct", "ct_ood", "mri_x4", "mri_x8", "scatter_180", "scatter_360")
 
 
@@ -32,6 +34,20 @@ def _names(group: str) -> str:
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _slices_as_text(value: Any) -> str:
+    if isinstance(value, range) and value.step == 1:
+        value = f"{value.start}:{value.stop}"
+    if not re.fullmatch(r"all|[0-9]+(:[0-9]+)?", text := str(value).strip()) or not slice_numbers(text):
+        raise ValueError("give all, a slice's number I from 0 on, or I:J with J above I")
+    return text
+
+
+def slice_numbers(text: str) -> range:
+    """Return the numbers that `--slices` stands for."""
+    first, _, end = text.partition(":")
+    return EVERY_SLICE if text == "all" else range(int(first), int(end or int(first) + 1))
 
 
 def _no_array(value: Any) -> Any:
@@ -133,17 +149,32 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         "NAME", f"What is measured, and how: {_names('tasks')}.", default="toy_identity", kept=Kept.INPUT,
     )
     solver: Option[Any] = option(
-        "NAME[,NAME...]", f"{', '.join(SOLVERS)}, or file.py:Class. By default it is all that can run.",
+        "NAME[,NAME...]", f"{', '.join(SOLVERS)}, or file.py:Class. By default it is all that can run, or "
+        "mmps with the prior chest.",
         in_python="It may also be a class, an object, a list, or a mapping from labels to these. An object "
         "keeps its own settings.",
         default=None, kept=Kept.REQUEST,
     )
-    preset: Option[Preset] = option("NAME", _PRESET, default="psnr", kept=Kept.REQUEST)
+    preset: Option[Preset] = option(
+        "NAME", f"{_PRESET} A patch prior for CT, such as chest, starts from posterior.",
+        default="psnr", kept=Kept.REQUEST,
+    )
     data: Option[UserPath | None] = option("DIR", _DATA, default=None, kept=Kept.INPUT)
     prior: Option[Any] = option(
         "DIR", "A trained prior's folder, a file of weights, a hub ID, file.py:denoiser, or one of "
-        f"{_names('references')}. By default it is priors/<domain> if that exists, else mixture.",
+        f"{_names('trained')} (trained, for CT at 256 px), {_names('references')}. By default it is "
+        "priors/<domain> if that exists, else mixture.",
         in_python="It may be whatever `load_prior` takes or returns.",
+        default=None, kept=Kept.INPUT,
+    )
+    size: Option[Size | None] = option(
+        "PX", "The side of the images, for a prior that takes any size. By default it is the prior's own.",
+        default=None, kept=Kept.INPUT,
+    )
+    slices: Option[Annotated[str, BeforeValidator(_slices_as_text)] | None] = option(
+        "all|I|I:J", "Take these acquired slices of each scan, counted from 0 by rising z, and without J. "
+        "They are all cases, unless --cases is lower.",
+        in_python="It may also be a number or a range.",
         default=None, kept=Kept.INPUT,
     )
     operator: Option[Any] = option(
@@ -154,12 +185,13 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         default=None, kept=Kept.INPUT,
     )
     cases: Option[Count | None] = option(
-        "N", "The number of cases, each of which is one measurement. By default it is 20 on the toy, and "
-        "else 4.",
+        "N", "The number of cases, each of which is one measurement. By default it is 20 on the toy, 1 "
+        "with the prior chest, and else 4.",
         default=None, kept=Kept.REQUEST,
     )
     draws: Option[int] = option(
-        "K", "How many times each solver is run on each case.", default=100, kept=Kept.REQUEST,
+        "K", "How many times each solver is run on each case. With the prior chest it starts from 4.",
+        default=100, kept=Kept.REQUEST,
     )
     precision: Option[Precision] = option(
         "NAME", _PRECISION, default="fp32", kept=Kept.IDENTITY, group=Group.COMPUTING,
@@ -186,6 +218,20 @@ class EvaluateOptions(WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentO
     measurement: Option[UserPath | None] = option(
         "FILE", "Your own measurements, which have no ground truth, in place of simulated ones.",
         default=None, kept=Kept.INPUT,
+    )
+    tv: Option[bool | None] = option(
+        "", "Also reconstruct each CT case with total variation (TV), as a baseline. By default that is done "
+        "with a patch prior.",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
+    )
+    tv_weight: Option[Positive | None] = option(
+        "W", "The weight of TV against χ² / 2. By default it follows a rule that was tuned on chest scans.",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
+    )
+    svd: Option[bool | None] = option(
+        "", "Compute the metrics that need the operator's SVD. By default they are skipped if that is slow, "
+        "and the prior is a patch prior or every solver is matrix-free.",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
     out: Option[UserPath | None] = option(
         "DIR", "The run's folder, by default runs/<task>-<hash>. A run that is stored there supplies "
@@ -297,7 +343,8 @@ class TrainOptions(Logged, OnDevices, Configured):
         "NAME", f"The kind of image: {_names('priors')}.", default="toy",
     )
     model: Option[str | None] = option(
-        "NAME", "unet (the default), mixture or sparse. The toy has an mlp.", default=None,
+        "NAME", "unet (the default), patch (quick, and for any size), mixture or sparse. The toy has an mlp.",
+        default=None,
     )
     data: Option[UserPath | None] = option("DIR", _DATA, default=None)
     profile: Option[Profile] = option(

@@ -20,6 +20,7 @@ from uqdiff.operators.function import Function, guarded
 from uqdiff.priors.adapters import FunctionModel, as_model
 from uqdiff.priors.base import KnownModel
 from uqdiff.priors.passes import CountingDenoiser, images_per_pass, is_out_of_memory
+from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.priors.probes import warn_unless_denoiser, why_no_gradient
 from uqdiff.references import reference_for
@@ -92,6 +93,8 @@ def sample(
     if not isinstance(prior, Prior):
         prior = Prior(as_model(prior, observation.operator.shape), Plain())
         warn_unless_denoiser(prior.model, "The prior")
+    if isinstance(prior.model, PatchUNet):
+        prior = replace(prior, model=prior.model.resized(*observation.operator.shape[1:]))
     label = type(solver).__name__
     sampler, solver = Sampler(prior, options), as_solver(solver, label)
     sampler.require_runnable(label, solver, observation)
@@ -243,7 +246,7 @@ class Sampler:
             true_float32(),
         ):
             problem = self.problem([row.observation for row in rows], device=self.device)
-            if solver.uses_spectral and not problem.operator.why_not_spectral:
+            if solver.factorises and not problem.operator.why_not_spectral:
                 _ = problem.operator.spectral  # first, so that no solver's time includes it
                 if solver.family is Family.EXACT and problem.reference:
                     problem.reference.prepare()

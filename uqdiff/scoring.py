@@ -12,7 +12,14 @@ import torch
 from torch import Tensor
 
 from uqdiff.conformal.apply import Bounds
-from uqdiff.metrics.baselines import ANALYTIC, analytic_scores, baseline_scores, singular_values, target_maps
+from uqdiff.metrics.baselines import (
+    ANALYTIC,
+    analytic_scores,
+    baseline_scores,
+    pooled_baseline,
+    singular_values,
+    target_maps,
+)
 from uqdiff.metrics.context import Context, prior
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.pixels import LEVELS, conformal, expected_coverage, score_histogram
@@ -26,6 +33,7 @@ from uqdiff.metrics.verdict.prior_fit import case_ratios, prior_fit
 from uqdiff.metrics.verdict.wording import verdict, with_unfit_prior
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.manifest import SUMMARY
+from uqdiff.runs.scans import unlike_training, what_was_done
 from uqdiff.runs.store import SUMMARY_FORMAT, Store, entries_of, write_maps
 from uqdiff.sampling import COSTS, renamed
 from uqdiff.support import VERSION
@@ -51,16 +59,20 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     scorers = [scorer for label in manifest.solvers if (scorer := Scorer(store, label, context)).draws >= 2]
     strengths, directions = builder.acquisition.directions() or (None, None)
     baseline, analytic, ranges, ratios, chains, scales = [], [], [], [], [], []
+    tv, may_factorise = [], _may_factorise(store, builder)
     with ExitStack() as stack:
         labels = (None, *(scorer.label for scorer in scorers))
         files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
         for index in progress(range(store.cases), "Scoring", unit="case"):
             record = store.case_file.record(index, builder)
             target = Target(record.case, domain, record.baseline, record.exact, directions, record.profile)
+            target = replace(target, tv=record.tv if manifest.wants_tv else None, may_factorise=may_factorise)
+            if target.tv is not None:
+                tv.append(baseline_scores(target.tv, target) | {"weight": float(record.tv_weight or 0)})
             ratios.append(case_ratios(target))
             if target.exact and math.isfinite(target.exact.effective_draws):
                 chains.append({key: getattr(target.exact, key) for key in _CHAIN})
-            baseline.append(baseline_scores(target))
+            baseline.append(baseline_scores(target.baseline, target))
             analytic.append(analytic_scores(target) | singular_values(target, strengths))
             ranges.append(target.data_range)
             scales.append(store.case_file.scale(index))
@@ -76,6 +88,9 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         endless["coverage"] = expected_coverage(store.draws) if from_prior else None
         exact = {"analytic": endless, "sampler": entries.get("exact"), "chains": chains or None}
     observation, has_truth = target.case.observation, target.truth is not None
+    baseline_name = (
+        builder.acquisition.baseline_name(observation.operator) if observation else "least_squares"
+    )
     summary = {
         "format": SUMMARY_FORMAT,
         "task": manifest.task,
@@ -92,13 +107,10 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         "device": manifest.device,
         "singular_values": mean_over(analytic, "singular_values"),
         "coverage_levels": list(LEVELS),
-        "baseline": {
-            "name": builder.acquisition.baseline_name(observation.operator)
-            if observation
-            else "least_squares",
-            **{name: mean_over(baseline, name) for name in ("psnr", "ssim", "rmse", "box_psnr")},
-            "per_case": baseline,
-        },
+        "baseline": pooled_baseline(baseline_name, baseline),
+        "tv": pooled_baseline("tv", tv) if len(tv) == store.cases else None,
+        "scan_notes": what_was_done(store),
+        "scan_warnings": list(unlike_training(store)),
         "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
         "exact": exact,
         "version": VERSION,
@@ -113,6 +125,25 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
             entry["verdict"] = with_unfit_prior(entry["verdict"], entry["matches_reference"])
     write_json(store.path / SUMMARY, strict)
     return strict
+
+
+def _may_factorise(store: Store, builder: CaseBuilder) -> bool:
+    """Decide whether to compute the metrics that need the SVD, and say so if they are skipped."""
+    manifest, observation = store.manifest, store.case_file.case(0, builder).observation
+    if (said := manifest.options.get("svd")) is not None:
+        return bool(said)
+    is_matrix_free = all(entry["hyperparameters"].get("matrix_free") for entry in manifest.solvers.values())
+    if (
+        observation
+        and (manifest.has_patch_prior or is_matrix_free)
+        and observation.whitened.operator.svd_cost
+    ):
+        cure = "" if observation.whitened.operator.why_not_spectral else " --svd computes them."
+        log.info(
+            "Skipping the metrics that need the operator's SVD, such as the null-space variance.%s", cure
+        )
+        return False
+    return True
 
 
 def current_summary(store: Store) -> dict[str, Any]:

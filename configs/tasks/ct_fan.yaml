@@ -8,5 +8,5 @@ cases: 4
 task:
   beam: curved
   views: 21 # an odd number, so that no view faces another
-  field_of_view: 360.0
+  field_of_view: patient
   noise: 0.005 # on -log of the transmission

@@ -8,6 +8,6 @@ cases: 4
 task:
   beam: curved
   views: 31
-  field_of_view: 360.0
+  field_of_view: patient
   photons: 20000.0
   noise: 0.0

@@ -29,6 +29,7 @@ from uqdiff.runs.identity import Identity
 from uqdiff.runs.manifest import Command, Manifest, address_of, is_run, read_manifest, stored_form
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
+from uqdiff.runs.scans import unlike_training, what_was_done
 from uqdiff.runs.store import Store
 from uqdiff.solvers import SOLVERS
 from uqdiff.support import VERSION
@@ -37,6 +38,8 @@ from uqdiff.support.devices import choose_device, device_name
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
 from uqdiff.support.progress import progress
+from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.ct.acquisition import PhysicalCT, SparseViewCT, tv_baseline, tv_weight
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +131,9 @@ def _manifest(
         prior={"source": prior.origin.source, "model": prior.model.kind, "synthetic": prior.synthetic},
         versions={"uqdiff": VERSION, "python": platform.python_version()} | versions,
     )
+    is_ct = isinstance(inputs.builder.acquisition, SparseViewCT | PhysicalCT)
+    if manifest.wants_tv and not is_ct:
+        raise UqdiffError("--tv and --tv-weight are for CT with the task's own operator. Leave them out.")
     geometry = selection.slices[0]().geometry
     return with_error_bars(
         manifest, earlier or manifest, plan.options, plan.given.groups["regions"], geometry
@@ -166,6 +172,12 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, m
 
     store = open_for_writing(out, identity, manifest, records)
     _complete_references(store, inputs)
+    for note in what_was_done(store):
+        log.info("%s", note)
+    if store.manifest.wants_tv:
+        _complete_tv(store, inputs.builder)
+    for warning in unlike_training(store):
+        log.warning("%s", warning)
     wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, manifest)
     log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
     if missing:
@@ -188,6 +200,26 @@ def _complete_references(store: Store, inputs: Inputs) -> None:
         cases = (store.case_file.case(index, inputs.builder) for index in indices)
         with store.case_file.extended(_records(inputs, cases, len(indices))):
             log.info("Completed the stored reference of %d cases.", len(indices))
+
+
+def _complete_tv(store: Store, builder: CaseBuilder) -> None:
+    """Store the TV reconstruction of each case that has none, or has one with another weight."""
+
+    def records() -> Iterator[Record]:
+        for index in progress(indices, "Reconstructing with TV", unit="case"):
+            record = store.case_file.record(index, builder)
+            assert record.case.observation
+            image, weight = tv_baseline(record.case.observation, store.manifest.options["tv_weight"])
+            yield record._replace(tv=image, tv_weight=weight)
+
+    def is_stored(index: int) -> bool:
+        record = store.case_file.record(index, builder)
+        assert record.case.observation
+        return record.tv_weight == (store.manifest.options["tv_weight"] or tv_weight(record.case.observation))
+
+    if indices := [index for index in range(store.cases) if not is_stored(index)]:
+        with store.case_file.extended(records()):
+            pass
 
 
 def _missing(out: Path, manifest: Manifest) -> int:

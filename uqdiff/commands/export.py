@@ -38,8 +38,13 @@ def run_export(options: ExportOptions) -> Path:
             write = writers.get(kind) or DicomWriter(stack, isinstance(store.domain, CT))
             for name, volume in volumes_of(store, label, stack, draws):
                 write(folder / name, volume, stack, f"uqdiff {name}{unit}, {label}")
-    if not all(stack.is_located for stack in stacks):
+    if not all(stack.is_sized for stack in stacks):
         log.warning("The run does not say where its images lie, so they get 1 mm pixels at the origin.")
+    elif not all(stack.is_located for stack in stacks):
+        log.warning(
+            "The pixels have their true size, but the slices' places are unknown. They start at the "
+            "origin, a pixel apart."
+        )
     if any(len(stack.cases) > 1 for stack in stacks):
         log.info(
             "Slices are sampled independently. A volume's draws and bounds are not those of a 3D posterior."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from uqdiff import configs
-from uqdiff.experiment.plan import EvaluatePlan, parts_of, plan_from
+from uqdiff.experiment.plan import EvaluatePlan, defaults_of_prior, parts_of, plan_from
 from uqdiff.options import EvaluateOptions, ExperimentOptions, TuneOptions
 from uqdiff.support import VERSION
 from uqdiff.support.declaring import Given, declared, gather
@@ -36,6 +36,8 @@ class TunePlan:
 
 def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
     options, groups, task = given.options, given.groups, dict(given.groups["task"])
+    chosen = defaults_of_prior(options, given) if not options.suite else {}
+    options = replace(options, **{name: chosen[name] for name in chosen.keys() & {"task", "preset"}})
     if options.suite and "metric" not in given.said:
         options = replace(options, metric=DISTANCE)
     if is_distance := canonical(options.metric) == DISTANCE:

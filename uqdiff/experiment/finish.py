@@ -3,6 +3,7 @@
 import logging
 
 from uqdiff.metrics.context import Context
+from uqdiff.reporting.brief import format_brief, is_brief, next_step
 from uqdiff.reporting.publish import publish_run
 from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.terminal import format_error_bars, format_table
@@ -25,7 +26,9 @@ def finish(
     stamp = Stamp(store.path, "evaluate", store.state(), labels, effective(mode))
     summary = store.summary() if stamp.holds else summarise(store, builder, context)
     if labels is not None:
-        log.info("\n%s\n", format_table(summary))
+        log.info(
+            "\n%s\n", format_brief(store, summary) if is_brief(store, summary) else format_table(summary)
+        )
         if error_bars := format_error_bars(store, summary):
             log.info("%s\n", error_bars)
     if not stamp.holds:
@@ -35,3 +38,5 @@ def finish(
             stamp.write([store.path / SUMMARY, *maps, *figures])
     if labels is not None:
         log.info("Results are in %s: summary.json, figures/ and maps/.", store.path)
+        if is_brief(store, summary):
+            log.info("%s", next_step(store, summary))

@@ -5,21 +5,24 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from uqdiff.datamodules import default_root, open_dataset
-from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, numbered
 from uqdiff.deepinverse import is_physics, noise_of
 from uqdiff.experiment.plan import EvaluatePlan
 from uqdiff.experiment.priors import default_prior, find_prior
 from uqdiff.metrics.features import make_profile
 from uqdiff.metrics.target import Target
 from uqdiff.observation import Case, Problem
+from uqdiff.options import slice_numbers
 from uqdiff.priors.base import KnownModel
 from uqdiff.priors.passes import CountingDenoiser
+from uqdiff.priors.prior import Prior
 from uqdiff.rng import Purpose, Rng
 from uqdiff.runs.manifest import CaseEntry
 from uqdiff.sampling import DrawOptions, Sampler
@@ -31,6 +34,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
+from uqdiff.support.settings import MAX_CASES
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.own import OwnOperator, load_operator
@@ -76,7 +80,7 @@ class Inputs:
         self.plan, options, task = plan, plan.options, plan.task
         self.device = announce_device(options.device)
         given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
-        self.prior = find_prior(given, task.domain(), plan.prior.shape, plan.prior)
+        self.prior = _prior_at_size(given, plan)
         how = DrawOptions(
             draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
         )
@@ -94,9 +98,15 @@ class Inputs:
             acquisition: Acquisition = OwnOperator.replacing(task.acquisition, self.operator)
         else:
             acquisition = task.acquisition.for_domain(self.prior.domain)
+        self._numbers = slice_numbers(options.slices) if options.slices else None
         self._recorded: list[Slice] = []
+        has_files = options.data or (not plan.stored and default_root(task.dataset))
+        if options.measurement or not has_files or acquisition.truth == "prior":
+            acquisition = acquisition.without_patients()
         if options.measurement:
             acquisition, self._recorded = acquisition.read(options.measurement, shape)
+            if self._numbers:
+                self._recorded = numbered([(str(options.measurement), self._recorded)], self._numbers)
             noise = (
                 "estimated from it" if acquisition.noise is None else f"{acquisition.noise:g} (task.noise)"
             )
@@ -110,11 +120,25 @@ class Inputs:
         self.root = options.data or (
             default_root(task.dataset) if self._needs_data and not plan.stored else None
         )
-        self.count = options.cases or len(self._recorded) or task.cases
         self.distinct_positions = (
             not (command := plan.stored and plan.stored.command) or command.distinct_positions
         )
+        if self._numbers and self._from_prior:
+            raise UqdiffError("With task.truth=prior there are no scans. Leave out --slices.")
+        self.count = options.cases or len(self._recorded) or self._usual_count()
         self.selection = self.select(plan.stored.case_counts if plan.stored else [])
+
+    def _usual_count(self) -> int:
+        if not self._numbers:
+            return self.plan.task.cases
+        if (count := len(self._acquired)) > MAX_CASES:
+            raise UqdiffError(f"--slices gives {count} cases, and the limit is {MAX_CASES}. Choose fewer.")
+        return count
+
+    @cached_property
+    def _acquired(self) -> list[LazySlice]:
+        assert self._numbers
+        return self._data.acquired(self._request([]), self._numbers)
 
     def select(self, earlier_counts: Sequence[int]) -> Selection:
         """Choose the slices. A run that has had `earlier_counts` cases keeps those, and gains any more."""
@@ -183,11 +207,22 @@ class Inputs:
                 log.info("Skipping %s: %s.", label, reason)
             else:
                 raise UqdiffError(f"{label} cannot run here: {reason}.")
+        operator = self.problem.operator
+        factorising = [label for label, solver in solvers.items() if solver.factorises]
+        if factorising and not operator.why_not_spectral and (cost := operator.svd_cost):
+            log.info("The operator's SVD is used by %s. It takes %s.", ", ".join(factorising), cost)
         return solvers
 
     def _data_slices(self, counts: list[int]) -> list[LazySlice]:
+        if not self._numbers:
+            return self._data.slices(self._request(counts))
+        if counts[-1] > len(self._acquired):
+            raise UqdiffError(f"--cases is {counts[-1]}, but --slices gives only {len(self._acquired)}.")
+        return self._acquired[: counts[-1]]
+
+    def _request(self, counts: list[int]) -> CaseRequest:
         request = CaseRequest.of(counts, self.task_settings, self.plan.options.seed, self.prior)
-        return self._data.slices(replace(request, distinct_positions=self.distinct_positions))
+        return replace(request, distinct_positions=self.distinct_positions)
 
     @cached_property
     def _data(self) -> ImageDataModule:
@@ -208,6 +243,17 @@ class Inputs:
                 x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)
             model.cpu()
             yield from self.prior.domain.to_data(x).cpu().numpy()
+
+
+def _prior_at_size(given: Any, plan: EvaluatePlan) -> Prior:
+    domain, size, shape = plan.task.domain(), plan.options.size, plan.prior.shape
+    prior = find_prior(given, domain, shape or (domain.shape(size) if size else None), plan.prior)
+    if size and prior.shape[1:] != (size, size):
+        raise UqdiffError(
+            f"--size is {size}, but the prior {prior.origin.source} has the shape {list(prior.shape)}. Leave "
+            "out --size and prior.shape, or use a prior that takes any size: python train.py --model patch"
+        )
+    return prior
 
 
 def _without_truth(origin: object, index: int, load: LazySlice) -> Slice:

@@ -3,18 +3,22 @@
 Names are checked before anything heavy is imported.
 """
 
+import json
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
 from uqdiff import configs
+from uqdiff.configs import BUILT_IN
 from uqdiff.conformal.calibration import read_calibration
 from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
-from uqdiff.options import EvaluateOptions, preset_named
+from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
 from uqdiff.support.declaring import Given, Kept, declared
 from uqdiff.support.errors import UqdiffError
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BUILT_IN = "built-in/"  # before a prior's name, it means the built-in one whatever folders there are
+PATCH = "patch"
 Part = dict[str, Any]  # the options and settings of one run of a benchmark's suite
 _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
@@ -65,8 +69,7 @@ class EvaluatePlan:
 def plan_evaluation(given: Given[EvaluateOptions], original: Path | None = None) -> EvaluatePlan:
     """What is left unsaid comes from the run `original`, or else from the run that `--out` names."""
     options, stored = given.options, None
-    if "task" not in given.said and is_built_in(options.prior):
-        options = replace(options, task=_about_prior(options).get("task", options.task))
+    options = replace(options, **defaults_of_prior(options, given))
     if source := original or (options.out if options.out and is_run(options.out) else None):
         stored = read_manifest(source)
         if not stored.command:
@@ -96,7 +99,7 @@ def plan_from(
     records, asked = _records(stored, options.preset) if stored else {}, options.solver
     if asked is None:
         asked = listed_solvers(given) or (_nameable(stored, records, groups["solvers"]) if stored else "all")
-    presets = solver_presets(options.task, options.preset)
+    presets = solver_presets(options.task, options.preset, _is_patch_for_ct(options, bool(stored)))
     choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
     earlier = {"shape": command.shape, "range": command.range, "window": command.window} if command else {}
     prior = build(PriorSettings, earlier | groups["prior"], "prior.")
@@ -127,9 +130,11 @@ def listed_solvers(given: Given[Any]) -> list[str]:
     return list(dict.fromkeys(key.split(".")[1] for key in given.from_file if key.startswith("solvers.")))
 
 
-def solver_presets(task: str, preset: str) -> dict[str, Any]:
+def solver_presets(task: str, preset: str, for_patch: bool = False) -> dict[str, Any]:
     """Return the settings that `preset` gives each built-in solver on a task, by the solver's name."""
     about = configs.load("tasks", task)
+    if for_patch and preset != "published":
+        return configs.load(preset, "ct_patch")
     name = about["published" if preset == "published" else "presets"]
     if name not in configs.names(preset):
         lack = "The paper gives no" if preset == "published" else f"There are no {preset}"
@@ -148,20 +153,51 @@ def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> E
 
 def is_built_in(prior: object) -> bool:
     """Tell whether `--prior` names a built-in prior. A folder of that name comes first."""
-    if not isinstance(prior, str) or prior.removeprefix(BUILT_IN) not in configs.names("references"):
+    names = [*configs.names("references"), *configs.names("trained")]
+    if not isinstance(prior, str) or prior.removeprefix(BUILT_IN) not in names:
         return False
     return prior.startswith(BUILT_IN) or not Path(prior).exists()
 
 
-def _about_prior(options: EvaluateOptions) -> dict[str, Any]:
-    return configs.load("references", options.prior.removeprefix(BUILT_IN))
+def _about_prior(prior: Any) -> dict[str, Any]:
+    """Return the presets of a built-in prior, given by its name or as `load_prior` returned it."""
+    address = BUILT_IN + prior.removeprefix(BUILT_IN) if is_built_in(prior) else None
+    if name := configs.trained_name(address or getattr(getattr(prior, "origin", None), "address", None)):
+        return configs.load("trained", name) | {"model": PATCH}
+    return configs.load("references", address.removeprefix(BUILT_IN)) if address else {}
+
+
+def defaults_of_prior(options: ExperimentOptions, given: Given[Any]) -> dict[str, Any]:
+    """Return the options that the prior chooses, of those that the user left unsaid."""
+    about, said = _about_prior(options.prior), {*given.said}
+    defaults = about.get("defaults", {}) | ({"task": about["task"]} if "task" in about else {})
+    if listed_solvers(given) or given.groups["solvers"]:
+        said.add("solver")
+    if said & {"slices", "measurement"}:
+        said.add("cases")
+    task = options.task if "task" in said else defaults.get("task", options.task)
+    if _is_patch_for_ct(replace(options, task=task), is_stored=False):
+        defaults["preset"] = "posterior"
+    return {name: value for name, value in defaults.items() if name not in said}
+
+
+def _is_patch_for_ct(options: ExperimentOptions, is_stored: bool) -> bool:
+    """Tell whether the prior is a patch network and the task is CT, without loading anything."""
+    task, prior = configs.load("tasks", options.task), options.prior
+    if prior is None and not is_stored:
+        prior = Path("priors", task["domain"])
+    kind = _about_prior(prior).get("model") or getattr(getattr(prior, "model", None), "kind", None)
+    if kind is None and isinstance(prior, str | PathLike):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # loading it will say what is wrong
+            kind = json.loads((Path(prior).expanduser() / "prior.json").read_bytes())["model"]
+    return bool(kind == PATCH and task["presets"] == "ct")
 
 
 def _settings_for_prior(options: EvaluateOptions, task: Mapping[str, Any]) -> dict[str, Any]:
     """Return the task settings under which a built-in prior is a hard test. They are for simulated scans."""
     if not is_built_in(options.prior) or options.measurement or options.operator:
         return {}
-    hard = _about_prior(options)["settings"]
+    hard = _about_prior(options.prior).get("settings", {})
     usable = {*task["task"], *(() if options.data else ["truth"])}
     return {key: value for key, value in hard.items() if key in usable}
 

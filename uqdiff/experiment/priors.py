@@ -13,15 +13,17 @@ import torch
 from filelock import FileLock
 
 from uqdiff import configs
+from uqdiff.configs import BUILT_IN
 from uqdiff.datamodules import DATASETS
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.domains import CT, Domain, Generic, Plain, domain_class, image_shape
-from uqdiff.experiment.plan import BUILT_IN, PriorSettings, is_built_in
+from uqdiff.experiment.plan import PriorSettings, is_built_in
 from uqdiff.priors.adapters import Rescaled, as_model
 from uqdiff.priors.base import KnownModel, Model
 from uqdiff.priors.lesions import LesionConfig, Lesions
 from uqdiff.priors.loaders import diffusers, folder, load_files
 from uqdiff.priors.mixture import Mixture, MixtureConfig, fit_mixture
+from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Origin, Prior
 from uqdiff.priors.probes import warn_unless_denoiser
 from uqdiff.priors.sparse import SparseConfig, fit_sparse
@@ -76,6 +78,8 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, stated: 
         prior = built_in_prior((given or DEFAULT).removeprefix(BUILT_IN), domain, shape)
     else:
         prior = _from_files(given, domain, shape)
+    if shape and isinstance(prior.model, PatchUNet):
+        prior = replace(prior, model=prior.model.resized(*image_shape(shape)[1:]))
     is_foreign = prior.model.kind == Model.kind
     if (stated.range or stated.window) and not is_foreign:
         raise UqdiffError(
@@ -105,7 +109,8 @@ def _require_suitable(prior: Prior, domain: Domain) -> None:
         )
     if prior.shape != wanted:
         raise UqdiffError(
-            f"The prior {name} has shape {list(prior.shape)}, and {domain.name} needs {list(wanted)}."
+            f"The prior {name} has shape {list(prior.shape)}, and {domain.name} needs square images, "
+            f"such as {list(wanted)}."
         )
 
 
@@ -167,6 +172,9 @@ def _seal(prior: Prior) -> str:
 
 def built_in_prior(name: str, domain: Domain, shape: Sequence[int] | None) -> Prior:
     """Return the built-in prior `name` for `domain`, at its usual size or at `shape`."""
+    if name in configs.names("trained"):
+        prior = folder.load(configs.trained_folder(name))
+        return replace(prior, origin=Origin(f"built-in {name}", BUILT_IN + name, prior.origin.hash))
     about = configs.load("references", name)
     if domain.has_true_prior and name == DEFAULT and tuple(shape or domain.shape(0)) == domain.shape(0):
         return Prior(ToyPrior(), domain, synthetic=True, origin=Origin("built-in", None, "analytic toy"))

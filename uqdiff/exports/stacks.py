@@ -13,17 +13,19 @@ from uqdiff.regions import Array, Grid, Location
 from uqdiff.runs.store import Store, read_maps
 
 Volume = NDArray[np.float32]  # [slices, H, W]
-_TOLERANCE = 0.25  # of a pixel or of a step, whichever is less, by which a slice may lie off an even grid
+# A slice may lie off an even grid by this share of a pixel and of a step, and by so many mm at most.
+_TOLERANCE, _MOST_MM = 0.25, 0.1
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Parallel slices of one scan, in order along their normal. Without locations they are 1 mm apart."""
+    """Parallel slices of one scan, in order along their normal. Without locations they are a pixel apart."""
 
     patient: str
     cases: list[int]
     locations: list[Location]
     is_located: bool
+    is_sized: bool  # whether the size of its pixels is known, as it may be for a measured scan
 
     @property
     def grid(self) -> Grid:
@@ -44,12 +46,15 @@ class Stack:
         """Whether one step along the normal describes it, as NIfTI and TIFF need."""
         step = self.grid.normal * (self.step @ self.grid.normal)
         even = self.origins[0] + np.arange(len(self.cases))[:, None] * step
-        limit = _TOLERANCE * min(*self.grid.spacing, float(np.linalg.norm(step)))
+        limit = min(_TOLERANCE * min(*self.grid.spacing, float(np.linalg.norm(step))), _MOST_MM)
         return bool(np.linalg.norm(self.origins - even, axis=1).max() < limit)
 
     def single_slices(self) -> list["Stack"]:
         pairs = zip(self.cases, self.locations, strict=True)
-        return [Stack(self.patient, [case], [location], self.is_located) for case, location in pairs]
+        return [
+            Stack(self.patient, [case], [location], self.is_located, self.is_sized)
+            for case, location in pairs
+        ]
 
 
 def stacks_of(store: Store, cases: list[int]) -> list[Stack]:
@@ -64,15 +69,18 @@ def stacks_of(store: Store, cases: list[int]) -> list[Stack]:
         members[store.patients[case], scan].append((case, location))
     stacks = []
     for (patient, _), own in members.items():
-        placed = [(case, location or _unplaced(store, at)) for at, (case, location) in enumerate(own)]
+        placed = [(case, location or _unplaced(store, case, at)) for at, (case, location) in enumerate(own)]
         placed.sort(key=lambda pair: float(pair[1].grid.normal @ pair[1].grid.origin))
         ordered, locations = zip(*placed, strict=True)
-        stacks.append(Stack(patient, [*ordered], [*locations], is_located=own[0][1] is not None))
+        stacks.append(
+            Stack(patient, [*ordered], [*locations], own[0][1] is not None, bool(store.pixel_mm(ordered[0])))
+        )
     return stacks
 
 
-def _unplaced(store: Store, position: int) -> Location:
-    grid = Grid((0, 0, position), (1, 0, 0), (0, 1, 0), store.manifest.shape[1:])
+def _unplaced(store: Store, case: int, position: int) -> Location:
+    side = store.pixel_mm(case) or 1
+    grid = Grid((0, 0, position * side), (side, 0, 0), (0, side, 0), store.manifest.shape[1:])
     return Location(grid, grid)
 
 

@@ -36,7 +36,7 @@ def write_nifti(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
     code = "scanner" if stack.is_located else "aligned"
     image.set_qform(affine, code)
     image.set_sform(affine, code)
-    image.header.set_xyzt_units("mm" if stack.is_located else "unknown")
+    image.header.set_xyzt_units("mm" if stack.is_sized else "unknown")
     image.header["descrip"] = about.encode("ascii", "replace")[:79]
     with atomic(path := stem.with_name(f"{stem.name}.nii.gz")) as temporary:
         temporary.write_bytes(gzip.compress(image.to_bytes(), mtime=0))
@@ -51,7 +51,7 @@ def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
         f"{name} (LPS, mm) = {np.asarray(vector).round(4).tolist()}" for name, vector in placement.items()
     ]
     # Of metric units, TIFF's own tag knows only centimetres.
-    unit, tag, millimetres = ("cm", "CENTIMETER", 10) if stack.is_located else ("pixel", "NONE", 1)
+    unit, tag, millimetres = ("cm", "CENTIMETER", 10) if stack.is_sized else ("pixel", "NONE", 1)
     metadata = {
         "axes": "ZYX",
         "unit": unit,

@@ -182,7 +182,7 @@ class DenoiserTraining(LightningModule):
             centre = config.log_sigma_mean + _NOISE_PER_DOUBLING * crops.doublings
             sigma = (centre + config.log_sigma_std * rng.normal([])).exp()
             tensors = self.domain.to_prior(crops.images), rng.normal(crops.images.shape[1:]), sigma
-            parts += [_Part(*part, weight=crops.weight) for part in self._split(*tensors)]
+            parts += [_Part(x, noise, level, crops.weight) for x, noise, level in self._split(*tensors)]
         return parts
 
     def _arithmetic(self) -> AbstractContextManager[Any]:

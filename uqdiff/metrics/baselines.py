@@ -1,10 +1,12 @@
-"""What solvers are set beside: the scores and the maps of a case's baseline and of its true posterior."""
+"""What solvers are set beside: the scores and the maps of a case's baselines and of its true posterior."""
+
+from typing import Any
 
 from torch import Tensor
 
 from uqdiff.metrics.ensemble import by_band, subspace_variances
 from uqdiff.metrics.pixels import Z_95
-from uqdiff.metrics.table import Scores
+from uqdiff.metrics.table import Scores, mean_over
 from uqdiff.metrics.target import Target
 
 ANALYTIC = (
@@ -13,10 +15,15 @@ ANALYTIC = (
 )
 
 
-def baseline_scores(target: Target) -> Scores:
-    if target.baseline is None:
+def baseline_scores(image: Tensor | None, target: Target) -> Scores:
+    if image is None:
         return {}
-    return {name: float(v) for name, v in target.accuracy(target.domain.view(target.baseline[None])).items()}
+    return {name: float(v) for name, v in target.accuracy(target.domain.view(image[None])).items()}
+
+
+def pooled_baseline(name: str, cases: list[Scores]) -> dict[str, Any]:
+    means = {key: mean_over(cases, key) for key in ("psnr", "ssim", "rmse", "box_psnr")}
+    return {"name": name, **means, "per_case": cases}
 
 
 def analytic_scores(target: Target) -> Scores:
@@ -41,7 +48,7 @@ def singular_values(target: Target, of_directions: Tensor | None) -> Scores:
 
 def target_maps(target: Target) -> dict[str, Tensor]:
     """Return the views that a panel shows beside the solvers'. A complex variance is that of one part."""
-    view, images = target.domain.view, {"truth": target.truth, "baseline": target.baseline}
+    view, images = target.domain.view, {"truth": target.truth, "baseline": target.baseline, "tv": target.tv}
     maps = {name: view(image) for name, image in images.items() if image is not None}
     if exact := target.exact:
         maps["exact_mean"] = view(exact.mean)

@@ -52,6 +52,12 @@ def rank(test: str) -> Function:
     return lambda e: e.ranks.get(test)
 
 
+def gain_over_tv(e: Ensemble) -> Tensor | None:
+    if e.target.tv is None or "psnr" not in e.accuracy_of_mean:
+        return None
+    return (e.accuracy_of_mean["psnr"] - e.target.accuracy(e.target.tv[None])["psnr"])[0]
+
+
 def pixel_variance(e: Ensemble) -> Tensor:
     return e.views.variance.mean()
 

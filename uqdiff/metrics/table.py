@@ -99,6 +99,8 @@ _ROWS = [
            legend="over the draws, in the data's units squared"),
     Metric("psnr_of_mean", f.of_mean("psnr"), "PSNR of mean", ".2f", _IMG | _ACC, bounds=_ANY, best="max",
            legend="of the mean of the draws, in dB"),
+    Metric("gain_over_tv", f.gain_over_tv, "over TV (dB)", ".2f", _IMG | _ACC, bounds=_ANY,
+           legend="the PSNR of the mean, less that of the total-variation reconstruction"),
     Metric("rmse", f.of_draws("rmse"), "RMSE", ".3g", _VEC | _ACC, best="min",
            legend="of single draws, in the data's units"),
     Metric("rmse_of_mean", f.of_mean("rmse"), "RMSE of mean", ".3g", _VEC | _ACC, best="min"),

@@ -43,6 +43,8 @@ class Target:
     exact: Marginals | None = None  # of the prior's own posterior
     directions: Tensor | None = None  # [D, C * H * W], along which variances are reported one by one
     profile: Profile | None = None
+    tv: Tensor | None = None  # [C, H, W], the total-variation reconstruction
+    may_factorise: bool = True  # whether metrics may compute the operator's SVD
 
     @cached_property
     def resolution(self) -> float:
@@ -78,7 +80,9 @@ class Target:
     @property
     def spectral(self) -> Spectral | None:
         operator = self.case.observation.whitened.operator if self.case.observation else None
-        return None if operator is None or operator.why_not_spectral else operator.spectral
+        return (
+            operator.spectral if operator and self.may_factorise and not operator.why_not_spectral else None
+        )
 
     def accuracy(self, views: Tensor) -> dict[str, Tensor]:
         """Score each of `views` [B, C, H, W] by those of rmse, psnr, ssim and box_psnr that apply."""

@@ -97,6 +97,11 @@ class Operator(ABC):
         """The reason that there is no spectral form, or None if there is one."""
         return "the operator has no singular value decomposition"
 
+    @property
+    def svd_cost(self) -> str | None:
+        """What the SVD takes, in words, if that is long enough to tell the user."""
+        return None
+
     @cached_property
     def spectral(self) -> Spectral:
         """The singular value decomposition, computed on first use. Ask `why_not_spectral` first."""
@@ -139,6 +144,10 @@ class LinearOperator(Operator):
         spectral = self.spectral
         return spectral.v(spectral.ut(y) * (spectral.s / (spectral.s**2 + rho)).to(y))
 
+    def preconditioned(self, y: Tensor, rho: float) -> Tensor:
+        """Apply a cheap, symmetric and positive stand-in for (A Aᵀ + rho I)⁻¹ to `y` [B, m]."""
+        return y
+
     def _gram(self, at: Tensor, x: Tensor) -> Tensor:
         return self.adjoint(self.forward(x))
 
@@ -154,6 +163,13 @@ class Scaled(LinearOperator):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self.factor * self.operator.adjoint(y)
+
+    def preconditioned(self, y: Tensor, rho: float) -> Tensor:
+        return self.operator.preconditioned(y, rho / self.factor**2) / self.factor**2
+
+    @property
+    def svd_cost(self) -> str | None:
+        return self.operator.svd_cost
 
     @property
     def why_not_spectral(self) -> str | None:

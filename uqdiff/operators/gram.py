@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 CUT = 1e-4  # squaring costs half the digits, so singular values below this share of the largest count as zero
 MAX_BYTES = 7.2e9
-_SLOW_SIDE = 5000
+_SLOW_SIDE, _SIDE_PER_MINUTE = 5000, 6500
 
 Factors = tuple[Tensor, Tensor]  # singular values [k], falling, and vectors [side, k]
 
@@ -29,6 +29,14 @@ def why_too_large(side: int, remedy: str, besides: int = 0) -> str | None:
     return (
         f"factorising it would take {needed / 1e9:.1f} GB, over the limit of {MAX_BYTES / 1e9} GB; {remedy}"
     )
+
+
+def cost(side: int) -> str | None:
+    """Say what it takes to factorise a Gram matrix of this side, unless that is quick."""
+    if side <= _SLOW_SIDE:
+        return None
+    minutes = max(round((side / _SIDE_PER_MINUTE) ** 3), 1)
+    return f"about {32 * side**2 / 1e9:.1f} GB of memory and {minutes} min on a CPU"
 
 
 def cached(geometry: object, factorise: Callable[[], Factors]) -> Factors:

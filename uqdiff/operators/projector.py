@@ -15,6 +15,7 @@ from torch import Tensor
 from uqdiff.domains import image_shape
 from uqdiff.operators import gram
 from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.detector_filter import DetectorFilter
 from uqdiff.operators.sparse import FastMatrix, LeanMatrix, SparseMatrix
 from uqdiff.support.arrays import numbers
 from uqdiff.support.errors import UqdiffError
@@ -77,9 +78,14 @@ class Projector(LinearOperator):
 
     def resized(self, size: int) -> Self:
         """Return the same scanner for images that divide its field of view into `size` pixels a side."""
-        other = object.__new__(type(self))
-        vars(other).update(self.__getstate__(), size=size, shape=image_shape((1, size, size)))
-        return other
+        if size not in self._resized:
+            other = self._resized[size] = object.__new__(type(self))
+            vars(other).update(self.__getstate__(), size=size, shape=image_shape((1, size, size)))
+        return self._resized[size]
+
+    @cached_property
+    def _resized(self) -> dict[int, Self]:
+        return {}
 
     def forward(self, x: Tensor) -> Tensor:
         return self._matrix.times(x.flatten(1))
@@ -89,6 +95,14 @@ class Projector(LinearOperator):
 
     def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
         return self.fbp(y)
+
+    def preconditioned(self, y: Tensor, rho: float) -> Tensor:
+        return self._filter(y, rho)
+
+    @cached_property
+    def _filter(self) -> DetectorFilter:
+        with torch.inference_mode(False), torch.no_grad():
+            return DetectorFilter(self, self.views, torch.from_numpy(self._matrix.row_energies()))
 
     def weighted(self, factors: Tensor) -> LinearOperator:
         """Return the operator whose values are these times `factors` [m]. The latest is kept, for its SVD."""
@@ -105,6 +119,11 @@ class Projector(LinearOperator):
         return gram.why_too_large(
             min(self.measurement_size, self.size**2), "use fewer views or a smaller size"
         )
+
+    @property
+    def svd_cost(self) -> str | None:
+        cost = gram.cost(min(self.measurement_size, self.size**2))
+        return cost and f"{cost} the first time, after which it is read from the cache"
 
     def _factorise(self) -> Spectral:
         key = (type(self).__name__, REVISION, self.__getstate__())
@@ -187,6 +206,15 @@ class _Weighted(LinearOperator):
 
     def baseline(self, y: Tensor, sigma_y: float) -> Tensor:
         return self._projector.fbp((self._padded(y) / self.factors.like(y)).nan_to_num())
+
+    def preconditioned(self, y: Tensor, rho: float) -> Tensor:
+        filtered = self._projector._filter(self._padded(y), rho, self.factors.like(y))
+        return filtered.index_select(1, self._kept.on(y))
+
+    @property
+    def svd_cost(self) -> str | None:
+        cost = gram.cost(min(self.measurement_size, math.prod(self.shape)))
+        return cost and f"{cost} for each case"
 
     def _padded(self, y: Tensor) -> Tensor:
         return y.new_zeros(len(y), self._projector.measurement_size).index_copy(1, self._kept.on(y), y)

@@ -23,6 +23,10 @@ class SparseMatrix(ABC):
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
         """Return the product with each of `rows`, without recording it for gradients."""
 
+    @abstractmethod
+    def row_energies(self) -> Any:
+        """Return each row's sum of squares, as an array."""
+
     def times(self, rows: Tensor, transposed: bool = False) -> Tensor:
         return _product(rows, self, transposed)
 
@@ -36,6 +40,9 @@ class FastMatrix(SparseMatrix):
 
     def whole(self) -> Any:
         return self._matrix
+
+    def row_energies(self) -> Any:
+        return self._matrix.power(2).sum(1)
 
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
         matrix = self._tensors[transposed].like(rows)
@@ -54,6 +61,9 @@ class LeanMatrix(SparseMatrix):
 
     def whole(self) -> Any:
         return scipy.sparse.vstack(self._blocks, "csr", np.float64)
+
+    def row_energies(self) -> Any:
+        return np.concatenate([block.power(2).sum(1) for block in self._blocks])
 
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
         columns = np.ascontiguousarray(rows.numpy(force=True).T)

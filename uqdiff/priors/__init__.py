@@ -3,6 +3,7 @@
 from uqdiff.priors.adapters import from_flow, from_noise, from_score, from_v
 from uqdiff.priors.loaders.folder import save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig, fit_mixture
+from uqdiff.priors.patch import PatchConfig, PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.priors.sparse import Sparse, SparseConfig, fit_sparse
 from uqdiff.priors.toy import MLPConfig, NoiseMLP, ToyPrior
@@ -14,6 +15,8 @@ __all__ = [
     "Mixture",
     "MixtureConfig",
     "NoiseMLP",
+    "PatchConfig",
+    "PatchUNet",
     "Prior",
     "Sparse",
     "SparseConfig",

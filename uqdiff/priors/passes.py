@@ -14,6 +14,7 @@ from uqdiff.support.errors import UqdiffError
 
 # Past these a larger pass is no faster: a CPU's caches overflow, and a GPU is full of work.
 _USEFUL_PIXELS = {"cpu": 20 * 64 * 64, "cuda": 64 * 256 * 256}
+_LEAST_USEFUL_IMAGES = 4  # a CT projector takes hardly longer for four images than for one
 _NO_MEMORY = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_ALLOC_FAILED")
 _SHARE = 0.6  # of the free memory; the rest is for operators, the solver's state and estimates that are low
 
@@ -65,7 +66,8 @@ def free_bytes(device: torch.device, processes: int = 1) -> int:
 
 def images_per_pass(model: Model, backward: bool, device: torch.device, processes: int = 1) -> int:
     fitting = _SHARE * free_bytes(device, processes) / model.footprint(backward)
-    return max(int(min(fitting, _USEFUL_PIXELS[device.type] / math.prod(model.shape[1:]))), 1)
+    useful = max(_USEFUL_PIXELS[device.type] / math.prod(model.shape[1:]), _LEAST_USEFUL_IMAGES)
+    return max(int(min(fitting, useful)), 1)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

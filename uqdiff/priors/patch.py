@@ -4,8 +4,9 @@ It is a UNet without normalisation and without attention, so it computes the sam
 image (Wang et al., "Patch Diffusion", 2023; Hu et al., arXiv:2406.02462). Its preconditioning is EDM's.
 """
 
+import copy
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from pydantic import Field
@@ -59,8 +60,7 @@ class PatchUNet(Network):
         super().__init__(shape, config)
         widths, folded = config.channels, shape[0] * config.fold**2
         self.stride = config.fold * 2 ** (len(widths) - 1)  # the pixels a side under one coarsest feature
-        if min(shape[1:]) < self.stride:
-            raise UqdiffError(f"This network needs at least {self.stride} px a side, not {min(shape[1:])}.")
+        self._require_room()
         self.embedding = nn.Sequential(nn.Linear(len(_KNOTS), _EMBEDDING), nn.SiLU())
         self.entry = nn.Conv2d(folded * (1 + config.detail), widths[0], 3, padding=1)
         self.levels = nn.ModuleList(_Level(*pair) for pair in pairwise(widths))
@@ -70,6 +70,17 @@ class PatchUNet(Network):
         for parameter in self.exit.parameters():
             nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def resized(self, height: int, width: int) -> Self:
+        """Return a network that shares these weights, and is for images of another size."""
+        other = copy.copy(self)
+        other.shape = (self.shape[0], height, width)
+        other._require_room()
+        return other
+
+    def _require_room(self) -> None:
+        if (side := min(self.shape[1:])) < self.stride:
+            raise UqdiffError(f"This patch network needs at least {self.stride} px a side, not {side}.")
 
     @property
     def features(self) -> int:
@@ -96,7 +107,7 @@ class PatchUNet(Network):
 
     def _unet(self, inputs: Tensor, embedding: Tensor) -> Tensor:
         features, skips = self.entry(inputs.contiguous(memory_format=torch.channels_last)), []
-        levels: list[_Level] = [*self.levels]  # type: ignore[list-item]
+        levels: list[_Level] = [*self.levels]
         for level in levels:
             skips.append(level.encoder(features, embedding))
             features = level.down(skips[-1])

@@ -63,6 +63,7 @@ def _track(
     values = {metric.name: entry[metric.name] for metric in pooled_by("number", "rms", "run")}
     values["prior_fits"] = summary["prior_fits"]
     values |= {f"baseline_{name}": summary["baseline"][name] for name in ("psnr", "ssim")}
+    values |= {f"tv_{name}": summary["tv"][name] for name in ("psnr", "ssim") if summary.get("tv")}
     earlier = list(store.path.glob(f"wandb/offline-run-*-{run_id}*"))
     tracker.start()
     tracker.log(values, images, tables={"results": [common | values]})

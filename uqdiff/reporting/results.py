@@ -81,6 +81,7 @@ def prior_notices(results: Sequence[Result]) -> list[str]:
             )
         elif result.summary["prior_notice"]:
             found.append(f"{result.name}: {result.summary['prior_notice']}")
+        found += [f"{result.name}: {text}" for text in result.summary.get("scan_warnings", ())]
         found += [f"{result.name}, {text}" for text in warnings_of(result.entries)]
     return found
 
@@ -139,3 +140,9 @@ def headline(summary: Mapping[str, Any]) -> str:
 def warnings_of(entries: Mapping[str, Mapping[str, Any]]) -> list[str]:
     abouts = {label: entry.get("calibration") or {} for label, entry in entries.items()}
     return [f"{label}: {about['warning']}" for label, about in abouts.items() if about.get("warning")]
+
+
+def baselines_of(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the scores of the reconstructions with no learned prior, by name, under a solver's keys."""
+    scored = [one for one in (summary["baseline"], summary.get("tv")) if one and one["rmse"] is not None]
+    return {one["name"]: one | {"psnr_mean": one["psnr"], "ssim_mean": one["ssim"]} for one in scored}

@@ -7,7 +7,8 @@ from typing import Any
 from uqdiff.metrics.significance import compare
 from uqdiff.metrics.table import METRICS, Shown, shown_in
 from uqdiff.reporting.error_bars import region_table, tissue_table
-from uqdiff.reporting.results import Result, cautions, prior_notices, title
+from uqdiff.reporting.figures.style import BASELINES
+from uqdiff.reporting.results import Result, baselines_of, cautions, prior_notices, title
 from uqdiff.reporting.table_formats import Column, Estimate, Table, Value
 from uqdiff.support.files import file_name
 
@@ -33,6 +34,10 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
     yield listing(
         "accuracy", f"Accuracy and variance. {_MEANING}", results, shown_in(Shown.ACCURACY), _notes(results)
     )
+    if with_tv := [result for result in results if result.summary.get("tv")]:
+        rows = [((r.heading, BASELINES[k]), v) for r in with_tv for k, v in baselines_of(r.summary).items()]
+        shown = ("psnr_mean", "ssim_mean", "rmse", "box_psnr")
+        yield _long("baselines", "Reconstructions with no learned prior.", ("run", "method"), rows, shown, [])
     if (pairs := paired(results)).rows:
         yield pairs
     for number, result in enumerate(results):
@@ -141,4 +146,5 @@ def notes(results: Sequence[Result]) -> list[str]:
         if entry["failed_draws"]
     ]
     diverged = [f"Diverged draws are left out: {', '.join(failed)}."] if failed else []
-    return [f"Cases and draws: {sizes}.", _BRACKETS, *diverged]
+    scans = [f"{r.name}: {' '.join(done)}" for r in results if (done := r.summary.get("scan_notes"))]
+    return [f"Cases and draws: {sizes}.", _BRACKETS, *diverged, *scans]

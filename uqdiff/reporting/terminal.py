@@ -6,7 +6,7 @@ from typing import Any
 
 from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
-from uqdiff.reporting.results import headline, warnings_of
+from uqdiff.reporting.results import baselines_of, headline, warnings_of
 from uqdiff.runs.store import Store, entries_of
 
 WIDTH = 110
@@ -14,10 +14,8 @@ _MOST_REGIONS = 6
 
 
 def format_table(summary: Mapping[str, Any]) -> str:
-    baseline, solvers = summary["baseline"], entries_of(summary)
-    scores = {"psnr_mean": baseline["psnr"], "ssim_mean": baseline["ssim"]}
-    lines = [(baseline["name"], baseline | scores)] if baseline["rmse"] is not None else []
-    lines += solvers.items()
+    solvers = entries_of(summary)
+    lines = [*baselines_of(summary).items(), *solvers.items()]
     if summary["exact"]:
         lines.append(("analytic", summary["exact"]["analytic"]))
     has_psnr = any(row.get("psnr_mean") is not None for _, row in lines)

@@ -109,6 +109,17 @@ class Manifest:
             else {}
         )
 
+    @property
+    def has_patch_prior(self) -> bool:
+        return (self.prior or {}).get("model") == "patch"
+
+    @property
+    def wants_tv(self) -> bool:
+        if (said := self.options.get("tv")) is not None:
+            return bool(said)
+        is_usual = self.has_patch_prior and self.domain == "ct" and "views" in self.task_settings
+        return bool(self.options.get("tv_weight")) or (is_usual and not self.identity["own_operator"])
+
     def write(self, folder: Path) -> None:
         stored = plain(self)
         if command := stored["command"]:

@@ -33,6 +33,8 @@ class Record(NamedTuple):
     baseline: Tensor | None = None
     exact: Marginals | None = None
     profile: Profile | None = None
+    tv: Tensor | None = None  # the total-variation reconstruction
+    tv_weight: float | None = None
 
 
 class CaseFile:
@@ -49,6 +51,9 @@ class CaseFile:
 
     def truth(self, index: int) -> NDArray[np.float32] | None:
         return self._arrays(index, ["truth"]).get("truth")
+
+    def tv(self, index: int) -> NDArray[np.float32] | None:
+        return self._arrays(index, ["tv"]).get("tv")
 
     def geometry(self, index: int) -> Geometry:
         return Geometry(**self._arrays(index, _GEOMETRY))
@@ -70,9 +75,10 @@ class CaseFile:
         return Case(index, observation, truth, about.patient, about.name, about.boxes, held_out, geometry)
 
     def record(self, index: int, builder: CaseBuilder) -> Record:
-        baseline = self._arrays(index, ["baseline"]).get("baseline")
-        image = None if baseline is None else torch.from_numpy(baseline).double()
-        return Record(self.case(index, builder), image, self._exact(index), self._profile(index))
+        images = self._fields(index, "", ["baseline", "tv", "tv_weight"])
+        return Record(
+            self.case(index, builder), exact=self._exact(index), profile=self._profile(index), **images
+        )
 
     def without_profile(self) -> list[int]:
         """List the cases that have a reference but not its profile, which format 1 did not store."""
@@ -127,6 +133,7 @@ class CaseFile:
 def _as_arrays(record: Record) -> dict[str, NDArray[Any]]:
     case = record.case
     values: dict[str, Any] = {"truth": case.truth, "baseline": record.baseline, **case.geometry.arrays}
+    values |= {"tv": record.tv, "tv_weight": record.tv_weight}
     if case.observation:
         values |= {"measurement": case.observation.y, "sigma_y": case.observation.noise.level}
     if case.held_out:

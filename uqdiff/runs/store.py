@@ -72,6 +72,14 @@ class Store:
     def location(self, case: int) -> Location | None:
         return Location.from_json(self.case_list[case].location)
 
+    def pixel_mm(self, case: int) -> float | None:
+        """Return the side of a case's pixels, if its scan or the scanner's geometry states it."""
+        if location := self.location(case):
+            return float(location.grid.spacing[1])
+        task = self.manifest.task_settings
+        is_known = isinstance(side := task.get("field_of_view"), float) and not task.get("is_scaled")
+        return side / self.manifest.shape[-1] if side and is_known else None
+
     def regions(self, case: int) -> list[Region]:
         """Return a case's tumour boxes, the outlines that came with its data, and its regions from --roi."""
         shape, roi = self.manifest.shape[1:], self.manifest.roi

@@ -45,6 +45,11 @@ class Solver(ABC):
         """Return the denoiser calls that one draw takes, or without a problem the most that it can take."""
 
     @property
+    def factorises(self) -> bool:
+        """Whether, with these settings, it uses the operator's SVD where there is one."""
+        return self.uses_spectral
+
+    @property
     def width(self) -> int:
         """How many images of one draw pass through the denoiser at once."""
         return 1

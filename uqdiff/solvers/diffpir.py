@@ -8,7 +8,8 @@ from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.base import Family, Steps
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.steps import edm_levels, eta_step, transitions
 from uqdiff.support.settings import Fraction, Positive, settings
 
@@ -16,7 +17,7 @@ NOISELESS_SIGMA_Y = 1e-3
 
 
 @settings
-class DiffPIR(Solver):
+class DiffPIR(RidgeSolver):
     """Denoise, take a proximal step on the data term, and re-noise with a share `zeta` of fresh noise.
 
     The publication floors sigma_y at 1e-3. Here that value stands in for a noise level of exactly 0 only:
@@ -41,7 +42,7 @@ class DiffPIR(Solver):
         for sigma, sigma_next in transitions(levels):
             denoised = denoiser(x, sigma)
             rho = self.lam * ((problem.sigma_y or NOISELESS_SIGMA_Y) / sigma) ** 2
-            w = _proximal(problem, denoised, rho)
+            w = self._proximal(problem, denoised, rho)
             mean, variance = eta_step(x, w, sigma, sigma_next, math.sqrt(self.zeta))
             x = mean + math.sqrt(variance) * rng.normal(problem.shape)
         return x
@@ -49,13 +50,12 @@ class DiffPIR(Solver):
     def calls(self, problem: Problem | None) -> int:
         return self.steps
 
-
-def _proximal(problem: Problem, denoised: Tensor, rho: float) -> Tensor:
-    """Return the w that minimises |y - A(w)|² + rho |w - denoised|²."""
-    operator = problem.operator
-    if not operator.why_not_spectral:
-        gain = (problem.s**2 / (problem.s**2 + rho)).to(denoised)
-        return denoised + operator.spectral.v(gain * (problem.ybar - operator.spectral.vt(denoised)))
-    if isinstance(operator, LinearOperator):
-        return denoised + operator.ridge(problem.y - operator.forward(denoised), rho)
-    return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step
+    def _proximal(self, problem: Problem, denoised: Tensor, rho: float) -> Tensor:
+        """Return the w that minimises |y - A(w)|² + rho |w - denoised|²."""
+        operator = problem.operator
+        if self.has_svd(problem):
+            gain = (problem.s**2 / (problem.s**2 + rho)).to(denoised)
+            return denoised + operator.spectral.v(gain * (problem.ybar - operator.spectral.vt(denoised)))
+        if isinstance(operator, LinearOperator):
+            return denoised + self.ridge(problem, problem.y - operator.forward(denoised), rho)
+        return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step

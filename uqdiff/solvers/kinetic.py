@@ -2,6 +2,7 @@
 Problems using Higher-Order Annealed Langevin Diffusion", 2023."""
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Annotated
 
@@ -13,8 +14,9 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.priors.passes import is_exact
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.steps import transitions
 from uqdiff.support.settings import NonNegative, Positive, settings
 
@@ -25,7 +27,7 @@ _USUAL_STEPS = 400
 
 
 @settings
-class Kinetic(Solver):
+class Kinetic(RidgeSolver):
     """A Langevin chain with momentum, on the prior at a falling noise level times the likelihood.
 
     It takes forward passes only, and with an exact denoiser its error falls as `steps` grows. No setting
@@ -64,8 +66,9 @@ class Kinetic(Solver):
         kept = math.exp(-self.friction * self.step_size / math.sqrt(self.steps))
         trusted = self._trusted(denoiser)
         problem.diagnostics["sigma_trusted"] = problem.y.new_full([len(problem.y)], trusted)
-        kind = IterativeChain if problem.operator.why_not_spectral else SpectralChain
-        chain = kind(problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted))
+        start = problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted)
+        ridge = partial(self.ridge, problem) if self.matrix_free else None
+        chain = SpectralChain(*start) if self.has_svd(problem) else IterativeChain(*start, ridge)
         for sigma, sigma_next in pairwise([*levels, *[levels[-1]] * held]):
             chain.step(denoiser(chain.z, sigma), sigma, sigma_next)
         # The probability flow takes the last of the noise out of the unmeasured directions.
@@ -86,6 +89,6 @@ class Kinetic(Solver):
     def why_unsupported(self, problem: Problem) -> str | None:
         if reason := super().why_unsupported(problem):
             return reason
-        if problem.operator.why_not_spectral and problem.sigma_y == 0:
+        if not self.has_svd(problem) and problem.sigma_y == 0:
             return "without the operator's singular values it needs a positive noise level; set task.noise"
         return None

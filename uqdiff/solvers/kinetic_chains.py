@@ -6,6 +6,7 @@ flow carries the unmeasured part on to the next level, so that the chain does no
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -96,21 +97,31 @@ class SpectralChain:
 
 
 class IterativeChain:
-    """For an operator with no spectral form. It divides by the mass by conjugate gradients.
+    """For use without an SVD. It divides by the mass by conjugate gradients, or by the solver's `ridge`.
 
     It keeps the measurement's whole noise and does not overshoot, so its modes lean towards the prior.
+    A force is held as an image x and a measurement y, and stands for x / sigma² + Aᵀ y / sigma_y².
     """
 
-    def __init__(self, problem: Problem, rng: Rng, sigma: float, dynamics: Dynamics) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        rng: Rng,
+        sigma: float,
+        dynamics: Dynamics,
+        ridge: Callable[[Tensor, float], Tensor] | None,
+    ) -> None:
         assert isinstance(problem.operator, LinearOperator)
         self._problem, self._operator, self._rng, self._dynamics = problem, problem.operator, rng, dynamics
-        self.z = self._over_mass(self._measured(problem.y) + self._random_force(sigma), sigma)
-        self._velocity = self._over_mass(self._random_force(sigma), sigma)
+        self._ridge = ridge
+        x, y = self._random_force(sigma)
+        self.z = self._over_mass(x, y + problem.y, sigma)
+        self._velocity = self._over_mass(*self._random_force(sigma), sigma)
 
     def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
         pull, held_back = denoised - self.z, 1 - self._dynamics.pace(sigma)
-        force = pull / sigma**2 + self._measured(self._problem.y - self._operator.forward(self.z))
-        kick, fresh = self._over_mass(torch.cat([force, self._random_force(sigma)]), sigma).chunk(2)
+        residual, (x, y) = self._problem.y - self._operator.forward(self.z), self._random_force(sigma)
+        kick, fresh = self._over_mass(torch.cat([pull, x]), torch.cat([residual, y]), sigma).chunk(2)
         if held_back:
             kick = kick - held_back * self.unmeasured(kick, sigma)
         velocity, drift = self._dynamics.advance(self._velocity, kick, fresh)
@@ -120,15 +131,19 @@ class IterativeChain:
 
     def unmeasured(self, x: Tensor, sigma: float) -> Tensor:
         """Keep the directions of `x` in which the measurement's noise is above sigma."""
-        return self._over_mass(x / sigma**2, sigma)
+        return self._over_mass(x, torch.zeros_like(self._problem.y), sigma)
 
-    def _measured(self, y: Tensor) -> Tensor:
-        return self._operator.adjoint(y) / self._problem.sigma_y**2
-
-    def _random_force(self, sigma: float) -> Tensor:
+    def _random_force(self, sigma: float) -> tuple[Tensor, Tensor]:
         """Draw with the mass as the covariance."""
-        noise = self._problem.sigma_y * self._rng.normal(self._problem.y.shape[1:])
-        return self._rng.normal(self._problem.shape) / sigma + self._measured(noise)
+        y = self._problem.sigma_y * self._rng.normal(self._problem.y.shape[1:])
+        return sigma * self._rng.normal(self._problem.shape), y
 
-    def _over_mass(self, force: Tensor, sigma: float) -> Tensor:
-        return conjugate_gradients(lambda w: w / sigma**2 + self._measured(self._operator.forward(w)), force)
+    def _over_mass(self, x: Tensor, y: Tensor, sigma: float) -> Tensor:
+        """Divide a force by the mass. That minimises |w - x|² / sigma² + |A w - y|² / sigma_y²."""
+        if self._ridge:
+            return x + self._ridge(y - self._operator.forward(x), (self._problem.sigma_y / sigma) ** 2)
+
+        def force(x: Tensor, y: Tensor) -> Tensor:
+            return x / sigma**2 + self._operator.adjoint(y) / self._problem.sigma_y**2
+
+        return conjugate_gradients(lambda w: force(w, self._operator.forward(w)), force(x, y))

@@ -8,13 +8,14 @@ from torch import Tensor
 from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Solver, Steps
+from uqdiff.solvers.base import Steps
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.steps import steer
 from uqdiff.support.settings import Positive, settings
 
 
 @settings
-class LikelihoodSolver(Solver):
+class LikelihoodSolver(RidgeSolver):
     """The settings of the step, and the step itself.
 
     Without `gamma` the draw is exact, which needs a linear operator. With `gamma` it has the distribution
@@ -33,14 +34,13 @@ class LikelihoodSolver(Solver):
         """Draw near `centre`, within about `radius`, under the likelihood. `decay` multiplies gamma."""
         tau, operator = self._tau(problem), problem.operator
         gamma = self.gamma * decay if self.gamma else None
-        if not operator.why_not_spectral:
+        if self.has_svd(problem):
             return closed_form(problem, centre, radius, tau, gamma, self.langevin_steps, rng)
         if gamma:
             return langevin(problem, centre, radius, tau, gamma, self.langevin_steps, rng)
-        assert isinstance(operator, LinearOperator)
         w = centre + radius * rng.normal(problem.shape)  # perturb both terms, then minimise: an exact draw
         y = problem.y + tau * rng.normal(problem.y.shape[1:])
-        return w + operator.ridge(y - operator.forward(w), (tau / radius) ** 2)
+        return w + self.ridge(problem, y - operator.forward(w), (tau / radius) ** 2)
 
     def step_objection(self, problem: Problem, radii: list[float], decays: list[float]) -> str | None:
         linear, tau = isinstance(problem.operator, LinearOperator), self._tau(problem)

@@ -11,15 +11,16 @@ from torch import Tensor
 from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.conditioning import Conditioning
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.particles import Particles, Swarm
 from uqdiff.solvers.steps import ancestral_step, edm_levels, extrapolations
 from uqdiff.support.settings import Positive, settings
 
 
 @settings
-class MMPS(Solver):
+class MMPS(RidgeSolver):
     """Second-order ancestral steps (Lu et al., DPM-Solver++, 2022) towards Dy = E[x0 | x, y].
 
     Dy takes p(x0 | x) for a Gaussian with the true mean and covariance. That is exact for a Gaussian prior
@@ -32,7 +33,8 @@ class MMPS(Solver):
         sigma_max: The first noise level, in the prior's units.
         sigma_min: The last noise level, in the prior's units.
         extrapolate: Whether the steps are of second order.
-        precondition: Whether to precondition in the singular basis, where the operator has one.
+        precondition: Whether to precondition: in the singular basis where the operator has one, or with
+            `matrix_free` by `inner_steps` of conjugate gradients.
         typical_variance: The prior's variance along an observed direction, which the preconditioner assumes.
         particles: The particles behind each draw.
     """
@@ -56,7 +58,8 @@ class MMPS(Solver):
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         typical = self.typical_variance if self.precondition else None
-        conditioning = Conditioning(problem, self.particles, self.cg_steps, typical)
+        inner_steps = self.inner_steps if self.matrix_free else None
+        conditioning = Conditioning(problem, self.particles, self.cg_steps, typical, inner_steps)
         if self.particles > 1:
             return self._twisted(denoiser, conditioning, Swarm(problem, self.particles, rng))
         x = self.sigma_max * rng.normal(problem.shape)

@@ -9,13 +9,14 @@ from uqdiff.observation import Problem
 from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.base import Family, Steps
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.steps import transitions, vp_levels
 from uqdiff.support.settings import Fraction, Positive, settings
 
 
 @settings
-class PiGDM(Solver):
+class PiGDM(RidgeSolver):
     """DDIM steps, each guided by the measurement through the denoiser's Jacobian.
 
     It takes p(x0 | x) for a Gaussian with the variance r² = sigma² / (1 + sigma²) in every direction, which
@@ -44,7 +45,8 @@ class PiGDM(Solver):
                 graph = denoiser(x.requires_grad_(), sigma)
             denoised, r_squared = graph.detach(), sigma**2 / (1 + sigma**2)
             # A^T (A A^T + sigma_y² / r² I)^-1 (y - A D), which without noise is the pseudo-inverse's step.
-            towards = operator.ridge(problem.y - operator.forward(denoised), problem.sigma_y**2 / r_squared)
+            residual = problem.y - operator.forward(denoised)
+            towards = self.ridge(problem, residual, problem.sigma_y**2 / r_squared)
             (guidance,) = torch.autograd.grad(graph, x, towards)
             fresh = self.eta * sigma_next * math.sqrt(1 - (sigma_next / sigma) ** 2)
             x = torch.lerp(denoised, x.detach(), math.sqrt(sigma_next**2 - fresh**2) / sigma)

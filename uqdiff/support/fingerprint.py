@@ -19,6 +19,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -28,6 +29,7 @@ import numpy as np
 import torch
 
 from uqdiff.support.files import digest
+from uqdiff.support.settings import implied
 from uqdiff.support.user_code import FOUNDATIONS, is_ours, is_users, without_bytecode
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,8 @@ _TRUSTED = sys.stdlib_module_names | FOUNDATIONS
 _ARRAY_FILES = (".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".mat")
 _DATA_FILES = (*_ARRAY_FILES, ".json", ".yaml", ".yml")
 # Stored fingerprints name uqdiff's classes as "module:name" of release 0.2. The keys are today's names.
+# An `added` setting at its default is left out of a fingerprint, but these two were part of released ones.
+_ADDED_IN_RELEASE_2 = {"pool", "finer"}
 _RELEASED_CLASSES = json.loads(Path(__file__).with_name("released_classes.json").read_bytes())
 
 
@@ -134,6 +138,8 @@ def _network_state(network: Any) -> dict[str, Any]:
 def _instance_parts(value: Any) -> Iterator[object]:
     reducer = copyreg.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    if is_dataclass(value) and (newer := implied(value) - _ADDED_IN_RELEASE_2) and len(reduced) > 2:
+        reduced = (*reduced[:2], {k: v for k, v in vars(value).items() if k not in newer}, *reduced[3:])
     yield type(value)
     for part in [reduced] if isinstance(reduced, str) else reduced:
         yield list(part) if isinstance(part, Iterator) else part

@@ -67,9 +67,16 @@ def added(default: T) -> T:
 
 def identifying(instance: Any) -> dict[str, Any]:
     """Return the fields of a settings object that belong in a run's identity."""
-    later = [field for field in dataclasses.fields(instance) if field.metadata.get("added")]
-    implied = {field.name for field in later if getattr(instance, field.name) == field.default}
-    return {name: value for name, value in plain(instance).items() if name not in implied}
+    return {name: value for name, value in plain(instance).items() if name not in implied(instance)}
+
+
+def implied(instance: Any) -> set[str]:
+    """Name the `added` fields that have the value which earlier releases implied."""
+    later = {
+        field.name: field.default for field in dataclasses.fields(instance) if field.metadata.get("added")
+    }
+    values = {name: getattr(instance, name) for name in later}
+    return {name for name, v in values.items() if (v is None if later[name] is None else v == later[name])}
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

@@ -72,6 +72,10 @@ class Acquisition:
         """Return these settings, with any that depend on the prior's units filled in."""
         return self
 
+    def without_patients(self) -> "Acquisition":
+        """Return these settings for images that state no size: phantoms, a prior's samples, a measurement."""
+        return self
+
     def prepared(self, source: Slice, shape: Shape) -> Slice:
         """Turn the raw data that a data set's slice brings into its truth and its measurement."""
         return source

@@ -34,13 +34,15 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
     """Write a prior where `uqdiff.load_prior` and `--prior` can read it.
 
     Args:
-        prior: A prior whose model is an `EDMUNet`, a `NoiseMLP`, a `Mixture` or a `Sparse`.
+        prior: A prior whose model is an `EDMUNet`, a `PatchUNet`, a `NoiseMLP`, a `Mixture` or a `Sparse`.
         folder: Where to write `prior.json` and `weights.safetensors`. An earlier prior there is replaced.
         training: A record of how it was made, in values that JSON can hold.
     """
     folder = Path(folder).expanduser()
     if prior.model.kind not in MODELS:
-        raise UqdiffError("Only an EDMUNet, a NoiseMLP, a Mixture or a Sparse can be saved as a prior.")
+        raise UqdiffError(
+            "Only an EDMUNet, a PatchUNet, a NoiseMLP, a Mixture or a Sparse can be saved as a prior."
+        )
     state = {name: tensor.cpu().contiguous() for name, tensor in prior.model.state_dict().items()}
     weights = safetensors.torch.save(state)
     with atomic(folder / WEIGHTS) as temporary:

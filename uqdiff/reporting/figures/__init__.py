@@ -9,8 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
 
+from uqdiff.domains import CT
 from uqdiff.reporting.figures import calibration, charts, comparisons
 from uqdiff.reporting.figures.best_of import BestOfPanel, tumour_figure
+from uqdiff.reporting.figures.overview import Overview
 from uqdiff.reporting.figures.panels import SpreadPanel, is_picture
 from uqdiff.reporting.figures.style import Bitmap, Palette, save_both, save_figure
 from uqdiff.reporting.figures.windows import WindowPanel
@@ -78,6 +80,13 @@ def _bounds(s: Scene) -> Figure | None:
     return WindowPanel(s.run.store, s.run.summary, s.case).bounds_figure(s.solver) if is_calibrated else None
 
 
+def _overview(s: Scene) -> Figure | None:
+    is_wanted = isinstance(s.run.store.domain, CT) and (
+        s.run.summary.get("tv") or s.run.store.manifest.has_patch_prior
+    )
+    return Overview(s.run.store, s.run.summary, s.case).figure(s.solver) if is_wanted else None
+
+
 def _lesions(s: Scene) -> Figure | None:
     return calibration.reliability_figure([result.summary for result in s.results])
 
@@ -100,6 +109,8 @@ PLOTS = [
     Plot("subspace_variance", _RUN | _REPORT, "run", _chart(charts.subspace_chart, "null_over_observed"),
          "subspace variance"),
     Plot("panel_case{case}", _RUN | _REPORT, "case", _panel, key="panel/case{case}"),
+    Plot("overview_{solver}_case{case}", _RUN | _REPORT, "solver", _overview, "{solver} on case {case}",
+         key="overview/case{case}"),
     Plot("best_of_case{case}", _REPORT, "case", lambda s: s.best_of.figure()),
     Plot("tumour_case{case}", _REPORT, "case", lambda s: tumour_figure(s.best_of, s.run),
          "the tumour of case {case}"),

@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -14,10 +14,11 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from uqdiff.domains import CT, Domain, Shape
 from uqdiff.noise import Gaussian, Noise, Poisson
-from uqdiff.observation import Geometry
+from uqdiff.observation import Geometry, Observation
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.projector import MAX_BINS, Array, Projector
+from uqdiff.operators.total_variation import total_variation
 from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive, added, plain, settings
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _ANY_BINS = " --task ct_measured takes any bins."
 MAX_VIEWS = 4000
+_USUAL_FIELD_MM = 360.0
 Finer = Annotated[int, Field(ge=1, le=8)]
 
 
@@ -95,7 +97,8 @@ class PhysicalCT(Acquisition):
         views: The number of views. Of a measured scan so many are used, at even steps. None uses all.
         arc: The degrees that they cover, or "challenge" for the Helsinki challenge's arc of each object. None
             is half a turn of parallel beams, a whole turn of a fan, or all of a measured scan.
-        field_of_view: The side of the image. None takes what a measured scan's detector sees.
+        field_of_view: The side of the image. "patient" takes each scan's own, or 360 mm where none is stated.
+            None takes what a measured scan's detector sees.
         source_mm: The distance from a fan's source to the axis.
         detector_mm: The distance from a fan's source to the detector.
         bins: The number of bins. None covers the image's diagonal.
@@ -115,7 +118,7 @@ class PhysicalCT(Acquisition):
     beam: Literal["parallel", "fan", "curved"] = "parallel"
     views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | None = None
     arc: Annotated[float, Field(gt=0, le=360)] | Literal["challenge"] | None = None
-    field_of_view: Positive | None = None
+    field_of_view: Positive | Literal["patient"] | None = None
     source_mm: Positive = 570.0
     detector_mm: Positive = 1040.0
     bins: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = None
@@ -140,9 +143,17 @@ class PhysicalCT(Acquisition):
             )
         return replace(self, attenuation=self.water * domain.physical_scale / 1000)
 
+    def without_patients(self) -> Self:
+        return replace(self, field_of_view=_USUAL_FIELD_MM) if self.field_of_view == "patient" else self
+
+    @property
+    def shares_operator(self) -> bool:  # type: ignore[override]
+        return self.field_of_view != "patient"
+
     @property
     def scan_geometry(self) -> ScanGeometry:
-        geometry = ScanGeometry(**{field.name: getattr(self, field.name) for field in fields(ScanGeometry)})
+        usual = self.without_patients()
+        geometry = ScanGeometry(**{field.name: getattr(usual, field.name) for field in fields(ScanGeometry)})
         return replace(geometry, attenuation=self.attenuation or 2 * self.water)
 
     def _angles(self, geometry: Geometry) -> Array:
@@ -154,7 +165,10 @@ class PhysicalCT(Acquisition):
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> LinearOperator:
         weights = None if geometry.weights is None else geometry.weights[geometry.sampled]
-        return self.scan_geometry.operator(shape[-1], self._angles(geometry), weights)
+        scanner = self.scan_geometry
+        if geometry.field_of_view is not None:
+            scanner = replace(scanner, field_of_view=float(geometry.field_of_view))
+        return scanner.operator(shape[-1], self._angles(geometry), weights)
 
     def make_noise(self, level: float) -> Noise:
         return Poisson(self.photons, level) if self.photons else Gaussian(level)
@@ -167,6 +181,8 @@ class PhysicalCT(Acquisition):
             name: every[name] for name in ("beam", "noise", "photons", "finer", "source_mm", "detector_mm")
         }
         about |= {name: round(value, 4) for name, value in plain(projector.layout).items()}
+        if self.field_of_view == "patient":
+            about["field_of_view"] = self.field_of_view
         if len(angles) == 1:
             return about | {"bins": projector.bins, "views": self.views, "arc": self.arc}
         return about | {"bins": projector.bins, "angles": np.sort(angles).round(1).tolist()}
@@ -211,8 +227,17 @@ class PhysicalCT(Acquisition):
         return task, [replace(one, patient=path.name, name=f"measurement {i}{caveat}") for i, one in slices]
 
     def prepared(self, source: Slice, shape: Shape) -> Slice:
-        """Take some views of a data set's whole scan as the measurement, and the FBP of all as the truth."""
+        """Give a patient's image its own field of view.
+
+        Of a data set's whole sinogram, take some views as the measurement and the FBP of all as the truth.
+        """
+        if self.field_of_view == "patient" and source.location and not source.raw:
+            side = np.asarray(source.location.grid.spacing[1] * shape[-1]).round(3)
+            return replace(source, geometry=replace(source.geometry, field_of_view=np.asarray(side)))
         if not source.raw:
+            if self.field_of_view == "patient":
+                message = "%s states no pixel size, so it is taken to be %g mm wide. Set task.field_of_view."
+                log.warning(message, source.patient, _USUAL_FIELD_MM)
             return source
         values, angles = (
             measured.linearised(source.raw["sinogram"], self.air, self.hardening),
@@ -242,3 +267,14 @@ def on_finer_grid(operator: Operator, source: Slice, factor: int) -> Tensor | No
         )
     fine, truth = (torch.as_tensor(image)[None].double() for image in (source.at_size(size), source.truth))
     return operator.resized(size).forward(fine + interpolate(truth - avg_pool2d(fine, factor), size))
+
+
+def tv_weight(observation: Observation) -> float:
+    return 10.0
+
+
+def tv_baseline(observation: Observation, weight: float | None) -> tuple[Tensor, float]:
+    """Return the TV reconstruction of a CT scan, and the weight that it was made with."""
+    white, weight = observation.whitened, weight or tv_weight(observation)
+    assert isinstance(white.operator, LinearOperator)
+    return total_variation(white.operator, white.y, white.sigma_y, weight), weight

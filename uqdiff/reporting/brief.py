@@ -1,0 +1,83 @@
+"""The short form of a CT run for the terminal: a table in HU, a sentence for each solver, and a next step."""
+
+import math
+import shlex
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from uqdiff.conformal.risk import patients_needed
+from uqdiff.domains import CT
+from uqdiff.metrics.table import mean_over
+from uqdiff.metrics.verdict.wording import ENOUGH_PATIENTS
+from uqdiff.reporting.figures.style import BASELINES
+from uqdiff.reporting.results import headline, title
+from uqdiff.reporting.terminal import aligned
+from uqdiff.runs.store import Store
+
+_WIDTH = 100
+_ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then within 12% of the error
+_LEGEND = (
+    "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
+    "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. "
+    "χ²/m is the draws' squared misfit to the measurement, over the noise's variance: about 1 is right."
+)
+_HEADINGS = (
+    ("", "RMSE", "predicted", "variance", "PSNR", "PSNR of one", "", "network"),
+    ("", "(HU)", "RMSE (HU)", "/ MSE", "(dB)", "draw (dB)", "χ²/m", "evaluations"),
+)
+
+
+def is_brief(store: Store, summary: Mapping[str, Any]) -> bool:
+    """Tell whether a run is of CT scans with a ground truth and a patch prior. Others get the full table."""
+    has_errors = all(entry["spread_over_error"] is not None for entry in summary["solvers"].values())
+    return store.manifest.has_patch_prior and isinstance(store.domain, CT) and has_errors
+
+
+def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
+    hu, rows, verdicts = store.domain.physical_scale, [], []
+    for one in filter(None, (summary["baseline"], summary["tv"])):
+        if one["rmse"] is not None:
+            error = hu * math.sqrt(sum(case["rmse"] ** 2 for case in one["per_case"]) / summary["cases"])
+            rows.append([BASELINES[one["name"]], f"{error:.0f}", "", "", f"{one['psnr']:.1f}", "", "", ""])
+    for label, entry in summary["solvers"].items():
+        errors = (hu * math.sqrt(mean_over(entry["per_case"], key)) for key in ("squared_error", "spread"))
+        forms = {"spread_over_error": ".2f", "psnr_of_mean": ".1f", "psnr_mean": ".1f", "misfit": ".3g"}
+        forms |= {"network_passes": "d"}
+        numbers = ("" if entry[key] is None else format(entry[key], form) for key, form in forms.items())
+        rows.append([title(label, entry), *(f"{error:.0f}" for error in errors), *numbers])
+        verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
+    warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
+    table = "\n".join([headline(summary), *aligned([*_HEADINGS, *rows])])
+    sentences = "\n".join(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
+    return "\n\n".join([table, textwrap.fill(_LEGEND, _WIDTH), sentences])
+
+
+def _verdict(entry: Mapping[str, Any], patients: int) -> str:
+    ratio, stored = entry["spread_over_error"], entry["verdict"]
+    size = (
+        "too small" if ratio < _ABOUT_RIGHT[0] else "too large" if ratio > _ABOUT_RIGHT[1] else "about right"
+    )
+    sentence = f"over the whole image its standard deviation is {size}, at {ratio**0.5:.2f} times the error"
+    if patients < ENOUGH_PATIENTS:
+        sentence += f", but that is for only {patients} patient{'s' * (patients > 1)}"
+    is_repeat = (
+        stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored
+    )
+    return f"{sentence}." if is_repeat else f"{sentence} (further checks found: {stored})."
+
+
+def next_step(store: Store, summary: Mapping[str, Any]) -> str:
+    """Say where the picture is, and which command would tell the most now."""
+    label, entry = next(iter(summary["solvers"].items()))
+    run, needed = shlex.quote(str(store.path)), patients_needed(0.9)
+    if summary["synthetic"]:
+        step = "These were phantoms. To run on your own scans, add --data with a folder of DICOM files."
+    elif entry["calibration"]:
+        step = f"To open the bounds in a viewer: uqdiff export {run} --solver {label}"
+    elif summary["patients"] < needed:
+        step = f"For error bars with a guarantee, run on {needed} or more patients, with --data and --cases."
+    else:
+        step = f"For error bars with a guarantee: uqdiff calibrate {run} --solver {label}"
+    picture = store.path / "figures" / f"overview_{label}_case0.png"
+    return f"Picture: {picture}\nAll metrics: uqdiff report {run}\nNext: {step}"

@@ -1,0 +1,84 @@
+"""One CT case at a glance: the baselines, a solver's mean, its standard deviation and two draws, in HU."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from uqdiff.reporting.figures.panels import COLOUR_MAPS, top_of
+from uqdiff.reporting.figures.style import BASELINES, put_title
+from uqdiff.reporting.figures.windows import WindowPanel
+from uqdiff.reporting.results import title
+
+_WINDOW_HU = (-1000, 400)  # shows the lungs and the soft tissue together
+_SCALE_BARS_MM = (50, 20, 10, 5, 2, 1, 0.1)
+
+
+class Overview(WindowPanel):
+    def figure(self, label: str) -> Figure | None:
+        """The upper row compares the methods, and the lower one shows what the draws say about the error."""
+        if label not in self.maps:
+            return None
+        entry, unit = self.summary["solvers"][label], self.store.domain.unit
+        mean = self._physical(self.maps[label]["mean"])
+        truth = None if self._truth is None else self._physical(self._truth)
+        names = {"baseline": BASELINES[self.summary["baseline"]["name"]], "tv": "TV"}
+        images = {
+            name: self._physical(self._reference[k]) for k, name in names.items() if k in self._reference
+        }
+        images[f"mean of {entry['draws']} draws"] = mean
+        draws = {f"draw {number}": self._physical(draw) for number, draw in self._two_draws(label)}
+        errors = {
+            "standard deviation": self.store.domain.physical_scale * self.maps[label]["variance"][0] ** 0.5
+        }
+        if truth is not None:
+            images = {"ground truth": truth} | _with_errors(images, truth, unit)
+            draws, errors["|mean - ground truth|"] = _with_errors(draws, truth, unit), abs(mean - truth)
+
+        figure = Figure(figsize=(3 * len(images) + 1, 7.2), layout="constrained")
+        warnings = "".join(f"\nWarning: {text}" for text in self.summary.get("scan_warnings", ()))
+        put_title(figure, f"{title(label, entry)} on {self.title}{warnings}", self.summary)
+        upper, lower = figure.subplots(2, max(len(images), len(draws) + len(errors)))
+        for axes in (*upper, *lower):
+            axes.set_axis_off()
+        for axes, (name, values) in [
+            *zip(upper, images.items(), strict=False),
+            *zip(lower, draws.items(), strict=False),
+        ]:
+            grey = _show(axes, name, values, "gray", _WINDOW_HU)
+        top = top_of([errors["standard deviation"]])
+        for axes, (name, values) in zip(lower[len(draws) :], errors.items(), strict=False):
+            coloured = _show(axes, name, values, COLOUR_MAPS["deviation"], (0, top))
+        figure.colorbar(grey, ax=upper, label=f"all grey images ({unit})", pad=0.01, shrink=0.9)
+        figure.colorbar(
+            coloured, ax=lower, label=f"coloured maps ({unit})", pad=0.01, shrink=0.9, extend="max"
+        )
+        self._add_scale(upper[0], mean.shape[1])
+        return figure
+
+    def _two_draws(self, label: str) -> list[tuple[int, Any]]:
+        pieces = self.store.chunks(label).samples(self.case, self.summary["solvers"][label]["draws"])
+        numbered = enumerate(draw for piece in pieces for draw in piece)
+        return list(islice((pair for pair in numbered if np.isfinite(pair[1]).all()), 2))
+
+    def _add_scale(self, axes: Axes, width: int) -> None:
+        if pixel := self.store.pixel_mm(self.case):
+            length = next((mm for mm in _SCALE_BARS_MM if mm < pixel * width / 4), _SCALE_BARS_MM[-1])
+            style = {"color": "yellow", "frameon": False, "fontproperties": FontProperties(size=9)}
+            bar = length / pixel, f"{length:g} mm", "upper left"
+            axes.add_artist(
+                AnchoredSizeBar(axes.transData, *bar, size_vertical=width / 150, pad=0.4, **style)
+            )
+
+
+def _with_errors(images: dict[str, Any], truth: Any, unit: str) -> dict[str, Any]:
+    return {f"{name}: RMSE {np.mean((v - truth) ** 2) ** 0.5:.0f} {unit}": v for name, v in images.items()}
+
+
+def _show(axes: Axes, name: str, values: Any, colours: str, ends: tuple[float, float]) -> Any:
+    axes.set_title(name, fontsize=10)
+    return axes.imshow(values, colours, vmin=ends[0], vmax=ends[1], interpolation="none")

@@ -1,0 +1,86 @@
+"""Say what a CT run did to its scans, and whether they are like those that its prior was trained on."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from scipy.ndimage import binary_fill_holes
+
+from uqdiff import configs
+from uqdiff.domains import CT
+from uqdiff.runs.store import Store
+
+_TISSUE_HU = -400  # lung and air lie below this
+_LEAST_LUNG = 0.08  # of the area within the body's outline; gas in the bowel or the sinuses is less
+_LISTED = 3
+
+
+def what_was_done(store: Store) -> list[str]:
+    """Describe the slices, their size and the measurement, in sentences. Only CT data gets any."""
+    manifest, domain = store.manifest, store.domain
+    options, task = manifest.options, manifest.task_settings
+    if not (manifest.command and isinstance(domain, CT)) or task["truth"] == "prior":
+        return []
+    size = f"{manifest.shape[-1]} px"
+    if pixels := [mm for case in range(store.cases) if (mm := store.pixel_mm(case))]:
+        size += f", with pixels of {_span(pixels, '.2f')} mm"
+    if options["measurement"]:
+        return [f"The images are reconstructed from the measured views, at {size}."]
+    notes = []
+    if not manifest.synthetic:
+        slices = _listed(f"{case.patient} ({case.name})" for case in store.case_list)
+        is_acquired = options.get("slices") or not domain.slice_mm
+        how = f"from scans interpolated to {domain.slice_mm} mm. --slices takes acquired ones"
+        notes.append(f"Slices: {slices}, {'as acquired' if is_acquired else how}.")
+    sides = [max(place.source.shape) for case in range(store.cases) if (place := store.location(case))]
+    is_resized = bool(set(sides) - {manifest.shape[-1]})
+    notes.append(f"Size: {f'resized from {_span(sides)} px to ' if is_resized else ''}{size}.")
+    if isinstance(stated := task.get("field_of_view"), float) and not manifest.synthetic:
+        notes.append(f"The scanner takes every image to be {stated:g} mm wide (task.field_of_view).")
+    if "views" in task and not manifest.identity["own_operator"]:
+        grid = f"a grid {task.get('finer')} times finer than the solver's"
+        if task.get("finer", 1) == 1:
+            grid = "the solver's own grid, which flatters every method (task.finer=2 avoids that)"
+        notes.append(f"Measurement: {task['views']} views were simulated from each image, on {grid}.")
+    return notes
+
+
+def unlike_training(store: Store) -> Iterator[str]:
+    """Yield a warning for each way in which the cases differ from a packaged prior's training scans."""
+    if not (name := configs.trained_name(store.manifest.options.get("prior"))):
+        return
+    doubt = "so its images and its error bars may be wrong here"
+    low, high = configs.load("trained", name)["pixel_mm"]
+    if odd := [mm for case in range(store.cases) if (mm := store.pixel_mm(case)) and not low <= mm <= high]:
+        yield (
+            f"The pixel size is {_span(odd, '.2f')} mm in {len(odd)} of {store.cases} cases. The prior "
+            f"{name} was trained on pixels of {low} to {high} mm, {doubt}. --size changes the pixel size."
+        )
+    if store.manifest.task_settings["truth"] == "prior":
+        return
+    with_lungs = {patient for case, patient in enumerate(store.patients) if _shows_lungs(store, case)}
+    if without := [patient for patient in dict.fromkeys(store.patients) if patient not in with_lungs]:
+        yield (
+            f"No lungs are seen in the slices of {_listed(without)}, which may be of another body part. "
+            f"The prior {name} was trained on chest scans, {doubt}."
+        )
+
+
+def _shows_lungs(store: Store, case: int) -> bool:
+    """Without a ground truth this looks at the TV image. FBP's streaks would pass for lungs."""
+    image = store.case_file.truth(case)
+    if (image := store.case_file.tv(case) if image is None else image) is None:
+        return True
+    tissue = store.domain.to_physical(torch.from_numpy(image[0])).numpy() > _TISSUE_HU
+    body = binary_fill_holes(tissue)
+    return bool(np.sum(body & ~tissue) > _LEAST_LUNG * np.sum(body))
+
+
+def _span(values: Iterable[float], form: str = "g") -> str:
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(format(end, form) for end in (ordered[0], ordered[-1])))
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    return ", ".join(every[:_LISTED]) + (f" and {len(every) - _LISTED} more" if every[_LISTED:] else "")
