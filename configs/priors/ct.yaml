@@ -3,25 +3,7 @@ profiles:
   small:
     size: 64
     unet: {channels: [16, 32, 64, 64]}
-    patch: &patch
-      mean: -0.55
-      sigma_data: 0.45
-      data: {slice_mm: null} # interpolated slices are smoother than real ones
-      train:
-        steps: 3000
-        batch: 16
-        lr: 2.0e-3
-        warmup: 40
-        decay_after: 800
-        ema: 0.999
-        every: 1000
-        log_sigma_mean: -2.1
-        log_sigma_std: 1.3
-        crop: 64
-        augment: true
-        muon: true
-        validation_images: 24
-        preview_images: 0
+    patch: &patch {mean: -0.55, sigma_data: 0.45, data: {slice_mm: null}} # interpolated slices are too smooth
     mixture: {components: 8, rank: 48}
     sparse: {scales: 10, smallest: 0.005, ratio: 2.2}
     train: {steps: 1200, batch: 16, lr: 3.0e-3, warmup: 40, decay_after: 400, ema: 0.995, every: 200}

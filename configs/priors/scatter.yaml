@@ -3,6 +3,7 @@ profiles:
   small:
     size: 64
     unet: {channels: [16, 32, 64, 64]}
+    patch: &patch {mean: -0.8, sigma_data: 0.3}
     mixture: {components: 8, rank: 48}
     sparse: {scales: 10, smallest: 0.005, ratio: 2.2}
     train: {steps: 600, batch: 16, lr: 3.0e-3, warmup: 40, decay_after: 300, ema: 0.99, every: 200}
@@ -10,6 +11,7 @@ profiles:
   paper:
     size: 128
     unet: {channels: [128, 128, 128, 256, 256], groups: 32, attention_levels: 1}
+    patch: *patch
     mixture: {components: 8, rank: 48}
     sparse: {scales: 10, smallest: 0.005, ratio: 2.2}
     train:

@@ -66,7 +66,8 @@ def plan_training(given: Given[TrainOptions]) -> TrainPlan:
     kind = choose("model", options.model or kinds[0], kinds)
     model = dict(profile[kind])  # it may bring its own settings of the data and of training
     domain = build(domain_class(name), model.pop("data", {}) | groups["data"], "data.")
-    train = model.pop("train", profile["train"])
+    usual = configs.load("models", kind) if kind in configs.names("models") else profile
+    train = usual["train"] | model.pop("train", {})
     if domain.fixed_shape and options.size:
         raise UqdiffError(f"The task {name} has a fixed size. Leave out --size, or choose another --task.")
     steps = {"steps": options.steps} if options.steps else {}

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PATCH = "patch"
+_FILES_OF_PRIORS = ("prior.json", "checkpoint.ckpt", "model_index.json", "config.json", "unet")
 Part = dict[str, Any]  # the options and settings of one run of a benchmark's suite
 _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
@@ -156,6 +157,8 @@ def is_built_in(prior: object) -> bool:
     names = [*configs.names("references"), *configs.names("trained")]
     if not isinstance(prior, str) or prior.removeprefix(BUILT_IN) not in names:
         return False
+    if prior in configs.names("trained") and Path(prior).is_dir():  # such as a user's folder of chest scans
+        return not any(Path(prior, name).exists() for name in _FILES_OF_PRIORS)
     return prior.startswith(BUILT_IN) or not Path(prior).exists()
 
 

@@ -18,7 +18,16 @@ from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.rng import Purpose, Rng
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.settings import Count, CountOrZero, Fraction, Positive, added, plain, settings
+from uqdiff.support.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    added,
+    plain,
+    settings,
+)
 
 _NOISE_PER_DOUBLING = 1.1  # in log(sigma); more noise leaves only larger structures, which need larger crops
 
@@ -37,6 +46,8 @@ class TrainingConfig:
         log_sigma_std: The standard deviation of that logarithm.
         crop: A `PatchUNet` trains on crops with this many pixels a side, and now and then on larger ones.
         augment: Whether the crops are mirrored, shifted, zoomed and turned, and in CT get another contrast.
+        excess_noise: Half of the crops get more noise than the network is told, by the factor exp(z * this),
+            with z half-normal. Solvers such as DAPS pass it such images, whose noise it would else keep.
         muon: Whether a `PatchUNet`'s hidden convolutions are optimised by Muon, and not by Adam.
         precision: fp32, or bf16 for the network's products, which is faster where the hardware has it.
     """
@@ -50,6 +61,7 @@ class TrainingConfig:
     log_sigma_std: Positive = 1.2
     crop: Count | None = added(None)
     augment: bool = added(False)
+    excess_noise: NonNegative = added(0.0)
     muon: bool = added(False)
     precision: Literal["fp32", "bf16"] = added("fp32")
 
@@ -181,7 +193,9 @@ class DenoiserTraining(LightningModule):
             )
             centre = config.log_sigma_mean + _NOISE_PER_DOUBLING * crops.doublings
             sigma = (centre + config.log_sigma_std * rng.normal([])).exp()
-            tensors = self.domain.to_prior(crops.images), rng.normal(crops.images.shape[1:]), sigma
+            noises = rng.normal(crops.images.shape[1:])
+            excess = (config.excess_noise * rng.normal([1, 1, 1]).clamp(min=0)).exp()
+            tensors = self.domain.to_prior(crops.images), excess * noises, sigma
             parts += [_Part(x, noise, level, crops.weight) for x, noise, level in self._split(*tensors)]
         return parts
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from uqdiff.observation import Problem
+from uqdiff.operators.base import LinearOperator
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
-from uqdiff.solvers.base import Family, Solver, Steps
+from uqdiff.solvers.base import Family, Steps
+from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.steps import vp_levels
 from uqdiff.support.settings import NonNegative, Positive, settings
 
@@ -17,7 +19,7 @@ _EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}
 
 
 @settings
-class REDDiff(Solver):
+class REDDiff(RidgeSolver):
     """Adam on the data term plus a score-matching regulariser. Its spread is the optimiser's jitter.
 
     Args:
@@ -43,10 +45,7 @@ class REDDiff(Solver):
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         weight = self.weight / (problem.operator_norm**2 if self.relative else 1)
-        if self.start == "zero" or problem.operator.why_not_spectral:
-            mu = problem.y.new_zeros(len(problem.y), *problem.shape)
-        else:
-            mu = problem.operator.spectral.v(problem.ybar)
+        mu = self._start(problem)
         adam = torch.optim.Adam([mu], lr=self.lr, betas=(0.9, 0.99), eps=1e-8)
         for sigma in vp_levels(self.steps):
             noise_error = (mu - denoiser(mu + sigma * rng.normal(problem.shape), sigma)) / sigma
@@ -54,6 +53,13 @@ class REDDiff(Solver):
             mu.grad = weight * problem.misfit_gradient(mu) + strength * noise_error
             adam.step()
         return mu.detach()
+
+    def _start(self, problem: Problem) -> Tensor:
+        if self.start != "zero" and self.has_svd(problem):
+            return problem.operator.spectral.v(problem.ybar)
+        if self.start != "zero" and self.matrix_free and isinstance(problem.operator, LinearOperator):
+            return self.ridge(problem, problem.y, 0)
+        return problem.y.new_zeros(len(problem.y), *problem.shape)
 
     def calls(self, problem: Problem | None) -> int:
         return self.steps

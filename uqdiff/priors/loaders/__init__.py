@@ -4,6 +4,7 @@ from pathlib import Path
 
 from uqdiff.domains import Domain, Shape
 from uqdiff.priors.loaders import checkpoint, diffusers, folder
+from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.support.errors import UqdiffError
 
@@ -14,11 +15,14 @@ def load_files(path: Path, name: str, domain: Domain, shape: Shape | None = None
     """Load the prior at `path`, which the user called `name`. It gets `domain` if its files state none."""
     if checkpoint.recognises(path):
         return checkpoint.load(path, name, domain, shape)
-    if shape:
-        raise UqdiffError("prior.shape is not for a folder or a hub ID. Those priors know their shape.")
     for loader in LOADERS:
         if loader.recognises(path):
             prior: Prior = loader.load(path, name, domain)
+            if shape and shape[1:] != prior.shape[1:] and not isinstance(prior.model, PatchUNet):
+                raise UqdiffError(
+                    f"The prior {name} works only at its own shape, {list(prior.shape)}. Leave out --size and "
+                    "prior.shape, or train a prior that takes any size: python train.py --model patch"
+                )
             return prior
     raise UqdiffError(
         f"{path} holds no {folder.INFO}. Give --prior a folder that train.py wrote, or a file of weights."

@@ -1,0 +1,49 @@
+"""The PSNR of the TV baseline against its weight, on the validation patient of the prior chest.
+
+    python -m benchmarks.tv DATA [--cases 2]
+
+DATA must hold LIDC-IDRI-0005 at 512 px. The weights are multiples of the one that uqdiff chooses.
+"""
+
+import argparse
+import statistics
+
+import uqdiff
+from benchmarks.common import prepare
+from uqdiff.datamodules import LIDCDataModule
+from uqdiff.metrics.target import psnr
+from uqdiff.tasks.ct.acquisition import tv_baseline, tv_weight
+from uqdiff.tasks.presets import load_task
+
+FACTORS = (1 / 4, 1 / 2, 1, 2, 4)
+SCANS = [
+    *(("ct", {"views": views, "finer": finer}) for finer in (1, 2) for views in (20, 60)),
+    *((task, {}) for task in ("ct_fan", "ct_low_dose", "ct_limited")),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--cases", type=int, default=2)
+    options, prior = parser.parse_args(), uqdiff.load_prior("chest")
+    print(f"| Scan | Weight | {' | '.join(f'× {factor:g}' for factor in FACTORS)} |")
+    for name, settings in SCANS:
+        task = load_task(name, settings | {"split": "validation"}).acquisition
+        data = LIDCDataModule(options.data, prior.shape, prior.domain, task=task, cases=options.cases)
+        scores: dict[float, list[float]] = {factor: [] for factor in FACTORS}
+        for case in data.cases(prior):
+            assert case.observation
+            assert case.truth is not None
+            weight = tv_weight(case.observation)
+            for factor, own in scores.items():
+                own.append(
+                    float(psnr(tv_baseline(case.observation, factor * weight)[0][None], case.truth, 1))
+                )
+        cells = (f"{statistics.mean(own):.2f}" for own in scores.values())
+        print(f"| {name} {settings} | {weight:.3g} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    prepare()
+    main()
