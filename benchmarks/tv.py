@@ -12,12 +12,14 @@ import uqdiff
 from benchmarks.common import prepare
 from uqdiff.datamodules import LIDCDataModule
 from uqdiff.metrics.target import psnr
-from uqdiff.tasks.ct.acquisition import tv_baseline, tv_weight
+from uqdiff.operators import LinearOperator
+from uqdiff.operators.total_variation import total_variation, usual_weight
 from uqdiff.tasks.presets import load_task
 
-FACTORS = (1 / 4, 1 / 2, 1, 2, 4)
+FACTORS = (0.5, 1, 2)
 SCANS = [
     *(("ct", {"views": views, "finer": finer}) for finer in (1, 2) for views in (20, 60)),
+    ("ct", {"noise": 1.0}),
     *((task, {}) for task in ("ct_fan", "ct_low_dose", "ct_limited")),
 ]
 
@@ -35,11 +37,12 @@ def main() -> None:
         for case in data.cases(prior):
             assert case.observation
             assert case.truth is not None
-            weight = tv_weight(case.observation)
+            white = case.observation.whitened
+            assert isinstance(white.operator, LinearOperator)
+            weight = usual_weight(white.operator, white.sigma_y)
             for factor, own in scores.items():
-                own.append(
-                    float(psnr(tv_baseline(case.observation, factor * weight)[0][None], case.truth, 1))
-                )
+                image = total_variation(white.operator, white.y, white.sigma_y, factor * weight)
+                own.append(float(psnr(image[None], case.truth, 1)))
         cells = (f"{statistics.mean(own):.2f}" for own in scores.values())
         print(f"| {name} {settings} | {weight:.3g} | {' | '.join(cells)} |", flush=True)
 

@@ -1,12 +1,14 @@
-dps: {steps: 40, zeta: 0.086, relative: true}
-daps: {steps: 80, ode_steps: 1, tau: 1.0, relative: true, sigma_max: 1.0, sigma_min: 0.011, matrix_free: true, inner_steps: 5}
-ddrm: {steps: 80, eta: 0.96}
-ddnm: {steps: 40, eta: 0.92}
-diffpir: {steps: 80, lam: 1.0, zeta: 1.0, matrix_free: true, inner_steps: 5}
-pnpdm: {iterations: 20, sde_steps: 15, rho_max: 0.7, rho_min: 0.01, rho_decay: 0.82, matrix_free: true, inner_steps: 5}
-fps: {steps: 80, particles: 1, eta: 0.98}
-mcgdiff: {steps: 40, particles: 2, kappa: 1.4e-05}
-reddiff: {steps: 80, lr: 0.22, weight: 39.0, weighting: sqrt, relative: true, matrix_free: true}
-mmps: {steps: 20, cg_steps: 3, sigma_max: 4.0, sigma_min: 0.001, precondition: true, matrix_free: true, inner_steps: 3}
-pigdm: {steps: 40, eta: 0.4, weight: 0.88, matrix_free: true, inner_steps: 5}
-kinetic: {steps: 80, sigma_max: 0.9, sigma_min: 0.01, sigma_trusted: 0.2, matrix_free: true, inner_steps: 5}
+# For patch priors on CT. Chosen for PSNR by `uqdiff tune` within 80 network evaluations, with the prior chest,
+# on one slice of its validation patient at 256 px and 20 views (docs/settings.md). Each comment is that PSNR.
+dps: {steps: 40, zeta: 0.045, relative: true} # 23.7
+daps: {steps: 80, ode_steps: 1, tau: 1.0, relative: true, sigma_max: 1.0, sigma_min: 0.011, matrix_free: true, inner_steps: 5} # 32.0
+ddrm: {steps: 80, eta: 0.99} # 31.7
+ddnm: {steps: 40, eta: 0.99} # 31.7
+diffpir: {steps: 80, lam: 1.0, zeta: 1.0, matrix_free: true, inner_steps: 5} # 32.0
+pnpdm: {iterations: 33, sde_steps: 10, rho_max: 0.47, rho_min: 0.0024, rho_decay: 0.87, matrix_free: true, inner_steps: 5} # 31.7
+fps: {steps: 80, particles: 1, eta: 0.98} # 31.7
+mcgdiff: {steps: 40, particles: 2, kappa: 1.4e-5} # 26.0
+reddiff: {steps: 80, lr: 0.18, weight: 3.7, weighting: sqrt, relative: true, matrix_free: true} # 27.8
+mmps: {steps: 16, cg_steps: 4, sigma_max: 9.7, sigma_min: 0.0011, extrapolate: false, precondition: true, matrix_free: true, inner_steps: 3} # 32.1
+pigdm: {steps: 40, eta: 0.96, weight: 2.0, matrix_free: true, inner_steps: 5} # 31.0
+kinetic: {steps: 80, sigma_max: 1.3, sigma_min: 0.02, sigma_trusted: 0.11, matrix_free: true, inner_steps: 5} # 30.7

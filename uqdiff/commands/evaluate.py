@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from uqdiff.lightning.evaluation import Sampling
 from uqdiff.lightning.trainer import check_devices
 from uqdiff.metrics.context import Context
 from uqdiff.observation import Case
+from uqdiff.operators.base import LinearOperator
+from uqdiff.operators.total_variation import total_variation, usual_weight
 from uqdiff.options import EvaluateOptions
 from uqdiff.priors.adapters import FunctionModel
 from uqdiff.reporting.figures import Place, patterns
@@ -39,7 +42,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed
 from uqdiff.support.progress import progress
 from uqdiff.tasks.cases import CaseBuilder
-from uqdiff.tasks.ct.acquisition import PhysicalCT, SparseViewCT, tv_baseline, tv_weight
+from uqdiff.tasks.ct.acquisition import PhysicalCT, SparseViewCT
 
 log = logging.getLogger(__name__)
 
@@ -205,20 +208,19 @@ def _complete_references(store: Store, inputs: Inputs) -> None:
 def _complete_tv(store: Store, builder: CaseBuilder) -> None:
     """Store the TV reconstruction of each case that has none, or has one with another weight."""
 
-    def records() -> Iterator[Record]:
-        for index in progress(indices, "Reconstructing with TV", unit="case"):
+    def outdated() -> Iterator[Record]:
+        for index in progress(range(store.cases), "Reconstructing with TV", unit="case"):
             record = store.case_file.record(index, builder)
             assert record.case.observation
-            image, weight = tv_baseline(record.case.observation, store.manifest.options["tv_weight"])
-            yield record._replace(tv=image, tv_weight=weight)
+            white = record.case.observation.whitened
+            assert isinstance(white.operator, LinearOperator)
+            weight = store.manifest.options["tv_weight"] or usual_weight(white.operator, white.sigma_y)
+            if weight != record.tv_weight:
+                image = total_variation(white.operator, white.y, white.sigma_y, weight)
+                yield record._replace(tv=image, tv_weight=weight)
 
-    def is_stored(index: int) -> bool:
-        record = store.case_file.record(index, builder)
-        assert record.case.observation
-        return record.tv_weight == (store.manifest.options["tv_weight"] or tv_weight(record.case.observation))
-
-    if indices := [index for index in range(store.cases) if not is_stored(index)]:
-        with store.case_file.extended(records()):
+    if first := next(records := outdated(), None):
+        with store.case_file.extended(chain([first], records)):
             pass
 
 

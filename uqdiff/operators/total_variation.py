@@ -20,7 +20,17 @@ _STEP = 0.005  # of the image; it changes the speed of convergence, and not the 
 _RELAXATION = 1.8
 _CHECK_EVERY = 25
 _SETTLED = 2e-4  # the RMS change of the image between two checks, which is 0.4 HU in the usual window
+_WEIGHT_TIMES_NOISE, _LEAST_NOISE = 7.0, 0.15
 _GRADIENT_NORM = 8  # squared
+
+
+def usual_weight(operator: LinearOperator, sigma_y: float) -> float:
+    """Return the weight that suits this noise. `python -m benchmarks.tv` checks the rule on chest scans."""
+    pixel = torch.zeros(1, *operator.shape, dtype=torch.float64)
+    pixel[..., operator.shape[1] // 2, operator.shape[2] // 2] = 1
+    shadow = operator.forward(pixel)
+    noise = sigma_y * float(shadow.sum() / shadow.square().sum())  # over the central pixel's effect on a ray
+    return float(f"{_WEIGHT_TIMES_NOISE / max(noise, _LEAST_NOISE):.2g}")
 
 
 @torch.no_grad()

@@ -20,8 +20,8 @@ def load_files(path: Path, name: str, domain: Domain, shape: Shape | None = None
             prior: Prior = loader.load(path, name, domain)
             if shape and shape[1:] != prior.shape[1:] and not isinstance(prior.model, PatchUNet):
                 raise UqdiffError(
-                    f"The prior {name} works only at its own shape, {list(prior.shape)}. Leave out --size and "
-                    "prior.shape, or train a prior that takes any size: python train.py --model patch"
+                    f"The prior {name} works only at its own shape, {list(prior.shape)}. Leave out --size "
+                    "and prior.shape, or train a prior that takes any size: python train.py --model patch"
                 )
             return prior
     raise UqdiffError(

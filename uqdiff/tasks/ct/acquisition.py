@@ -14,11 +14,10 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from uqdiff.domains import CT, Domain, Shape
 from uqdiff.noise import Gaussian, Noise, Poisson
-from uqdiff.observation import Geometry, Observation
+from uqdiff.observation import Geometry
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.projector import MAX_BINS, Array, Projector
-from uqdiff.operators.total_variation import total_variation
 from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive, added, plain, settings
@@ -267,14 +266,3 @@ def on_finer_grid(operator: Operator, source: Slice, factor: int) -> Tensor | No
         )
     fine, truth = (torch.as_tensor(image)[None].double() for image in (source.at_size(size), source.truth))
     return operator.resized(size).forward(fine + interpolate(truth - avg_pool2d(fine, factor), size))
-
-
-def tv_weight(observation: Observation) -> float:
-    return 10.0
-
-
-def tv_baseline(observation: Observation, weight: float | None) -> tuple[Tensor, float]:
-    """Return the TV reconstruction of a CT scan, and the weight that it was made with."""
-    white, weight = observation.whitened, weight or tv_weight(observation)
-    assert isinstance(white.operator, LinearOperator)
-    return total_variation(white.operator, white.y, white.sigma_y, weight), weight
