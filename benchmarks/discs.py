@@ -14,7 +14,6 @@ import torch
 
 import uqdiff
 from benchmarks.common import prepare
-from benchmarks.patients import ENTRANTS
 from uqdiff.metrics.functions import correlation
 from uqdiff.metrics.target import psnr
 from uqdiff.operators.base import LinearOperator
@@ -22,6 +21,9 @@ from uqdiff.runs.store import Store
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
 
+# Whichever of each solver's presets has the better CRPS on the validation patient of chest CT at 64 px.
+PRESETS = dict.fromkeys(("mmps", "diffpir", "kinetic", "pnpdm", "pigdm", "dps", "reddiff"), "psnr")
+PRESETS |= dict.fromkeys(("daps", "ddrm", "ddnm", "fps", "mcgdiff"), "posterior")
 COLUMNS = {
     "psnr_of_mean": "PSNR of mean",
     "matthews": "Matthews",
@@ -57,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prior")
     parser.add_argument("data")
-    parser.add_argument("--solver", default=",".join(ENTRANTS))
+    parser.add_argument("--solver", default=",".join(PRESETS))
     parser.add_argument("--arc", default="180")
     parser.add_argument("--cases", type=int, default=14)
     parser.add_argument("--draws", type=int, default=4)
@@ -65,8 +67,8 @@ def main() -> None:
     options = parser.parse_args()
     common = {name: getattr(options, name) for name in ("prior", "data", "cases", "draws", "out")}
     names, settings = options.solver.split(","), [f"task.arc={options.arc}"]
-    for name in names:  # each with the preset that it has on chest CT
-        run = uqdiff.evaluate(task="ct_discs", solver=name, preset=ENTRANTS[name][1], set=settings, **common)
+    for name in names:
+        run = uqdiff.evaluate(task="ct_discs", solver=name, preset=PRESETS[name], set=settings, **common)
     print(f"| Solver | K | {' | '.join(COLUMNS.values())} |\n|---|--:|{'--:|' * len(COLUMNS)}")
     print_baselines(Store(run.path))
     for entry in sorted((run.summary["solvers"][name] for name in names), key=lambda entry: entry["crps"]):

@@ -1,6 +1,6 @@
 """Which choices of the patch network matter. Each variant undoes one, and is scored by its denoising.
 
-    python -m benchmarks.patch DATA [--steps 800] [--out priors/variants]
+    python -m benchmarks.patch DATA [--steps 500] [--out priors/variants]
 
 DATA holds CT scans at 256 px, as for train.py. The score is the PSNR on its validation patients.
 """
@@ -38,7 +38,7 @@ def denoising_psnr(prior: uqdiff.priors.Prior, images: torch.Tensor) -> list[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--out", type=Path, default=Path("priors", "variants"))
     options = parser.parse_args()
     images = LIDCDataModule(options.data, 256, CT(slice_mm=None)).validation_set.evenly(12)

@@ -52,7 +52,9 @@ def test_the_package_holds_small_weights_that_saw_only_the_stated_patients():
     assert prior.patients["training"] == [f"LIDC-IDRI-000{number}" for number in (1, 2, 3, 4, 6)]
     assert prior.patients["validation"] == ["LIDC-IDRI-0005"]
     assert prior.shape == (1, 256, 256)
-    assert prior.origin.hash == "HASH", "Runs and calibrations know these weights. Give new ones a new name."
+    assert prior.origin.hash == "00b10d134e0d35fc", (
+        "Runs and calibrations know these weights. Give new ones a new name."
+    )
     assert "not for diagnosis" in (folder / "README.md").read_text(encoding="utf-8").lower()
 
 

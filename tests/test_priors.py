@@ -18,7 +18,8 @@ from uqdiff.priors.toy import ToyPrior
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.references.mixture import MixturePosterior
 from uqdiff.rng import Rng
-from uqdiff.solvers.steps import edm_levels, sample_prior
+from uqdiff.solvers.schedules import edm_levels
+from uqdiff.solvers.steps import sample_prior
 from uqdiff.support.errors import UqdiffError
 
 SHAPE = (2, 3, 3)

@@ -27,7 +27,8 @@ from uqdiff.rng import Purpose, Rng
 from uqdiff.runs.manifest import CaseEntry
 from uqdiff.sampling import DrawOptions, Sampler
 from uqdiff.solvers.base import Solver
-from uqdiff.solvers.steps import edm_levels, sample_prior
+from uqdiff.solvers.schedules import edm_levels
+from uqdiff.solvers.steps import sample_prior
 from uqdiff.support import user_code
 from uqdiff.support.devices import announce_device
 from uqdiff.support.errors import UqdiffError

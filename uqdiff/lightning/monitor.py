@@ -16,7 +16,8 @@ from uqdiff.priors.loaders.folder import CHECKPOINT
 from uqdiff.reporting.figures.style import contact_sheet
 from uqdiff.reporting.wandb import Tracker
 from uqdiff.rng import Purpose, Rng
-from uqdiff.solvers.steps import edm_levels, probability_flow
+from uqdiff.solvers.schedules import edm_levels
+from uqdiff.solvers.steps import probability_flow
 from uqdiff.support.progress import progress
 
 LOG_EVERY, CHECKPOINT_FORMAT, PREVIEW = 10, 1, "samples.png"

@@ -10,7 +10,8 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.likelihood import LikelihoodSolver
-from uqdiff.solvers.steps import edm_levels, probability_flow, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import probability_flow
 from uqdiff.support.settings import Positive, settings
 
 ODE_END = 0.01

@@ -11,7 +11,7 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.ddrm import ddrm_step
-from uqdiff.solvers.steps import edm_levels, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.support.settings import Fraction, settings
 
 

@@ -9,7 +9,8 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.steps import edm_levels, eta_step, steer, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import eta_step, steer
 from uqdiff.support.settings import Fraction, settings
 
 

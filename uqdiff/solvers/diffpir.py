@@ -10,7 +10,8 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.matrix_free import RidgeSolver
-from uqdiff.solvers.steps import edm_levels, eta_step, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import eta_step
 from uqdiff.support.settings import Fraction, Positive, settings
 
 NOISELESS_SIGMA_Y = 1e-3

@@ -9,7 +9,8 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
-from uqdiff.solvers.steps import ancestral_step, transitions, vp_levels
+from uqdiff.solvers.schedules import transitions, vp_levels
+from uqdiff.solvers.steps import ancestral_step
 from uqdiff.support.settings import NonNegative, settings
 
 

@@ -10,7 +10,8 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.particles import Particles, Swarm
-from uqdiff.solvers.steps import edm_levels, eta_step, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import eta_step
 from uqdiff.support.settings import Fraction, settings
 
 NOISELESS_SIGMA_Y = 1e-4  # stands in for a noise level of exactly 0

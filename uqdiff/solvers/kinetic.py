@@ -17,7 +17,7 @@ from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
 from uqdiff.solvers.matrix_free import RidgeSolver
-from uqdiff.solvers.steps import transitions
+from uqdiff.solvers.schedules import transitions
 from uqdiff.support.settings import NonNegative, Positive, settings
 
 _HELD_SHARE = 0.05  # of the steps stay at `sigma_min`

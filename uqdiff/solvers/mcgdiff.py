@@ -11,7 +11,8 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Solver, Steps
 from uqdiff.solvers.particles import Particles, Swarm
-from uqdiff.solvers.steps import ancestral_step, edm_levels, transitions
+from uqdiff.solvers.schedules import edm_levels, transitions
+from uqdiff.solvers.steps import ancestral_step
 from uqdiff.support.settings import Positive, settings
 
 

@@ -15,7 +15,8 @@ from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.conditioning import Conditioning
 from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.particles import Particles, Swarm
-from uqdiff.solvers.steps import ancestral_step, edm_levels, extrapolations
+from uqdiff.solvers.schedules import edm_levels, extrapolations
+from uqdiff.solvers.steps import ancestral_step
 from uqdiff.support.settings import Positive, settings
 
 

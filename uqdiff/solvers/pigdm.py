@@ -11,7 +11,7 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.matrix_free import RidgeSolver
-from uqdiff.solvers.steps import transitions, vp_levels
+from uqdiff.solvers.schedules import transitions, vp_levels
 from uqdiff.support.settings import Fraction, Positive, settings
 
 

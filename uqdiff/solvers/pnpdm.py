@@ -11,7 +11,8 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.likelihood import LikelihoodSolver
-from uqdiff.solvers.steps import edm_levels, reverse_sde
+from uqdiff.solvers.schedules import edm_levels
+from uqdiff.solvers.steps import reverse_sde
 from uqdiff.support.settings import Positive, settings
 
 

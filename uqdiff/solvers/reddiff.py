@@ -12,7 +12,7 @@ from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.matrix_free import RidgeSolver
-from uqdiff.solvers.steps import vp_levels
+from uqdiff.solvers.schedules import vp_levels
 from uqdiff.support.settings import NonNegative, Positive, settings
 
 _EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "constant": 0.0}
