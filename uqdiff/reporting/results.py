@@ -134,7 +134,8 @@ def title(label: str, entry: Mapping[str, Any]) -> str:
 
 def headline(summary: Mapping[str, Any]) -> str:
     synthetic = " (synthetic data)" if summary["synthetic"] else ""
-    return f"{summary['task']}{synthetic}: N = {summary['cases']} cases, K = {summary['draws']} draws each"
+    cases = f"{summary['cases']} case{'s' * (summary['cases'] != 1)}"
+    return f"{summary['task']}{synthetic}: N = {cases}, K = {summary['draws']} draws each"
 
 
 def warnings_of(entries: Mapping[str, Mapping[str, Any]]) -> list[str]:
