@@ -32,7 +32,7 @@ PRIORS = """
 def wide(x, sigma):
     return x / (1 + sigma[0] ** 2)
 def narrow(x, sigma):
-    return (x.flatten(2) @ torch.eye(64) / 3).view_as(x).float() / (1 + 4 * sigma[0] ** 2)
+    return (x @ torch.eye(x.shape[-1]) / 3).view_as(x).float() / (1 + 4 * sigma[0] ** 2)
 import torch
 wide.shape = narrow.shape = (1, 8, 8)
 """
@@ -41,7 +41,9 @@ USUAL |= {"set": {"solver.steps": 3, "task.views": 4}}
 # No value here belongs to an option. Each option gets the first one that it accepts.
 VALUES = [
     True,
+    False,
     3,
+    12,
     "bf16",
     "cpu",
     "disabled",
@@ -90,22 +92,23 @@ def agree(first, second):
     return outcome(first) == pytest.approx(outcome(second), rel=1e-2, abs=1e-5)
 
 
-def accepted(name):
-    """Return arguments in which the option has an unusual value, and their run."""
+def accepted(name, unlike=None):
+    """Return arguments in which the option has an unusual value, and their run, which is `unlike` another."""
     for value in VALUES:
         with suppress(UqdiffError):
             arguments = USUAL | {name: value}
-            return arguments, uqdiff.evaluate(**{"out": "run"} | arguments)
+            run = uqdiff.evaluate(**{"out": "run"} | arguments)
+            if unlike is None or not agree(run, unlike):
+                return arguments, run
         shutil.rmtree("run", ignore_errors=True)
-    pytest.fail(f"{name} accepts none of VALUES. Add one that suits it.")
+    pytest.fail(f"{name} accepts none of VALUES, or none makes a difference. Add one that suits it.")
 
 
 @pytest.mark.usefixtures("_in_project")
 @pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if option.kept is not Kept.NOT])
 def test_every_option_survives_resuming_growing_repeating_and_sweeping(name):
-    arguments, run = accepted(name)
+    arguments, run = accepted(name, unlike=uqdiff.evaluate(**USUAL, out="usual"))
     expected = uqdiff.load_run(shutil.copytree("run", "expected"))
-    assert not agree(expected, uqdiff.evaluate(**USUAL, out="usual")), "the value must make a difference"
 
     Path("run/summary.json").unlink()
     before = chunk_times("run")

@@ -15,7 +15,7 @@ from uqdiff.solvers import built_in_name
 from uqdiff.solvers.base import Family, Solver, why_svd_is_missing
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import finite
-from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.fingerprint import fingerprint, newer_defaults
 from uqdiff.support.portable import plain_tensor, real_images
 
 _LISTED_VALUES = 16  # a larger array is recorded by its shape; the fingerprint covers its values
@@ -57,6 +57,7 @@ class Plugin(Solver):
         """Its revision is a fingerprint of its code and state. The hyperparameters are for people to read."""
         revision = fingerprint((self._solver, sorted(self._values.items())), f"the solver {self._label}")
         public = {k: v for k, v in getattr(self._solver, "__dict__", {}).items() if not k.startswith("_")}
+        public = {k: v for k, v in public.items() if k not in newer_defaults(self._solver)}
         shown = finite(json.loads(json.dumps(self._values | public, default=_readable, skipkeys=True)))
         return {
             "title": self._label,

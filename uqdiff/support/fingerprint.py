@@ -138,16 +138,25 @@ def _network_state(network: Any) -> dict[str, Any]:
 def _instance_parts(value: Any) -> Iterator[object]:
     reducer = copyreg.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    if is_dataclass(value) and (newer := implied(value) - _ADDED_IN_RELEASE_2) and len(reduced) > 2:
-        reduced = (*reduced[:2], {k: v for k, v in vars(value).items() if k not in newer}, *reduced[3:])
+    if (newer := newer_defaults(value)) and len(reduced) > 2:
+        reduced = (*reduced[:2], _without(reduced[2], newer), *reduced[3:])
     yield type(value)
     for part in [reduced] if isinstance(reduced, str) else reduced:
         yield list(part) if isinstance(part, Iterator) else part
     if isinstance(reduced, str):  # a compiled function or a constant, known by its name
         yield _library(str(getattr(value, "__module__", None) or "builtins"))
     if _is_users_class(type(value)):  # its own __getstate__ may leave attributes out
-        state = object.__getstate__(value) or {}
+        state = _without(object.__getstate__(value) or {}, newer)
         yield _without_library_caches(type(value), state) if isinstance(state, dict) else state
+
+
+def newer_defaults(value: Any) -> set[str]:
+    """Name the settings of `value` that came after release 0.2, and still give that release's behaviour."""
+    return implied(value) - _ADDED_IN_RELEASE_2 if is_dataclass(value) else set()
+
+
+def _without(state: Any, names: set[str]) -> Any:
+    return {k: v for k, v in state.items() if k not in names} if names and isinstance(state, dict) else state
 
 
 def _without_library_caches(cls: type, state: dict[str, Any]) -> dict[str, Any]:
