@@ -19,8 +19,9 @@ _WIDTH = 100
 _ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then within 12% of the error
 _LEGEND = (
     "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
-    "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. "
-    "χ²/m is the draws' squared misfit to the measurement, over the noise's variance: about 1 is right."
+    "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. PSNR "
+    "is taken after clipping to the prior's range of HU. χ²/m is the draws' squared misfit to the "
+    "measurement, over the noise's variance: about 1 is right."
 )
 _HEADINGS = (
     ("", "RMSE", "predicted", "variance", "PSNR", "PSNR of one", "", "network"),
@@ -48,7 +49,8 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         rows.append([title(label, entry), *(f"{error:.0f}" for error in errors), *numbers])
         verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
-    table = "\n".join([headline(summary), *aligned([*_HEADINGS, *rows])])
+    heading = f"{headline(summary)}, with the preset {store.manifest.options['preset']}"
+    table = "\n".join([heading, *aligned([*_HEADINGS, *rows])])
     sentences = "\n".join(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
     return "\n\n".join([table, textwrap.fill(_LEGEND, _WIDTH), sentences])
 
@@ -76,8 +78,9 @@ def next_step(store: Store, summary: Mapping[str, Any]) -> str:
     elif entry["calibration"]:
         step = f"To open the bounds in a viewer: uqdiff export {run} --solver {label}"
     elif summary["patients"] < needed:
-        step = f"For error bars with a guarantee, run on {needed} or more patients, with --data and --cases."
+        step = f"Intervals that hold 90% of the true values need calibrating on {needed} or more patients. "
+        step += "Run on those with --data and --cases."
     else:
-        step = f"For error bars with a guarantee: uqdiff calibrate {run} --solver {label}"
+        step = f"For intervals that hold 90% of the true values: uqdiff calibrate {run} --solver {label}"
     picture = store.path / "figures" / f"overview_{label}_case0.png"
     return f"Picture: {picture}\nAll metrics: uqdiff report {run}\nNext: {step}"
