@@ -1,6 +1,6 @@
 """Samplers that are wrong on purpose. Each makes its draws from three sets of reference draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -58,6 +58,51 @@ def shuffled_null_space(p: Parts) -> Tensor:
     return p.x1 - free + shuffled * float(free.norm() / shuffled.norm())
 
 
+def region(p: Parts, rows: int, columns: int, factor: float = 1, shift: float = 0) -> Tensor:
+    """Scale and shift the mean of a central region. The rest of the image follows as the posterior would."""
+    top, left = ((side - size) // 2 for side, size in zip(p.mean.shape[1:], (rows, columns), strict=True))
+    r = torch.cat([p.x1, p.x2, p.x3]) - p.mean
+    means = r[..., top : top + rows, left : left + columns].mean((1, 2, 3), keepdim=True)
+    change = (factor - 1) * means[: len(p.x1)] + shift * means.std()
+    return p.x1 + change * (r * means).mean(0) / means.square().mean()
+
+
+def invented_lesions(p: Parts, period: int) -> Tensor:
+    """Give every `period`-th draw a 3 x 3 spot of 3 deviations at a random place, in the null space."""
+    spots = torch.zeros_like(p.x1)
+    for one in spots[::period]:
+        row, column = torch.randint(p.mean.shape[-1] - 2, [2]).tolist()
+        one[:, row : row + 3, column : column + 3] = 3 * p.deviation.square().mean().sqrt()
+    return p.x1 + spots - p.measured(spots)
+
+
+def rearranged_lesions(p: Parts, apart: Sequence[bool]) -> Tensor:
+    """Move the lesions between the draws. One that is `apart` avoids the one before, and others follow it."""
+    assert p.target.exact
+    if not (reader := p.target.exact.reader):
+        return p.x1
+    draws = torch.cat([p.x1, p.x2, p.x3])
+    present = reader.probabilities(draws).round()
+    design = torch.cat([present, torch.ones_like(present[:, :1])], dim=1)
+    effects = (torch.linalg.pinv(design) @ draws.flatten(1))[:-1]  # of each lesion on the whole image
+    own = present[: len(p.x1)]
+    starts = (own.sum(0).roll(1) * torch.tensor([False, *apart])).cumsum(0).long().tolist()
+    wanted = [column.sort(descending=True).values.roll(n) for column, n in zip(own.T, starts, strict=True)]
+    return p.x1 + ((torch.stack(wanted, dim=1) - own) @ effects).view_as(p.x1)
+
+
+def without_widest(p: Parts, count: int) -> Tensor:
+    """Remove the variance along the first principal components of the other draws."""
+    axes = torch.linalg.svd((torch.cat([p.x2, p.x3]) - p.mean).flatten(1), full_matrices=False).Vh[:count]
+    return p.x1 - ((p.x1 - p.mean).flatten(1) @ axes.T @ axes).view_as(p.x1)
+
+
+def stitched(p: Parts) -> Tensor:
+    """Take the null space's left half from one draw, and its right half from another."""
+    change = (p.x2 - p.x1) * (torch.arange(p.mean.shape[-1]) < p.mean.shape[-1] // 2)
+    return p.x1 + change - p.measured(change)
+
+
 CONTROLS: dict[str, Callable[[Parts], Tensor]] = {
     "reference draws": lambda p: p.x1,
     "right marginals, independent pixels": lambda p: p.mean + p.deviation * torch.randn_like(p.x1),
@@ -75,4 +120,19 @@ CONTROLS: dict[str, Callable[[Parts], Tensor]] = {
     "half too narrow, half too wide": lambda p: p.by_draw(2, 0.2**0.5, 1.8**0.5),
     "one case 1.5 times too wide": lambda p: p.scaled(1.5**0.5 if p.target.case.index == 0 else 1),
     "one draw in fifty 10 times too far": lambda p: p.by_draw(50, 10, 1),
+    "a 5 x 5 region's mean has no variance": lambda p: region(p, 5, 5, factor=0),
+    "a 5 x 5 region's mean is off by 1.25 deviations": lambda p: region(p, 5, 5, shift=1.25),
+    "a 4 x 6 region's mean has no variance": lambda p: region(p, 4, 6, factor=0),
+    "a 1 x 9 line's mean has no variance": lambda p: region(p, 1, 9, factor=0),
+    "a 9 x 1 line's mean is off by 1.25 deviations": lambda p: region(p, 9, 1, shift=1.25),
+    "a 14 x 14 region's mean has no variance": lambda p: region(p, 14, 14, factor=0),
+    "one draw in five has an invented lesion": lambda p: invented_lesions(p, 5),
+    "lesions follow each other": lambda p: rearranged_lesions(p, [False] * 3),
+    "lesions exclude each other": lambda p: rearranged_lesions(p, [True] * 3),
+    "two pairs of lesions exclude each other": lambda p: rearranged_lesions(p, [False, True, False]),
+    "every skew is reversed": lambda p: p.scaled(-1),
+    "every other draw is mirrored": lambda p: p.by_draw(2, -1, 1),
+    "no variance in the widest direction": lambda p: without_widest(p, 1),
+    "no variance in the three widest": lambda p: without_widest(p, 3),
+    "halves from two draws": stitched,
 }

@@ -14,6 +14,7 @@ import uqdiff
 from benchmarks.common import prepare
 from uqdiff.datamodules import LIDCDataModule
 from uqdiff.domains import CT
+from uqdiff.priors.prior import Prior
 
 LEVELS = (0.02, 0.1, 0.4, 1.5)  # of the noise, in the prior's units
 VARIANTS = {
@@ -28,7 +29,7 @@ VARIANTS = {
 
 
 @torch.no_grad()
-def denoising_psnr(prior: uqdiff.priors.Prior, images: torch.Tensor) -> list[float]:
+def denoising_psnr(prior: Prior, images: torch.Tensor) -> list[float]:
     """Every prior gets the same noise."""
     clean, generator = prior.domain.to_prior(images), torch.Generator().manual_seed(0)
     errors = (prior(clean + s * torch.randn(clean.shape, generator=generator), s) - clean for s in LEVELS)

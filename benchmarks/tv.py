@@ -17,7 +17,7 @@ from uqdiff.operators.total_variation import total_variation, usual_weight
 from uqdiff.tasks.presets import load_task
 
 FACTORS = (0.5, 1, 2)
-SCANS = [
+SCANS: list[tuple[str, dict[str, float]]] = [
     *(("ct", {"views": views, "finer": finer}) for finer in (1, 2) for views in (20, 60)),
     ("ct", {"noise": 1.0}),
     *((task, {}) for task in ("ct_fan", "ct_low_dose", "ct_limited")),

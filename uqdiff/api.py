@@ -44,7 +44,7 @@ def evaluate(given: Given[options.EvaluateOptions]) -> "Run":
 
 @command(options.BenchmarkOptions)
 def benchmark(given: Given[options.BenchmarkOptions]) -> dict[str, Any]:
-    """Test solvers against true posteriors, beside the built-in solvers. It needs no data, and resumes.
+    """Test whether solvers sample the posterior, on built-in problems or with your prior. It resumes.
 
     It returns the contents of `benchmark.json`. Another solver with the same `out` joins the scorecard.
     """

@@ -19,6 +19,7 @@ from uqdiff.support.settings import MAX_SIZE, Count, CountOrZero, Positive, Seed
 
 PRESETS = ("psnr", "posterior", "published")
 RELEASED_PRESETS = {"tuned": "psnr", "calibrated": "posterior"}  # the names that stored runs have for them
+NETWORK = "network"  # the exam of the benchmark that needs no reference
 EVERY_SLICE = range(10**9)
 STUDY_TASKS = ("toy_identity", "toy_null", "ct", "ct_ood", "mri_x4", "mri_x8", "scatter_180", "scatter_360")
 
@@ -34,6 +35,10 @@ def _names(group: str) -> str:
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(value) if isinstance(value, list | tuple) else value
 
 
 def _slices_as_text(value: Any) -> str:
@@ -162,7 +167,7 @@ class ExperimentOptions(Configured, Batched, OnDevice):
     data: Option[UserPath | None] = option("DIR", _DATA, default=None, kept=Kept.INPUT)
     prior: Option[Any] = option(
         "DIR", "A trained prior's folder, a file of weights, a hub ID, file.py:denoiser, or one of "
-        f"{_names('trained')} (trained, for CT at 256 px), {_names('references')}. By default it is "
+        f"chest and chest_32 (trained, for CT at 256 and 32 px), {_names('references')}. By default it is "
         "priors/<domain> if that exists, else mixture.",
         in_python="It may be whatever `load_prior` takes or returns.",
         default=None, kept=Kept.INPUT,
@@ -293,7 +298,7 @@ class TuneOptions(ExperimentOptions):
 
 @options
 class BenchmarkOptions(WithMetrics, Logged, OnDevices, Batched, Configured):
-    groups: ClassVar = ("solver", "solvers")
+    groups: ClassVar = ("task", "prior", "solver", "solvers")
 
     solver: Option[Any] = option(
         "NAME[,NAME...]", f"The solvers to test: file.py:Class, {', '.join(SOLVERS)} or all.",
@@ -301,11 +306,46 @@ class BenchmarkOptions(WithMetrics, Logged, OnDevices, Batched, Configured):
         default=None, kw_only=False,
     )
     suite: Option[Suite] = option(
-        "NAME", "quick (CT at 32 px) or full (also 64 px, MRI, scattering and pictures).", default="quick",
+        "NAME", "quick (four exams of CT at 32 px) or full (also 64 px, MRI, scattering and pictures).",
+        default="quick",
     )
     preset: Option[str] = option(
-        "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both.", default="psnr",
+        "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both. A patch prior for CT, such as chest, "
+        "starts from posterior.",
+        default="psnr",
     )
+    exam: Option[Annotated[str, BeforeValidator(_joined)] | None] = option(
+        "NAME[,NAME...]", "Run only these of the suite's exams. The quick suite has gaussian, sparse, "
+        "lesions and network.",
+        in_python="It may also be a list.",
+        default=None,
+    )
+    cases: Option[Count | None] = option(
+        "N", "The cases of each exam, in place of its own number. The exam network needs many.", default=None,
+    )
+    draws: Option[int | None] = option(
+        "K", "The draws of each case, in place of the exam's own number. The exam network needs only 2, and "
+        "the others about 100.",
+        default=None,
+    )
+    prior: Option[Any] = option(
+        "PRIOR", "Run only the exam network, on this prior. It takes whatever evaluate does, and so do the "
+        "next five options and the settings task.* and prior.*, which all need it.",
+        default=None,
+    )
+    task: Option[Annotated[str, one_of("task", configs.names("tasks"))] | None] = option(
+        "NAME", "What is measured, and how. By default it is ct.", default=None,
+    )
+    size: Option[Size | None] = option(
+        "PX", "The side of the images, for a prior that takes any size.", default=None,
+    )
+    operator: Option[Any] = option(
+        "FILE.npy", "Your own forward model, in place of the task's.", default=None,
+    )
+    data: Option[UserPath | None] = option(
+        "DIR", "For MRI, the scans whose coils and noise are used.", default=None,
+    )
+    precision: Option[Precision | None] = option("NAME", _PRECISION, default=None, group=Group.COMPUTING)
     out: Option[UserPath | None] = option(
         "DIR", "The folder to write, by default scorecards/<suite>-seed<seed>, with a hash of any settings.",
         default=None, group=Group.OUTPUT,

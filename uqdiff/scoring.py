@@ -28,6 +28,7 @@ from uqdiff.metrics.significance import intervals
 from uqdiff.metrics.table import METRICS, Scores, mean_over, pooled_by, scores_of
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.evidence import Evidence, evidence_of
+from uqdiff.metrics.verdict.exchange import Exchange, exchange_of, judge_exchange
 from uqdiff.metrics.verdict.judge import Judgement, judge
 from uqdiff.metrics.verdict.prior_fit import case_ratios, prior_fit
 from uqdiff.metrics.verdict.wording import verdict, with_unfit_prior
@@ -49,7 +50,7 @@ _CHAIN = ("converged", "r_hat", "effective_draws")
 _LISTED_FAILURES = 5
 # What a solver's entry holds besides the metrics. Its diagnostics must not take any of these places.
 _OTHER_KEYS = ["solver", "title", "family", "revision", "hyperparameters", "left_out", "rank_tests", "checks"]
-_OTHER_KEYS += ["intervals", "variance_ratio_error", "calibration", "regions", "per_case"]
+_OTHER_KEYS += ["intervals", "variance_ratio_error", "calibration", "regions", "per_case", "variance_by_band"]
 
 
 def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str, Any]:
@@ -187,6 +188,8 @@ class Scorer:
         self._histograms: dict[bool, Any] = defaultdict(float)
         self._per_case: list[Scores] = []
         self._evidence: dict[int, Evidence] = {}
+        self._exchanges: list[Exchange] = []
+        self._is_exchange = bool(store.manifest.task_settings.get("exchangeability"))
         self._references = self._unconverged = 0
         self._failed: list[str] = []
         self._bounds = Bounds(store, label, self.draws)
@@ -209,6 +212,8 @@ class Scorer:
         if evidence := evidence_of(ensemble):
             self._evidence[case.index] = evidence
             scores["distance"] = judge({case.index: evidence}, len(ensemble.failed) / self.draws).distance
+        if self._is_exchange:
+            self._exchanges.append(exchange_of(ensemble))
         self._per_case.append(scores)
         if ensemble.has_error:
             histogram = score_histogram(ensemble.views.mean, ensemble.views.variance, target.true_view)
@@ -260,12 +265,17 @@ class Scorer:
         }
 
     def _judge(self, entry: dict[str, Any]) -> Judgement | None:
-        """Judge the draws against the reference, if there is one, and put the result in `entry`."""
-        entry["checks"] = {}
-        if not self._evidence:
-            entry["matches_reference"] = False if self._references and not entry["scored_cases"] else None
+        """Judge the draws, if there is a reference or the exchangeability test, and fill in `entry`."""
+        entry |= {"checks": {}, "variance_by_band": {}}
+        if not (self._evidence or self._exchanges):
+            is_judged = self._references or self._is_exchange
+            entry["matches_reference"] = False if is_judged and not entry["scored_cases"] else None
             return None
-        judgement = judge(self._evidence, len(self._failed) / (self.store.cases * self.draws))
+        failed = len(self._failed) / (self.store.cases * self.draws)
+        judgement = (
+            judge_exchange(self._exchanges, failed) if self._exchanges else judge(self._evidence, failed)
+        )
+        entry["variance_by_band"] = {c.name: c.value for c in judgement.checks if c.kind in ("band", "null")}
         if self._unconverged:
             judgement = replace(judgement, can_match=False)
         entry |= {"matches_reference": judgement.matches, "distance": judgement.distance}

@@ -1,4 +1,4 @@
-"""Test solvers against true posteriors, and set their scorecards beside the built-in solvers'."""
+"""Test solvers on a suite of problems or on a user's prior, and write their scorecards."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -6,19 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from uqdiff.experiment.plan import (
+    EXCHANGE,
     EvaluatePlan,
     Part,
     exams_of,
+    is_patch_for_ct,
     listed_solvers,
     plan_evaluation,
     solver_presets,
 )
-from uqdiff.options import PRESETS, RELEASED_PRESETS, BenchmarkOptions, EvaluateOptions, preset_named
+from uqdiff.options import NETWORK, PRESETS, RELEASED_PRESETS, BenchmarkOptions, EvaluateOptions, preset_named
 from uqdiff.support.declaring import Given, declared, gather
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import digest
 
 log = logging.getLogger(__name__)
+
+_ONLY_WITH_PRIOR = ("task", "size", "operator", "data", "precision")
 
 
 @dataclass(frozen=True)
@@ -39,33 +43,88 @@ def plan_benchmark(given: Given[BenchmarkOptions]) -> BenchmarkPlan:
         choose("preset", name.strip(), [*PRESETS, *RELEASED_PRESETS]) for name in options.preset.split(",")
     ]
     own = {f"{group}.{key}": value for group, values in given.groups.items() for key, value in values.items()}
-    spelling = ["tuned"] if presets == ["psnr"] else presets
-    changed = f"-{digest(spelling, repr(own))[:8]}" if own or spelling != ["tuned"] else ""
-    out = options.out or Path("scorecards", f"{options.suite}-seed{options.seed}{changed}")
+    sizes = {name: value for name in ("cases", "draws") if (value := getattr(options, name)) is not None}
+    exams = _exams(given, own)
 
     common = {name: value for name, value in given.said.items() if name in declared(EvaluateOptions)}
+    common = {name: value for name, value in common.items() if value is not None and name != "preset"}
     common |= {"solver": listed if options.solver is None else options.solver}
-    common |= {"seed": options.seed, "wandb": "disabled"}
-    exams = {
+    common |= {"seed": options.seed, "wandb": "disabled", "out": None}
+    if options.prior is None or "preset" in given.said:  # else the prior may choose
+        common["preset"] = presets[0]
+
+    if options.out:
+        out = options.out
+    elif options.prior is not None:
+        first = _plan_part(exams[NETWORK][NETWORK] | own, common, [])
+        out = _folder_for_prior(first, [presets, repr(own), sizes])
+    else:
+        spelling = ["tuned"] if presets == ["psnr"] else presets
+        changes = [spelling, repr(own), *([sizes] if sizes else [])]
+        ending = f"-{digest(*changes)[:8]}" if own or sizes or spelling != ["tuned"] else ""
+        out = Path("scorecards", f"{options.suite}-seed{options.seed}{ending}")
+
+    further = list(dict.fromkeys(presets))[1:]
+    plans = {
         exam: {
-            name: _plan_part(part | own, common | {"out": out / "runs" / name}, list(dict.fromkeys(presets)))
+            name: _plan_part(part | own, common | {"out": out / "runs" / name}, further)
             for name, part in parts.items()
         }
-        for exam, parts in exams_of(options.suite).items()
+        for exam, parts in exams.items()
     }
-    return BenchmarkPlan(options, exams, out)
+    return BenchmarkPlan(options, _with_solvers(plans), out)
 
 
-def _plan_part(part: Part, flags: dict[str, Any], presets: list[str]) -> EvaluatePlan:
-    """Each preset after the first adds the built-in solvers again, labelled as in `daps-posterior`."""
-    plan = plan_evaluation(gather(EvaluateOptions, flags | {"preset": presets[0], "set": part}))
+def _exams(given: Given[BenchmarkOptions], settings: dict[str, Any]) -> dict[str, dict[str, Part]]:
+    """Return the exams to run. With a prior, that is the exam `network` on it."""
+    options = given.options
+    if options.prior is None:
+        said = [f"--{name}" for name in _ONLY_WITH_PRIOR if given.said.get(name) is not None]
+        for name in said + [key for key in settings if key.startswith(("task.", "prior."))]:
+            raise UqdiffError(f"{name} needs --prior. The suite's exams have their own tasks and priors.")
+        exams = exams_of(options.suite)
+    elif options.suite != "quick":
+        raise UqdiffError(f"With --prior, only the exam {NETWORK} is run. Leave out --suite.")
+    elif changed := [key for key, value in EXCHANGE.items() if settings.get(key, value) != value]:
+        raise UqdiffError(
+            f"The exam {NETWORK} draws its ground truths from the prior. Leave out {changed[0]}."
+        )
+    else:
+        exams = {NETWORK: {NETWORK: {"task": "ct", **EXCHANGE}}}
+    chosen = {choose("exam", name.strip(), exams) for name in (options.exam or ",".join(exams)).split(",")}
+    for part in (part for parts in exams.values() for part in parts.values()):
+        if (options.cases or 0) > part.get("task.pool", 0):
+            part.pop("task.pool", None)
+    return {exam: parts for exam, parts in exams.items() if exam in chosen}
+
+
+def _plan_part(part: Part, flags: dict[str, Any], further_presets: list[str]) -> EvaluatePlan:
+    """Each further preset adds the built-in solvers again, labelled as in `daps-posterior`."""
+    plan = plan_evaluation(gather(EvaluateOptions, flags | {"set": part}))
     named = [label for label in plan.selected if plan.choices[label].target == label and label != "exact"]
-    for preset in presets[1:]:
+    for preset in further_presets:
+        values = solver_presets(plan.task.name, preset_named(preset), is_patch_for_ct(plan.options, True))
         for name in named:
-            label, values = f"{name}-{preset}", solver_presets(plan.task.name, preset_named(preset))
+            label = f"{name}-{preset}"
             plan.choices[label] = replace(plan.choices[name], label=label, preset=values.get(name, {}))
             plan.selected.append(label)
+            plan.optional.update([label] if name in plan.optional else [])
     return plan
+
+
+def _folder_for_prior(plan: EvaluatePlan, settings: list[Any]) -> Path:
+    """Name the folder after the prior's weights, so that a retrained prior gets another."""
+    from uqdiff.experiment.inputs import hash_of_inputs  # it imports PyTorch
+
+    name = digest(hash_of_inputs(plan), *settings)[:8]
+    return Path("scorecards", f"{NETWORK}-{plan.task.name}-seed{plan.options.seed}-{name}")
+
+
+def _with_solvers(exams: dict[str, dict[str, EvaluatePlan]]) -> dict[str, dict[str, EvaluatePlan]]:
+    """Leave the exact sampler out of the exam `network`, unless it was named for that exam alone."""
+    if (plan := exams.get(NETWORK, {}).get(NETWORK)) and (len(exams) > 1 or "exact" in plan.optional):
+        plan.selected[:] = [label for label in plan.selected if label != "exact"]
+    return {exam: parts for exam, parts in exams.items() if all(one.selected for one in parts.values())}
 
 
 def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
@@ -78,13 +137,33 @@ def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
     with joined(plan.options.device) as team, team.claim(plan.out):
         if team.leads:
             reserve_benchmark(plan.out)
-        folders: dict[str, dict[str, Path]] = {exam: {} for exam in plan.exams}
+        folders: dict[str, dict[str, Path]] = {}
+        just_run: set[str] = set()
         for exam, parts in plan.exams.items():
             for name, evaluation in parts.items():
                 log.info("\nThe exam %s", exam if name == exam else f"{exam}, {name}")
-                folders[exam][name] = run_evaluation(evaluation, shown=False).path
+                if exam == NETWORK and len(plan.exams) > 1:
+                    evaluation = _without_failing_solvers(evaluation)
+                if evaluation.selected:
+                    folders.setdefault(exam, {})[name] = run_evaluation(evaluation, shown=False).path
+                just_run.update(evaluation.selected)
         if not team.leads:
             return {}
-        card = Scorecard.of_runs(folders, just_run=evaluation.selected)
+        card = Scorecard.of_runs(folders, just_run, with_built_in=plan.options.prior is None)
         log.info("\n%s\n", card.text())
         return publish_benchmark(plan.out, card, plan.options)
+
+
+def _without_failing_solvers(plan: EvaluatePlan) -> EvaluatePlan:
+    """A user's solver that cannot run on a network, as one built on the reference, keeps its other exams."""
+    from uqdiff.experiment.inputs import Inputs  # it imports PyTorch
+
+    selected = list(plan.selected)
+    for label in (label for label in plan.selected if not plan.choices[label].built_in):
+        try:
+            Inputs(plan, quiet=True).try_out(plan.choices[label].make())
+        except Exception as error:  # the user's code
+            hint = f"A network has no problem.reference. --exam {NETWORK} shows the whole error."
+            log.warning("%s is left out of this exam, since it fails with %r. %s", label, error, hint)
+            selected.remove(label)
+    return replace(plan, selected=selected)

@@ -62,10 +62,11 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
         with team.leader_first():
             inputs = Inputs(plan)
             asked = inputs.applicable(known)
-            # The exact sampler always runs where it can: its row is the noise floor of every other.
-            solvers = asked | (
-                {} if known["exact"].why_unsupported(inputs.problem) else {"exact": known["exact"]}
+            # The exact sampler runs wherever there is a reference: its row is the noise floor of every other.
+            has_floor = not (
+                inputs.task_settings.exchangeability or known["exact"].why_unsupported(inputs.problem)
             )
+            solvers = asked | ({"exact": known["exact"]} if has_floor else {})
             out, selection = options.out or Path(), inputs.selection
             if team.leads:
                 placement = Placement(inputs, known, list(solvers))

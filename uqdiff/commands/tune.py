@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 DISTANCE = "distance"
 _FOR_DISTANCE = {"draws": 40, "passes": 150}  # unless the user gives others
+_EXCHANGE_CASES = 96
 _SUITE_DECIDES = ("task", "prior", "data", "operator")
 if TYPE_CHECKING:
     from uqdiff.experiment.inputs import Inputs
@@ -51,6 +52,8 @@ def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
     for part in parts_of(options.suite).values() if options.suite else [{}]:
         exam = gather(EvaluateOptions, {"set": part})
         fixed = exam.said | {"draws": options.draws, "cases": options.cases or exam.options.cases}
+        if part.get("task.exchangeability"):  # it takes its power from many cases, and not from many draws
+            fixed |= {"draws": exam.options.draws, "cases": _EXCHANGE_CASES}
         own = {"task": exam.groups["task"] | task | {"split": "validation"}}
         own |= {"prior": exam.groups["prior"] | groups["prior"]}
         told = replace(exam, groups=groups | own, from_file=given.from_file)

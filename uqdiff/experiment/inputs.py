@@ -1,7 +1,6 @@
 """Gather what an evaluation runs on: the prior, the physics, the cases and the solvers that apply."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,41 +8,34 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from uqdiff.datamodules import default_root, open_dataset
 from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, numbered
 from uqdiff.deepinverse import is_physics, noise_of
 from uqdiff.experiment.plan import EvaluatePlan
-from uqdiff.experiment.priors import default_prior, find_prior
+from uqdiff.experiment.prior_samples import PriorSamples, with_sampler
+from uqdiff.experiment.priors import announce_prior, default_prior, find_prior
 from uqdiff.metrics.features import make_profile
 from uqdiff.metrics.target import Target
-from uqdiff.observation import Case, Problem
+from uqdiff.metrics.verdict.exchange import usual_cases
+from uqdiff.observation import Case, Observation, Problem
 from uqdiff.options import slice_numbers
-from uqdiff.priors.base import KnownModel
-from uqdiff.priors.passes import CountingDenoiser
 from uqdiff.priors.prior import Prior
-from uqdiff.rng import Purpose, Rng
 from uqdiff.runs.manifest import CaseEntry
-from uqdiff.sampling import DrawOptions, Sampler
+from uqdiff.sampling import DrawOptions, Row, Sampler
 from uqdiff.solvers.base import Solver
-from uqdiff.solvers.schedules import edm_levels
-from uqdiff.solvers.steps import sample_prior
 from uqdiff.support import user_code
-from uqdiff.support.devices import announce_device
+from uqdiff.support.devices import announce_device, choose_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
-from uqdiff.support.settings import MAX_CASES
+from uqdiff.support.settings import MAX_CASES, identifying
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.own import OwnOperator, load_operator
 
 log = logging.getLogger(__name__)
-
-_PRIOR_LEVELS = edm_levels(200, 100, 0.01)
-_PRIOR_BATCH_PIXELS = 16 * 64 * 64
 
 
 @dataclass(frozen=True)
@@ -77,11 +69,14 @@ class Selection:
 class Inputs:
     """A stored run never looks in priors/ or data/: where it names neither, it used the built-in ones."""
 
-    def __init__(self, plan: EvaluatePlan) -> None:
+    def __init__(self, plan: EvaluatePlan, quiet: bool = False) -> None:
         self.plan, options, task = plan, plan.options, plan.task
-        self.device = announce_device(options.device)
+        self.device = choose_device(options.device) if quiet else announce_device(options.device)
         given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
         self.prior = _prior_at_size(given, plan)
+        if not quiet:
+            announce_prior(self.prior)
+        task = replace(task, acquisition=with_sampler(task.acquisition, self.prior.model, bool(plan.stored)))
         how = DrawOptions(
             draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
         )
@@ -130,6 +125,8 @@ class Inputs:
         self.selection = self.select(plan.stored.case_counts if plan.stored else [])
 
     def _usual_count(self) -> int:
+        if self.task_settings.exchangeability:
+            return usual_cases(self.prior.shape)
         if not self._numbers:
             return self.plan.task.cases
         if (count := len(self._acquired)) > MAX_CASES:
@@ -168,7 +165,8 @@ class Inputs:
 
     def cases(self, selection: Selection, first: int = 0) -> Iterator[Case]:
         """Measure the slices from number `first` on."""
-        truths = self._prior_samples(range(first, len(selection.slices)))
+        samples = PriorSamples(self.sampler, self.task_settings, self.device)
+        truths = samples.numbered(range(first, len(selection.slices)))
         for index, load in enumerate(selection.slices[first:], start=first):
             source = replace(load(), truth=next(truths)) if self._from_prior else load()
             yield self.builder.measure(source, index, self.plan.options.seed)
@@ -179,10 +177,8 @@ class Inputs:
         acquisition, observation = self.builder.acquisition, case.observation
         assert observation
         _, directions = acquisition.directions() or (None, None)
-        baseline, exact = (
-            acquisition.baseline(observation),
-            self.sampler.true_posterior(observation, directions),
-        )
+        baseline = acquisition.baseline(observation)
+        exact = None if acquisition.exchangeability else self.sampler.true_posterior(observation, directions)
         target = Target(case, self.prior.domain, None if baseline is None else baseline[0], exact, directions)
         if exact is None:
             return target
@@ -191,11 +187,20 @@ class Inputs:
     @cached_property
     def problem(self) -> Problem:
         """A problem like the first case's, for asking solvers whether they can run."""
+        return self.sampler.problem([self._observation])
+
+    @cached_property
+    def _observation(self) -> Observation:
         source = self.selection.slices[0]()
         source = replace(source, truth=np.zeros(self.prior.shape, np.float32)) if self._from_prior else source
         observation = self.builder.measure(source, 0, self.plan.options.seed).observation
         assert observation
-        return self.sampler.problem([observation])
+        return observation
+
+    def try_out(self, solver: Solver) -> None:
+        """Make one draw, so that a solver which cannot run here raises its error."""
+        self.sampler.require_runnable("it", solver, self._observation)
+        self.sampler.draw(solver, [Row(self._observation, 0, 0)])
 
     def applicable(self, known: dict[str, Solver]) -> dict[str, Solver]:
         """Return the selected solvers, without those that only `all` asked for and that cannot run here."""
@@ -229,21 +234,13 @@ class Inputs:
     def _data(self) -> ImageDataModule:
         return open_dataset(self.plan.task.dataset, self.root, self.prior.shape, self.prior.domain)
 
-    @torch.no_grad()
-    def _prior_samples(self, indices: range) -> Iterator[NDArray[np.float32]]:
-        model, options, device = self.prior.model, self.plan.options, self.device
-        batch = max(_PRIOR_BATCH_PIXELS // math.prod(model.shape[1:]), 1)
-        part = int(self.task_settings.split == "validation")
-        for start in range(0, len(indices), batch):
-            keys = [(part, index) for index in indices[start : start + batch]]
-            rng = Rng(options.seed, keys, purpose=Purpose.PRIOR_SAMPLE, device=device)
-            model.to(device)
-            if isinstance(model, KnownModel) and model.is_exact:
-                x = model.sample(rng)
-            else:
-                x = sample_prior(CountingDenoiser(model, options.precision), model.shape, _PRIOR_LEVELS, rng)
-            model.cpu()
-            yield from self.prior.domain.to_data(x).cpu().numpy()
+
+def hash_of_inputs(plan: EvaluatePlan) -> str:
+    """Hash the prior, the task and any operator of the user's."""
+    inputs = Inputs(plan, quiet=True)
+    origin, precision = inputs.prior.origin, plan.options.precision
+    about = [inputs.prior.shape, identifying(inputs.task_settings), inputs.selection.source, precision]
+    return digest(origin.hash, origin.fingerprint, inputs.operator_state, about)
 
 
 def _prior_at_size(given: Any, plan: EvaluatePlan) -> Prior:

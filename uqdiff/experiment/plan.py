@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PATCH = "patch"
+EXCHANGE = {"task.truth": "prior", "task.exchangeability": True}  # the settings of the exam `network`
+_FOR_EXCHANGE = {"draws": 2, "tv": False}
 _FILES_OF_PRIORS = ("prior.json", "checkpoint.ckpt", "model_index.json", "config.json", "unet")
 Part = dict[str, Any]  # the options and settings of one run of a benchmark's suite
 _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
@@ -100,7 +102,7 @@ def plan_from(
     records, asked = _records(stored, options.preset) if stored else {}, options.solver
     if asked is None:
         asked = listed_solvers(given) or (_nameable(stored, records, groups["solvers"]) if stored else "all")
-    presets = solver_presets(options.task, options.preset, _is_patch_for_ct(options, bool(stored)))
+    presets = solver_presets(options.task, options.preset, is_patch_for_ct(options, bool(stored)))
     choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
     earlier = {"shape": command.shape, "range": command.range, "window": command.window} if command else {}
     prior = build(PriorSettings, earlier | groups["prior"], "prior.")
@@ -174,21 +176,25 @@ def defaults_of_prior(options: ExperimentOptions, given: Given[Any]) -> dict[str
     """Return the options that the prior chooses, of those that the user left unsaid."""
     about, said = _about_prior(options.prior), {*given.said}
     defaults = about.get("defaults", {}) | ({"task": about["task"]} if "task" in about else {})
+    if given.groups["task"].get("exchangeability"):
+        defaults |= _FOR_EXCHANGE | {"cases": None}
     if listed_solvers(given) or given.groups["solvers"]:
         said.add("solver")
     if said & {"slices", "measurement"}:
         said.add("cases")
     task = options.task if "task" in said else defaults.get("task", options.task)
-    if _is_patch_for_ct(replace(options, task=task), is_stored=False):
+    if is_patch_for_ct(replace(options, task=task), is_stored=False):
         defaults["preset"] = "posterior"
     return {name: value for name, value in defaults.items() if name not in said}
 
 
-def _is_patch_for_ct(options: ExperimentOptions, is_stored: bool) -> bool:
-    """Tell whether the prior is a patch network and the task is CT, without loading anything."""
+def is_patch_for_ct(options: ExperimentOptions, is_stored: bool) -> bool:
+    """Tell whether the presets for patch networks on CT apply, without loading anything."""
     task, prior = configs.load("tasks", options.task), options.prior
     if prior is None and not is_stored:
         prior = Path("priors", task["domain"])
+    if _about_prior(prior).get("presets") == "ct":
+        return False
     kind = _about_prior(prior).get("model") or getattr(getattr(prior, "model", None), "kind", None)
     if kind is None and isinstance(prior, str | PathLike):
         with suppress(OSError, ValueError, LookupError, TypeError):  # loading it will say what is wrong

@@ -59,6 +59,7 @@ def load_for_user(
     is_code = callable(source) or user_code.is_import_path(source)
     usual = Plain() if is_code else CT() if is_built_in(source) else Generic()
     prior = find_prior(source, domain or usual, shape, build(PriorSettings, {"range": ends}, ""))
+    announce_prior(prior)
     return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
 
 
@@ -91,11 +92,14 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, stated: 
     if is_foreign and not isinstance(given, Prior):
         warn_unless_denoiser(prior.model, f"The denoiser {prior.origin.source}")
     _require_suitable(prior, domain)
+    return prior
+
+
+def announce_prior(prior: Prior) -> None:
     source, kind, size = prior.origin.source, prior.model.kind, prior.shape[-1]
     log.info("Prior: %s (%s, %d px%s)", source, kind, size, ", made from synthetic data" * prior.synthetic)
     if prior.origin.fingerprint and not any(prior.patients.values()):
         log.info("It is not known what %s was trained on. Make sure that the cases are not among it.", source)
-    return prior
 
 
 def _require_suitable(prior: Prior, domain: Domain) -> None:

@@ -23,6 +23,7 @@ from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import METRICS, Metric, scores_of
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.evidence import LEAST_DRAWS, evidence_of
+from uqdiff.metrics.verdict.exchange import exchange_of, judge_exchange
 from uqdiff.metrics.verdict.judge import judge
 from uqdiff.options import TuneOptions
 from uqdiff.sampling import Row
@@ -47,7 +48,10 @@ class ValidationCases:
         self.metric, self.inputs, self.draws = metric, inputs, inputs.plan.options.draws
         self._context = Context(sampler=inputs.sampler, device=inputs.device)
         cases = inputs.cases(inputs.selection)
-        if metric is DISTANCE:
+        self._is_exchange = inputs.task_settings.exchangeability
+        if metric is DISTANCE and self._is_exchange:
+            self.targets = [Target(case, inputs.prior.domain) for case in cases]
+        elif metric is DISTANCE:
             self._require_reference()
             self.targets = [inputs.target(case) for case in cases]
             if not all(target.exact and target.exact.converged for target in self.targets):
@@ -68,7 +72,10 @@ class ValidationCases:
         by_case = list(zip(samples.split(self.draws), self.targets, strict=True))
         if self.metric is not DISTANCE:
             return float(self.metric.pooled([self._scores(*pair) for pair in by_case]))
-        evidence = [evidence_of(Ensemble([draws].copy, target)) for draws, target in by_case]
+        ensembles = [Ensemble([draws].copy, target) for draws, target in by_case]
+        if self._is_exchange:
+            return judge_exchange(list(map(exchange_of, ensembles))).distance
+        evidence = map(evidence_of, ensembles)
         return judge({number: case for number, case in enumerate(evidence) if case}).distance
 
     def passes(self, solver: Solver) -> int:

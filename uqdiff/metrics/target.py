@@ -31,6 +31,7 @@ class Profile:
 
     deviation: Tensor  # [C, H, W], of each wavelet coefficient
     expected: dict[str, Expected]  # by feature
+    maps: dict[str, Tensor]  # of window means and of skews; a run of release 0.2 stored none
 
 
 @dataclass(frozen=True)

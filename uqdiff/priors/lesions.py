@@ -40,9 +40,13 @@ class LesionReader:
 
     def probabilities(self, x: Tensor) -> Tensor:
         """Return p(b_j = 1 | x) [B, J] for images [B, C, H, W]."""
+        return self.pattern_probabilities(x) @ patterns(len(self.gram)).to(x)
+
+    def pattern_probabilities(self, x: Tensor) -> Tensor:
+        """Return p(b | x) [B, 2^J], in the order of `patterns`."""
         b = patterns(len(self.gram)).to(x)
         log_weights = self.log_weights + self._responses(x) @ b.T - ((b @ self.gram) * b).sum(1) / 2
-        return log_weights.softmax(1) @ b
+        return log_weights.softmax(1)
 
     def amplitudes(self, x: Tensor) -> Tensor:
         """Estimate b [B, J] by least squares, as if it could be any number."""

@@ -9,7 +9,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from uqdiff.priors.base import Denoiser, KnownModel, Model
+from uqdiff.priors.base import Model
 from uqdiff.support.errors import UqdiffError
 
 # Past these a larger pass is no faster: a CPU's caches overflow, and a GPU is full of work.
@@ -48,12 +48,6 @@ class CountingDenoiser:
 
     def _count_backward(self, gradient: Tensor) -> None:
         self.backward_passes += len(gradient)
-
-
-def is_exact(denoiser: Denoiser) -> bool:
-    """Tell whether a solver's denoiser is a built-in prior's, whose score is right at every noise level."""
-    model = getattr(denoiser, "model", denoiser)
-    return isinstance(model, KnownModel) and model.is_exact
 
 
 def free_bytes(device: torch.device, processes: int = 1) -> int:

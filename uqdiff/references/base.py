@@ -29,6 +29,7 @@ class Marginals:
     surprise: float | None = None  # the measurement's squared distance from the prior, over the expected one
     lesions: Tensor | None = None  # [J], the probability of each
     reader: LesionReader | None = None  # which finds those lesions in an image
+    patterns: Tensor | None = None  # [2^J], the probability of each way in which they are present or absent
 
 
 class Reference(ABC):

@@ -178,4 +178,6 @@ class LesionPosterior(MixturePosterior):
     def marginals(self, y: Tensor, directions: Tensor | None = None) -> Marginals:
         weights = self._latent(self._ybar(y[None])).weights[0]
         probabilities = weights @ patterns(len(self._reader.gram))
-        return replace(super().marginals(y, directions), lesions=probabilities, reader=self._reader)
+        return replace(
+            super().marginals(y, directions), lesions=probabilities, reader=self._reader, patterns=weights
+        )

@@ -27,7 +27,7 @@ MAX_CASES = 12  # of a run, in the viewer
 MAX_CARD_CASES = 50  # of a run, whose regions get cards
 _VERDICT = (
     *("verdict", "distance", "psnr_mean", "variance_ratio"),
-    *("spread_over_error", "held_out_ratio", "network_passes"),
+    *("spread_over_error", "held_out_pooled", "network_passes"),
 )
 
 

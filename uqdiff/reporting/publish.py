@@ -112,14 +112,19 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
     stamp = Stamp(out, "benchmark", results, effective(options.wandb))
     if not stamp.holds:
         stamp.clear()
-        tables = [table for table in (*card.tables(), paired(card.results, ["distance"])) if table.rows]
+        tables = [
+            table for table in (*card.tables(), paired(card.results, ["distance", "crps"])) if table.rows
+        ]
         written = [
             write_json(out / RESULTS, results),
             *(path for t in tables for path in t.save(out / "tables")),
         ]
         sparse_first = sorted(card.results, key=lambda result: result.name != "sparse")
         figures = save_figures(Place.BENCHMARK, out, sparse_first, card)
-        opening = f"The {options.suite} suite, with seed {options.seed}. Its images are synthetic."
+        run = card.results[0]
+        subject = f"The prior {run.summary['prior']['source']} on the task {run.task}"
+        subject = f"The {options.suite} suite" if options.prior is None else subject
+        opening = f"{subject}, with seed {options.seed}. The images are synthetic."
         written.append(render("scorecard.html", out / PAGE, figures, about=opening, tables=tables))
 
         tracker = Tracker(

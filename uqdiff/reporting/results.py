@@ -10,7 +10,7 @@ from typing import Any
 from uqdiff import configs
 from uqdiff.options import PRESETS, RELEASED_PRESETS
 from uqdiff.runs.create import SUPERSEDED
-from uqdiff.runs.manifest import MANIFEST, is_run
+from uqdiff.runs.manifest import MANIFEST, SMOOTH_TRUTHS, is_run
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary
 from uqdiff.support.errors import UqdiffError
@@ -81,6 +81,7 @@ def prior_notices(results: Sequence[Result]) -> list[str]:
             )
         elif result.summary["prior_notice"]:
             found.append(f"{result.name}: {result.summary['prior_notice']}")
+        found += [f"{result.name}: {SMOOTH_TRUTHS}"] * result.store.manifest.has_smooth_truths
         found += [f"{result.name}: {text}" for text in result.summary.get("scan_warnings", ())]
         found += [f"{result.name}, {text}" for text in warnings_of(result.entries)]
     return found

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from uqdiff.metrics.pixels import expected_coverage
 from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
 from uqdiff.reporting.results import baselines_of, headline, warnings_of
@@ -26,7 +27,8 @@ def format_table(summary: Mapping[str, Any]) -> str:
     width = max(map(len, solvers), default=0)
     verdicts = [f"{label.ljust(width)}  {with_outcome(entry)}" for label, entry in solvers.items()]
     metrics = [METRICS[name] for name in columns if any(row.get(name) is not None for _, row in lines)]
-    legend = [f"  {metric.heading}: {metric.legend}" for metric in metrics if metric.legend]
+    coverage = f"{expected_coverage(summary['draws']):.2f}"
+    legend = [f"  {m.heading}: {m.legend.replace('{coverage}', coverage)}" for m in metrics if m.legend]
     notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []
     return "\n".join([*notice, headline(summary), *_rows(lines, metrics), "", *legend, "", *verdicts])
 

@@ -16,10 +16,17 @@ from uqdiff.support.files import digest, read_versioned, write_json
 from uqdiff.support.settings import build, plain, settings
 from uqdiff.support.user_code import absolute, is_import_path
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, SUMMARY = "manifest.json", "summary.json"
 PYTHON_OBJECT = "<Python object>"  # stands in a command for what has no name on a command line
 FINGERPRINTS = "fingerprints"  # the key, in a run's identity, of those of a user's prior and operator
+
+EXACT_MODELS = ("mixture", "sparse", "lesions")  # the kinds of prior that are no networks
+
+SMOOTH_TRUTHS = (
+    "The ground truths come from an earlier release's sampler. They are too smooth, so a right solver can "
+    "fail on them. Start a new run for a verdict."
+)
 
 Json = dict[str, Any]
 
@@ -110,6 +117,12 @@ class Manifest:
         )
 
     @property
+    def has_smooth_truths(self) -> bool:
+        """Whether a network drew its ground truths down to the noise level 0.01 only, as release 0.2 did."""
+        task, is_network = self.task_settings, (self.prior or {}).get("model") not in EXACT_MODELS
+        return is_network and task["truth"] == "prior" and not task.get("truth_sigma_min")
+
+    @property
     def has_patch_prior(self) -> bool:
         return (self.prior or {}).get("model") == "patch"
 
@@ -137,8 +150,10 @@ def read_manifest(path: Path) -> Manifest:
         raise UqdiffError(f"{path} is not a run: it holds no {MANIFEST}.")
     stored = read_versioned(path / MANIFEST, FORMAT)
     try:
-        if stored.pop("format") == 1:
+        if (version := stored.pop("format")) == 1:
             stored = _from_format_1(stored)
+        if version <= 2:
+            _pin_kinetic(stored, path)
         for case in stored["case_list"]:  # release 0.1 knew a patient by name alone
             case.setdefault("marks", [digest("patient", case["patient"])])
         return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
@@ -160,6 +175,18 @@ def _command(stored: Json, path: Path) -> Json:
     if "ksd" not in options and (path / SUMMARY).is_file():
         options["ksd"] = bool(re.search(rb'"score_ksd": \d', (path / SUMMARY).read_bytes()))
     return command | {"options": options | elsewhere}
+
+
+def _pin_kinetic(stored: Json, path: Path) -> None:
+    """Up to format 2, Kinetic took `sigma_trusted=None` to mean 0 with an exact prior. State that value."""
+    for label, entry in stored["solvers"].items():
+        if entry["solver"] != "kinetic" or entry["hyperparameters"].get("sigma_trusted", 0) is not None:
+            continue
+        scored = json.loads((path / SUMMARY).read_bytes())["solvers"] if (path / SUMMARY).is_file() else {}
+        recorded = scored.get(label, {}).get("sigma_trusted")
+        if stored["prior"]["model"] in EXACT_MODELS if recorded is None else recorded == 0:
+            entry["hyperparameters"]["sigma_trusted"] = 0.0
+            stored["command"]["solvers"][label]["settings"]["sigma_trusted"] = 0.0
 
 
 def _from_format_1(old: Json) -> Json:

@@ -24,6 +24,7 @@ _GEOMETRY = [field.name for field in fields(Geometry)]
 _EXACT = [field.name for field in fields(Marginals) if field.name != "reader"]
 _READER = [field.name for field in fields(LesionReader)]
 _PROFILE = ("profile_deviation", "profile_names", "profile_expected")
+_MAP = "profile_map_"  # the start of the key of each of a profile's maps
 
 
 class Record(NamedTuple):
@@ -81,10 +82,12 @@ class CaseFile:
         )
 
     def without_profile(self) -> list[int]:
-        """List the cases that have a reference but not its profile, which format 1 did not store."""
+        """List the cases that have a reference but not its whole profile, as in releases 0.1 and 0.2."""
         with self._opened() as file:
             return sorted(
-                int(k) for k, case in file.items() if "exact_mean" in case and _PROFILE[0] not in case
+                int(number)
+                for number, case in file.items()
+                if "exact_mean" in case and not any(key.startswith(_MAP) for key in case)
             )
 
     def _exact(self, index: int) -> Marginals | None:
@@ -96,7 +99,9 @@ class CaseFile:
             return None
         deviation, names, expected = (arrays[key] for key in _PROFILE)
         by_name = {name.decode(): Expected(*row) for name, row in zip(names, expected.tolist(), strict=True)}
-        return Profile(torch.from_numpy(deviation), by_name)
+        with self._opened() as file:
+            maps = [key.removeprefix(_MAP) for key in file[str(index)] if key.startswith(_MAP)]
+        return Profile(torch.from_numpy(deviation), by_name, self._fields(index, _MAP, maps))
 
     def _fields(self, index: int, prefix: str, names: list[str]) -> dict[str, Any]:
         """Read arrays as float64 tensors, and single values as Python's."""
@@ -145,4 +150,5 @@ def _as_arrays(record: Record) -> dict[str, NDArray[Any]]:
     if profile := record.profile:
         parts = profile.deviation, np.array([*profile.expected], "S"), [*profile.expected.values()]
         values |= dict(zip(_PROFILE, parts, strict=True))
+        values |= {_MAP + name: array for name, array in profile.maps.items()}
     return {key: np.asarray(value) for key, value in values.items() if value is not None}

@@ -9,6 +9,7 @@ from scipy.ndimage import binary_fill_holes
 from uqdiff import configs
 from uqdiff.domains import CT
 from uqdiff.runs.store import Store
+from uqdiff.tasks.base import TRUTH_SIGMA_MAX, TRUTH_STEPS
 
 _TISSUE_HU = -400  # lung and air lie below this
 _LEAST_LUNG = 0.08  # of the area within the body's outline; gas in the bowel or the sinuses is less
@@ -16,9 +17,16 @@ _LISTED = 3
 
 
 def what_was_done(store: Store) -> list[str]:
-    """Describe the slices, their size and the measurement, in sentences. Only CT data gets any."""
+    """Describe the slices, their size and the measurement, in sentences. That is for CT data.
+
+    A run on samples of a network says how they were drawn instead.
+    """
     manifest, domain = store.manifest, store.domain
     options, task = manifest.options, manifest.task_settings
+    if lowest := task.get("truth_sigma_min"):
+        steps = f"{task.get('truth_steps', TRUTH_STEPS)} second-order ancestral steps"
+        levels = f"from the noise level {TRUTH_SIGMA_MAX} down to {lowest:g}"
+        return [f"The ground truths are samples of the prior, by {steps} {levels}."]
     if not (manifest.command and isinstance(domain, CT)) or task["truth"] == "prior":
         return []
     size = f"{manifest.shape[-1]} px"
@@ -49,6 +57,8 @@ def unlike_training(store: Store) -> Iterator[str]:
     """Yield a warning for each way in which the cases differ from a packaged prior's training scans."""
     if not (name := configs.trained_name(store.manifest.options.get("prior"))):
         return
+    if store.manifest.task_settings["truth"] == "prior":
+        return
     doubt = "so its images and its error bars may be wrong here"
     low, high = configs.load("trained", name)["pixel_mm"]
     if odd := [mm for case in range(store.cases) if (mm := store.pixel_mm(case)) and not low <= mm <= high]:
@@ -56,8 +66,6 @@ def unlike_training(store: Store) -> Iterator[str]:
             f"The pixel size is {_span(odd, '.2f')} mm in {len(odd)} of {store.cases} cases. The prior "
             f"{name} was trained on pixels of {low} to {high} mm, {doubt}. --size changes the pixel size."
         )
-    if store.manifest.task_settings["truth"] == "prior":
-        return
     with_lungs = {patient for case, patient in enumerate(store.patients) if _shows_lungs(store, case)}
     if without := [patient for patient in dict.fromkeys(store.patients) if patient not in with_lungs]:
         yield (

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
-from uqdiff.priors.passes import is_exact
 from uqdiff.rng import Rng
 from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
@@ -22,7 +21,7 @@ from uqdiff.support.settings import NonNegative, Positive, settings
 
 _HELD_SHARE = 0.05  # of the steps stay at `sigma_min`
 _LAST_SHARE = 0.02  # of the steps come after the chain
-_TRUSTED_IF_LEARNED = 0.25  # at `_USUAL_STEPS`; chosen on validation cases with the small CT network
+_USUAL_TRUSTED = 0.25  # at `_USUAL_STEPS`; chosen on validation cases with the small CT network
 _USUAL_STEPS = 400
 
 
@@ -30,8 +29,8 @@ _USUAL_STEPS = 400
 class Kinetic(RidgeSolver):
     """A Langevin chain with momentum, on the prior at a falling noise level times the likelihood.
 
-    It takes forward passes only, and with an exact denoiser its error falls as `steps` grows. No setting
-    depends on the operator's scale.
+    It takes forward passes only, and no setting depends on the operator's scale. With an exact denoiser and
+    `sigma_trusted=0`, its error falls as `steps` grows.
 
     Args:
         steps: The passes of one draw. This is the one setting to change for cost.
@@ -40,8 +39,8 @@ class Kinetic(RidgeSolver):
         sigma_max: The first noise level, in the prior's units. It must blur the prior's modes into one.
         sigma_min: The last noise level, in the prior's units.
         sigma_trusted: Below this level the chain slows down in the unmeasured directions, and follows the
-            diffusion there. A network's score at low noise would make a chain too narrow. By default it is 0
-            for the built-in exact denoisers, and 0.25 * sqrt(steps / 400) for every other.
+            diffusion there. A network's score at low noise would make a chain too narrow. By default it is
+            0.25 * sqrt(steps / 400).
     """
 
     title = "Kinetic"
@@ -64,7 +63,7 @@ class Kinetic(RidgeSolver):
         held, last = math.ceil(_HELD_SHARE * self.steps), math.ceil(_LAST_SHARE * self.steps)
         levels = np.geomspace(self.sigma_max, self.sigma_min, self.steps - held - last + 1).tolist()
         kept = math.exp(-self.friction * self.step_size / math.sqrt(self.steps))
-        trusted = self._trusted(denoiser)
+        trusted = self._trusted()
         problem.diagnostics["sigma_trusted"] = problem.y.new_full([len(problem.y)], trusted)
         start = problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted)
         ridge = partial(self.ridge, problem) if self.matrix_free else None
@@ -77,11 +76,10 @@ class Kinetic(RidgeSolver):
             z = z + (1 - sigma_next / sigma) * chain.unmeasured(denoiser(z, sigma) - z, levels[-1])
         return z
 
-    def _trusted(self, denoiser: Denoiser) -> float:
+    def _trusted(self) -> float:
         """More steps would carry the chain further at each level, so it slows down earlier."""
-        if self.sigma_trusted is not None:
-            return self.sigma_trusted
-        return 0 if is_exact(denoiser) else _TRUSTED_IF_LEARNED * math.sqrt(self.steps / _USUAL_STEPS)
+        usual = _USUAL_TRUSTED * math.sqrt(self.steps / _USUAL_STEPS)
+        return usual if self.sigma_trusted is None else self.sigma_trusted
 
     def calls(self, problem: Problem | None) -> int:
         return self.steps

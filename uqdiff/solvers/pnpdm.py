@@ -13,7 +13,7 @@ from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.likelihood import LikelihoodSolver
 from uqdiff.solvers.schedules import edm_levels
 from uqdiff.solvers.steps import reverse_sde
-from uqdiff.support.settings import Positive, settings
+from uqdiff.support.settings import Positive, added, settings
 
 
 @settings
@@ -30,6 +30,8 @@ class PnPDM(LikelihoodSolver):
         rho_min: The least coupling.
         rho_decay: The factor on rho after each iteration.
         sde_steps: The levels of the grid from 100 to 0.01. A prior step uses those below rho.
+        one_step: Whether the prior step is x = D(z, rho) + rho * noise, which takes one network evaluation.
+            That is not in the publication.
         tau: The noise level that the likelihood step assumes, in the measurement's units. None is the true
             one.
         relative: Whether `tau` is a multiple of the true noise level.
@@ -46,12 +48,15 @@ class PnPDM(LikelihoodSolver):
     rho_min: Positive = 0.1
     rho_decay: Annotated[float, Field(gt=0, le=1)] = 0.9
     sde_steps: Steps = 100
+    one_step: bool = added(False)
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         x = rng.normal(problem.shape)
         for rho in self._radii():
             z = self.likelihood_step(problem, x, rho, rng)  # z ~ p(y | z) N(z; x, rho² I)
             x = reverse_sde(denoiser, z, self._levels(rho), rng)  # x ~ p(x) N(z; x, rho² I)
+            if self.one_step:  # the SDE's only step gave the mean of that distribution
+                x = x + rho * rng.normal(problem.shape)
         return x
 
     def calls(self, problem: Problem | None) -> int:
@@ -64,4 +69,7 @@ class PnPDM(LikelihoodSolver):
         return [max(self.rho_min, self.rho_max * self.rho_decay**i) for i in range(self.iterations)]
 
     def _levels(self, rho: float) -> list[float]:
-        return [rho, *(sigma for sigma in edm_levels(self.sde_steps) if sigma < 0.999 * rho)]
+        lower = (
+            [] if self.one_step else [sigma for sigma in edm_levels(self.sde_steps) if sigma < 0.999 * rho]
+        )
+        return [rho, *lower]

@@ -139,7 +139,7 @@ def _instance_parts(value: Any) -> Iterator[object]:
     reducer = copyreg.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     if (newer := newer_defaults(value)) and len(reduced) > 2:
-        reduced = (*reduced[:2], _without(reduced[2], newer), *reduced[3:])
+        reduced = tuple(_without(part, newer) if place == 2 else part for place, part in enumerate(reduced))
     yield type(value)
     for part in [reduced] if isinstance(reduced, str) else reduced:
         yield list(part) if isinstance(part, Iterator) else part

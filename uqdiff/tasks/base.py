@@ -19,6 +19,8 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.settings import MAX_CASES, NonNegative, added, identifying, settings
 
+TRUTH_STEPS, TRUTH_SIGMA_MAX = 200, 100  # of the sampler that draws ground truths from a network
+
 
 @dataclass(frozen=True)
 class Slice:
@@ -58,6 +60,10 @@ class Acquisition:
         held_out: The share of a user's measurement that is kept from the solvers, to check their draws.
         pool: If it is not 0, the seed picks the cases from so many fixed ones, whose noise it does not
             change. Runs of all seeds then share their cached references.
+        exchangeability: Whether to judge solvers by the exchangeability test, and compute no reference. It
+            needs `truth` to be "prior".
+        truth_steps: The steps of the sampler that draws ground truths from a network.
+        truth_sigma_min: That sampler's last noise level, in the prior's units. A new run takes 0.0005.
     """
 
     shares_operator: ClassVar[bool] = True  # between all cases of a run
@@ -67,6 +73,9 @@ class Acquisition:
     truth: Literal["data", "prior"] = "data"
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     pool: Annotated[int, Field(ge=0, le=MAX_CASES)] = added(0)
+    exchangeability: bool = added(False)
+    truth_steps: Annotated[int, Field(ge=2, le=100_000)] = added(TRUTH_STEPS)
+    truth_sigma_min: Annotated[float, Field(gt=0, le=1)] | None = added(None)
 
     def for_domain(self, domain: Domain) -> "Acquisition":
         """Return these settings, with any that depend on the prior's units filled in."""
@@ -90,7 +99,15 @@ class Acquisition:
 
     def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
         """Describe how a case is measured, such that a simulated scan and a user's like one agree."""
-        choosing_cases = ("split", "truth", "held_out", "pool")
+        choosing_cases = {
+            "split",
+            "truth",
+            "held_out",
+            "pool",
+            "exchangeability",
+            "truth_steps",
+            "truth_sigma_min",
+        }
         return {name: value for name, value in identifying(self).items() if name not in choosing_cases}
 
     def make_noise(self, level: float) -> Noise:

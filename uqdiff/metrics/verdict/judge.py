@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 import scipy.stats
 
-from uqdiff.metrics.verdict.evidence import LEAST_DRAWS, Evidence, Gap, Ratio
+from uqdiff.metrics.verdict.evidence import DIFFERENCES, LEAST_DRAWS, Evidence, Gap, Ratio
 
 ONE_SIDED = 0.025  # the chance that the distance lies beyond one end of its interval
 
@@ -25,16 +25,24 @@ TOLERANCES = {
     "mean": 0.15,  # RMS, in true deviations
     "case_mean": 0.25,
     "spot": 1.0,
+    "region_mean": 0.8,  # in true deviations of that region's mean
+    "region_variance": 4.0,
+    "peak": 0.06,  # a difference in the share of draws
     "lesions": 0.05,  # RMS, in probability
+    "lesion_count": 0.05,
+    "lesion_pairs": 0.02,  # RMS, in covariance
     "lesion_shape": 1.25,
     "band": 1.25,
     "null": 1.25,
     "scale": 1.25,
+    "window": 1.25,
     "zone": 1.25**0.5,  # of a deviation
     "map": 0.25,  # as a share of the true map's norm
     "tails": 1.1**0.5,  # of a deviation
+    "skew": 0.1,  # a difference in the standardised third moment
     "evenness": 1.5,
 }
+_ORDER = [*TOLERANCES, "widest", "roughness", "failed"]
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,12 @@ class Check:
     """One statistic. `distance`, `low` and `high` are in units of its tolerance."""
 
     name: str  # its kind, then any number of a band, a scale, a zone or a case
-    value: float  # the ratio, or the RMS error
+    value: float  # the ratio, the difference or the RMS error
     distance: float
     low: float
     high: float
+    sign: int = 0  # 1 if the draws have too much of it, -1 if too little, and 0 for an RMS error
+    place: str = ""  # the window, for a statistic of the worst one
 
     @property
     def kind(self) -> str:
@@ -56,6 +66,7 @@ class Check:
 class Judgement:
     checks: list[Check]
     can_match: bool  # whether there were enough draws, and every statistic could be computed
+    has_reference: bool = True  # or else it is the exchangeability test's
 
     @property
     def distance(self) -> float:
@@ -76,7 +87,7 @@ class Judgement:
         """Return one check of each kind: the one that is most surely outside, or else the furthest."""
         ranked = sorted(self.checks, key=lambda check: (check.low > 1, check.distance))
         by_kind = {check.kind: check for check in ranked}
-        return {kind: by_kind[kind] for kind in (*TOLERANCES, "failed") if kind in by_kind}
+        return {kind: by_kind[kind] for kind in _ORDER if kind in by_kind}
 
 
 def all_match(outcomes: Iterable[bool | None]) -> bool | None:
@@ -101,17 +112,27 @@ def judge(cases: Mapping[int, Evidence], failed_share: float = 0) -> Judgement:
         gaps |= {f"case_mean {number}": [case.gaps["mean"]]} if case.gaps else {}
         freedom |= {f"case_{name} {number}": case.draws - 1 for name in ("variance", "misfit", "mean")}
     # Any statistic may show a difference, so they share the chance of a false one. A match needs them all.
-    level = ONE_SIDED / (len(ratios) + len(gaps) + 1)
-    checks = [_ratio_check(name, parts, freedom[name], level) for name, parts in ratios.items()]
+    level = ONE_SIDED / (len(ratios) + len(gaps) + len(evidence[0].spots))
+    checks = [
+        (_difference_check if name.startswith(DIFFERENCES) else _ratio_check)(
+            name, parts, freedom[name], level
+        )
+        for name, parts in ratios.items()
+    ]
     checks += [_gap_check(name, parts, freedom[name], level) for name, parts in gaps.items()]
     checks += _spot_checks(cases, level)
-    if failed_share:  # exact draws never diverge, and the others may not be a fair sample
-        checks.append(Check("failed", failed_share, *[1 + 100 * failed_share] * 3))
-    return Judgement(checks, all(case.is_whole and case.draws >= LEAST_DRAWS for case in evidence))
+    can_match = all(case.is_whole and case.draws >= LEAST_DRAWS for case in evidence)
+    return Judgement(with_failures(checks, failed_share), can_match)
+
+
+def with_failures(checks: list[Check], share: float) -> list[Check]:
+    """Add a check if any draws diverged. Exact draws never do, and the others may not be a fair sample."""
+    distance = 1 + 100 * share
+    return [*checks, Check("failed", share, distance, distance, distance)] if share else checks
 
 
 @cache
-def _reach(chance: float, freedom: int) -> float:
+def reach(chance: float, freedom: int) -> float:
     """Return how many standard errors an estimate exceeds with the probability `chance`."""
     return float(scipy.stats.t.isf(chance, freedom))
 
@@ -126,10 +147,17 @@ def _ratio_check(name: str, parts: Sequence[Ratio], freedom: int, level: float) 
     )
     size, unit = abs(math.log(ratio)), math.log(TOLERANCES[name.split()[0]])
     # A runaway draw inflates the error too. Markov's inequality bounds a large ratio whatever the tails are.
-    low = max(size - _reach(level, freedom) * error, math.log(ratio * level), 0)
-    return Check(
-        name, float(ratio), size / unit, low / unit, (size + _reach(ONE_SIDED, freedom) * error) / unit
-    )
+    low = max(size - reach(level, freedom) * error, math.log(ratio * level), 0)
+    high = size + reach(ONE_SIDED, freedom) * error
+    return Check(name, float(ratio), size / unit, low / unit, high / unit, int(np.sign(ratio - 1)))
+
+
+def _difference_check(name: str, parts: Sequence[Ratio], freedom: int, level: float) -> Check:
+    found, expected, *errors = np.array(parts).T
+    difference, error = float((found - expected).mean()), float(np.linalg.norm(errors)) / len(parts)
+    size, unit = abs(difference), TOLERANCES[name.split()[0]]
+    low, high = max(size - reach(level, freedom) * error, 0), size + reach(ONE_SIDED, freedom) * error
+    return Check(name, difference, size / unit, low / unit, high / unit, int(np.sign(difference)))
 
 
 def _gap_check(name: str, parts: Sequence[Gap], freedom: int, level: float) -> Check:
@@ -137,8 +165,8 @@ def _gap_check(name: str, parts: Sequence[Gap], freedom: int, level: float) -> C
     squared, error = float(squares.mean()), float(np.linalg.norm(errors)) / len(parts)
     ends = (
         squared,
-        squared - _reach(level, freedom) * error,
-        max(squared, 0) + _reach(ONE_SIDED, freedom) * error,
+        squared - reach(level, freedom) * error,
+        max(squared, 0) + reach(ONE_SIDED, freedom) * error,
     )
     size, low, high = (math.sqrt(max(end, 0)) for end in ends)
     unit = TOLERANCES[name.split()[0]]
@@ -147,10 +175,15 @@ def _gap_check(name: str, parts: Sequence[Gap], freedom: int, level: float) -> C
 
 def _spot_checks(cases: Mapping[int, Evidence], level: float) -> Iterator[Check]:
     """The worst of many windows is large by chance, so its lower bound allows for their number."""
-    windows, unit = sum(case.spot.windows for case in cases.values()), TOLERANCES["spot"]
     for number, case in cases.items():
-        found, chance, _ = case.spot
-        size = float((found**2 - chance**2).clamp(min=0).max().sqrt())
-        low = float((found - _reach(level / (2 * windows), case.draws - 1) * chance).clamp(min=0).max())
-        high = float((found + _reach(ONE_SIDED, case.draws - 1) * chance).max())
-        yield Check(f"spot {number}", size, size / unit, low / unit, high / unit)
+        for kind, (found, chance, windows, places) in case.spots.items():
+            is_ratio, freedom = kind == "region_variance", case.draws - 1
+            unit = math.log(TOLERANCES[kind]) if is_ratio else TOLERANCES[kind]
+            sizes = (found**2 - chance**2).clamp(min=0).sqrt()
+            low = float((found.abs() - reach(level / (2 * windows * len(cases)), freedom) * chance).max())
+            high = float((found.abs() + reach(ONE_SIDED, freedom) * chance).max())
+            worst = int(sizes.argmax())
+            size, sign = float(sizes[worst]), 0 if kind == "spot" else int(found[worst].sign())
+            value = math.exp(sign * size) if is_ratio else (sign or 1) * size
+            bounds = max(low, 0) / unit, high / unit
+            yield Check(f"{kind} {number}", value, size / unit, *bounds, sign, places[worst])

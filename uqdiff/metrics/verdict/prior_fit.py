@@ -61,7 +61,7 @@ def prior_fit(cases: Sequence[Scores], summary: Mapping[str, Any], truths_from_p
     if truths_from_prior:
         return PriorFit(True)
     sampler = (summary["exact"] or {}).get("sampler") or {"per_case": [{}] * len(cases)}
-    held_out = [case.get("held_out_ratio") for case in sampler["per_case"]]
+    held_out = [case.get("held_out_pooled") for case in sampler["per_case"]]
     ratios: list[Any] = [case | {"held_out": held} for case, held in zip(cases, held_out, strict=True)]
     excesses = sorted(_excesses(ratios), reverse=True)
     has_reference = any(name != "unexplained" for _, name, _ in excesses)
@@ -117,7 +117,7 @@ def _loss_to_baseline(summary: Mapping[str, Any], is_phantom: bool) -> float:
 def _one_is_calibrated(summary: Mapping[str, Any]) -> bool:
     """A solver that fits the measurement and predicts its own error shows that the prior can explain both."""
     for entry in summary["solvers"].values():
-        ratio, misfit = entry["spread_over_error"] or entry["held_out_ratio"], entry["misfit"]
+        ratio, misfit = entry["spread_over_error"] or entry.get("held_out_pooled"), entry["misfit"]
         if summary["prior"] and ratio and misfit and 1 / FITS <= ratio <= FITS and misfit <= FITS:
             return True
     return False

@@ -16,24 +16,35 @@ SUBJECTS = {
     "mean": "the mean",
     "case_mean": "each case's mean",
     "spot": "the mean in small windows",
+    "region_mean": "the mean of each square region",
+    "region_variance": "the variance of each square region's mean",
+    "peak": "how often a draw has a spot that stands out",
     "lesions": "the lesions' probabilities",
+    "lesion_count": "the number of lesions in a draw",
+    "lesion_pairs": "which lesions appear together",
     "lesion_shape": "the lesions' contrast",
     "band": "the variance by singular band",
     "null": "the variance in the null space",
     "scale": "the variance by spatial scale",
+    "window": "the variance of regions' means, by their size",
     "zone": "the spread in sure and unsure pixels",
     "map": "the variance map",
     "tails": "the tails",
+    "skew": "the skew",
     "evenness": "how evenly the draws spread",
+    "widest": "the variance in the directions of largest error",
+    "roughness": "the roughness",
     "failed": "diverged draws",
 }
 _ZONES = {"1": "surest", "2": "second surest", "3": "second least sure", "4": "least sure"}
 MATCHES = "matches the exact posterior"
+EXCHANGEABLE = "matches: the draws cannot be told from the ground truths"
 LEVEL = 0.05
 ENOUGH_PATIENTS = 20  # for a test that finds nothing to mean something
 SPREAD_TOLERANCE = 0.1
 HELD_OUT_RANGE = (0.8, 1.25)
 MOST_MISFIT = 2  # draws of a posterior have a chi² / m near 1
+_LEAST_NULL_SHARE = 0.01  # of the variance along a measured direction
 _NAMED = 3  # faults in one verdict
 
 # What a truth that ranks low, or high, says about the draws.
@@ -47,17 +58,19 @@ _FAULTS = {
 }
 
 
-def finding(check: Check) -> str:
-    """Describe a check that is out of tolerance."""
+def finding(check: Check, has_reference: bool = True) -> str:
+    """Describe a check that is out of tolerance. Without a reference, a variance is set against the error."""
     value, number, more = check.value, check.name.partition(" ")[2], check.value > 1
     fit = f"{'underfits' if more else 'overfits'} the measurement"
+    of = "true variance" if has_reference else "squared error as variance"
+    right = "that of exact draws" if has_reference else "that of the ground truths"
     match check.kind:
         case "variance":
-            return width(value, "the true variance")
+            return width(value, "the true variance" if has_reference else "the squared error")
         case "case_variance":
             return f"case {number} has {times(value, 'the true variance')}"
         case "misfit":
-            return f"{fit}: χ² is {times(value, 'that of exact draws')}"
+            return f"{fit}: χ² is {times(value, right)}"
         case "case_misfit":
             return f"{fit} of case {number}: χ² is {times(value, 'that of exact draws')}"
         case "mean":
@@ -65,19 +78,42 @@ def finding(check: Check) -> str:
         case "case_mean":
             return f"the mean of case {number} is off by {value:.2f} deviations"
         case "spot":
-            return f"a small spot in case {number} is off by {value:.1f} deviations"
+            return f"a small spot in case {number} is off by {value:.1f} deviations ({check.place})"
+        case "region_mean":
+            side = "high" if value > 0 else "low"
+            return f"in case {number}, {check.place} reads {abs(value):.1f} standard deviations too {side}"
+        case "region_variance":
+            return f"in case {number}, the mean of {check.place} has {times(value, 'its true variance')}"
+        case "peak":
+            share = f"{100 * abs(value):.0f} percentage points {'more' if value > 0 else 'fewer'}"
+            return (
+                f"{'invents' if value > 0 else 'lacks'} spots: {share} of the draws have one that stands out"
+            )
+        case "lesion_count":
+            return f"the probability of each number of lesions is off by {value:.2f}"
+        case "lesion_pairs":
+            return f"the wrong lesions appear together: their covariances are off by {value:.2f}"
+        case "window":
+            return f"wrong correlations: the means of {number} px regions have {times(value, f'their {of}')}"
+        case "skew":
+            how = "too much" if value > 0 else "too little, or the wrong way"
+            return f"wrong shape: the {'pixels' if number == 'pixels' else 'details'} are skewed {how}"
+        case "widest":
+            return f"the directions of largest error have {times(value, f'their {of}')}"
+        case "roughness":
+            return f"too {'rough' if more else 'smooth'}: fine detail is {times(value, right)}"
         case "lesions":
             return f"the lesions' probabilities are off by {value:.2f}"
         case "lesion_shape":
             return f"lesions come at a partial contrast too {'often' if more else 'seldom'}"
         case "band":
             where = f"singular band {number} (1 is measured best, {BANDS} worst)"
-            return f"wrong correlations: {where} has {times(value, 'its true variance')}"
+            return f"wrong correlations: {where} has {times(value, f'its {of}')}"
         case "null":
-            return f"the null space has {times(value, 'its true variance')}"
+            return f"the null space has {times(value, f'its {of}')}"
         case "scale":
             size = 2 ** int(number)
-            return f"wrong correlations: details of {size} px have {times(value, 'their true variance')}"
+            return f"wrong correlations: details of {size} px have {times(value, f'their {of}')}"
         case "zone":
             return f"the {_ZONES[number]} quarter of the pixels has {times(value, 'its true spread')}"
         case "map":
@@ -114,7 +150,7 @@ def verdict(entry: Mapping[str, Any], patients: int, judgement: Judgement | None
     if unconverged and not (judgement and judgement.matches is False):
         words = f"cannot tell: the reference has not converged on {unconverged} of the cases"
     elif judgement:
-        words = _against_reference(entry, judgement)
+        words = _of_judgement(entry, judgement)
     else:
         words = _against_data(entry, patients)
     failed = f"{entry['failed_draws']} draws diverged" if entry["failed_draws"] else ""
@@ -130,17 +166,20 @@ def with_unfit_prior(words: str, matches: bool | None) -> str:
     return f"{words}; besides, the prior does not fit"
 
 
-def _against_reference(entry: Mapping[str, Any], judgement: Judgement) -> str:
+def _of_judgement(entry: Mapping[str, Any], judgement: Judgement) -> str:
     if judgement.matches:
-        return MATCHES
+        return MATCHES if judgement.has_reference else EXCHANGEABLE
+    lacking = "draws" if judgement.has_reference else "cases"
     if judgement.matches is None:
-        if entry["draws"] < LEAST_DRAWS:
-            return "too few draws to tell"
+        if entry["draws"] < LEAST_DRAWS if judgement.has_reference else not judgement.can_match:
+            return f"too few {lacking} to tell"
         if not judgement.can_match:
             return "cannot tell: this run's reference is incomplete; run evaluate on it again"
         open_check = max(judgement.checks, key=lambda check: check.high)
-        hint = f" (it seems: {finding(open_check)})" if open_check.distance > 1 else ""
-        return f"cannot tell: too few draws to judge {SUBJECTS[open_check.kind]}{hint}"
+        hint = (
+            f" (it seems: {finding(open_check, judgement.has_reference)})" if open_check.distance > 1 else ""
+        )
+        return f"cannot tell: too few {lacking} to judge {SUBJECTS[open_check.kind]}{hint}"
     worst = judgement.worst()
     outside = {kind: check for kind, check in worst.items() if check.low > 1 and kind != "failed"}
     for kind in ("variance", "misfit", "mean"):  # a single case adds nothing to a fault of them all
@@ -148,8 +187,12 @@ def _against_reference(entry: Mapping[str, Any], judgement: Judgement) -> str:
             outside.pop(f"case_{kind}", None)
     furthest = max(outside, key=lambda kind: outside[kind].distance, default=None)
     others = [kind for kind in outside if kind != furthest][: _NAMED - 1]
-    words = {kind: finding(check) for kind, check in outside.items() if kind in (furthest, *others)}
-    if "variance" in words and _may_be_one(entry, "variance_ratio"):
+    words = {
+        kind: finding(check, judgement.has_reference)
+        for kind, check in outside.items()
+        if kind in (furthest, *others)
+    }
+    if "variance" in words and judgement.has_reference and _may_be_one(entry, "variance_ratio"):
         # The cases disagree, so nothing is claimed of other patients.
         pooled = times(outside["variance"].value, "the true variance")
         words["variance"] = f"these cases have {pooled}, and {finding(worst['case_variance'])}"
@@ -166,10 +209,10 @@ def _against_data(entry: Mapping[str, Any], patients: int) -> str:
     faults = []
     if high < 1 - SPREAD_TOLERANCE or low > 1 + SPREAD_TOLERANCE:
         faults.append(width(entry["spread_over_error"], "the squared error"))
-    if entry["calibration_p"] is None and entry["held_out_ratio"] is not None:
-        faults.append(_held_out(entry["held_out_ratio"]))
+    if entry["calibration_p"] is None and entry["held_out_pooled"] is not None:
+        faults.append(_held_out(entry))
     if (entry["misfit"] or 0) > MOST_MISFIT:
-        faults = [fault for fault in faults if not fault.startswith("consistent")]
+        faults = [fault for fault in faults if not fault.startswith(("consistent", "cannot tell"))]
         faults.append(f"underfits the measurement: χ²/m is {entry['misfit']:.3g}")
     if faults:
         return "; ".join(faults)
@@ -202,7 +245,16 @@ def _rank_faults(entry: Mapping[str, Any]) -> str:
     return "; ".join(faults[:2]) or f"miscalibrated: fails the {' and '.join(failed)} test"
 
 
-def _held_out(ratio: float) -> str:
-    low, high = HELD_OUT_RANGE
-    found = "too narrow" if ratio > high else "too wide" if ratio < low else "consistent"
-    return f"{found}: held-out measurements miss by {ratio:.2f} times the predicted variance"
+def _held_out(entry: Mapping[str, Any]) -> str:
+    """Held-out measurements hardly see the null space, so they say nothing of the variance there."""
+    (low, high), ratio = HELD_OUT_RANGE, entry["held_out_pooled"]
+    found = f"held-out measurements miss by {ratio:.2f} times the predicted variance"
+    if not low <= ratio <= high:
+        return f"too {'narrow' if ratio > high else 'wide'}: {found}"
+    if entry["var_observed"] is None:
+        return f"cannot tell: {found}, as they should, but they say little about the null space"
+    if entry["var_null"] is None:
+        return f"consistent: {found}"
+    if entry["var_null"] < _LEAST_NULL_SHARE * entry["var_observed"]:
+        return f"too narrow: the null space has almost no variance, although {found}"
+    return f"consistent in the measured directions: {found}; the null space is not tested"

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from matplotlib.figure import Figure
 
 from uqdiff.domains import CT
-from uqdiff.reporting.figures import calibration, charts, comparisons
+from uqdiff.reporting.figures import calibration, charts, comparisons, scorecard
 from uqdiff.reporting.figures.best_of import BestOfPanel, tumour_figure
 from uqdiff.reporting.figures.overview import Overview
 from uqdiff.reporting.figures.panels import SpreadPanel, is_picture
@@ -122,8 +122,10 @@ PLOTS = [
          "the bounds of {solver} in case {case}", key="bounds/case{case}"),
     Plot("sweep", _SWEEP, "all", lambda s: comparisons.sweep_figure(s.results, *s.about)),
     Plot("variance_maps", _SWEEP, "all", lambda s: comparisons.variance_maps(s.results, s.about[0])),
-    Plot("distances", _BENCHMARK, "all", lambda s: comparisons.distances_figure(s.about),
+    Plot("distances", _BENCHMARK, "all", lambda s: scorecard.distances_figure(s.about),
          "The distance on each exam"),
+    Plot("variance_by_band", _BENCHMARK, "all", lambda s: scorecard.bands_figure(s.about, s.palette),
+         "The variance in each band of singular directions"),
     Plot("lesion_reliability", _BENCHMARK, "all", _lesions, "The lesions' probabilities"),
     Plot("panel_{run}", _BENCHMARK, "run", lambda s: _panel(s, list(s.run.summary["solvers"])),
          "the first case"),

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from uqdiff.metrics.pixels import expected_coverage
 from uqdiff.reporting.figures.style import guide, literal, log_axis, number
 from uqdiff.reporting.results import headline, title
 from uqdiff.runs.store import entries_of
@@ -30,11 +31,14 @@ def coverage_chart(summary: Summary) -> Figure:
     """Plot coverage as bars, and the width of the intervals as dots (the paper's Figure 3)."""
     figure, axes, entries = _bar_figure(summary)
     _bars(axes, entries, "coverage", 0, 0.7)
-    axes.axhline(0.95, color="black", linestyle="--", linewidth=1)
+    right = expected_coverage(summary["draws"])
+    axes.axhline(right, color="black", linestyle="--", linewidth=1)
     axes.set(ylabel="coverage of mean ± 1.96 deviations", ylim=(0, 1.05))
     widths = _dots(axes, entries, "interval_width", "mean interval width")
     widths.set_ylim(0, 1.5 * widths.get_ylim()[1])
-    _legend(figure, entries, guide("nominal 0.95", "--"), _dot("interval width"))
+    _legend(
+        figure, entries, guide(f"right at K = {summary['draws']}: {right:.2f}", "--"), _dot("interval width")
+    )
     return figure
 
 
@@ -76,10 +80,15 @@ def accuracy_chart(summary: Summary) -> Figure:
         axes.scatter(
             *point, label=_name(label, entry), edgecolors="black", linewidths=0.5, alpha=0.85, **style
         )
-    right = ((summary["exact"] or {}).get("analytic") or {}).get(key) if has_null else 0.95
+    analytic = (summary["exact"] or {}).get("analytic") or {}
+    right = analytic.get(key) if has_null else expected_coverage(summary["draws"])
     if right:
         axes.axvline(
-            right, color="black", linestyle="--", linewidth=1, label="analytic" if has_null else "nominal"
+            right,
+            color="black",
+            linestyle="--",
+            linewidth=1,
+            label="analytic" if has_null else "right at this K",
         )
     axes.set(xlabel="null / observed variance" if has_null else "coverage", ylabel="RMSE of the mean")
     if has_null:

@@ -26,12 +26,9 @@ from uqdiff.reporting.figures.style import (
     put_title,
 )
 from uqdiff.reporting.results import Result, cautions, prior_notices
-from uqdiff.reporting.scorecard import Scorecard
 from uqdiff.runs.store import read_maps
 
 _MAX_TICKS = 7
-_COLOURS = {True: "#117733", None: "#999933", False: "#CC3311"}  # by outcome
-_LEAST_SHOWN = 0.1
 
 
 def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Figure | None:
@@ -100,16 +97,16 @@ def width_measure(entries: Sequence[dict[str, object]]) -> tuple[str, str] | Non
     names = {
         "variance_ratio": "variance / true variance",
         "spread_over_error": "variance / squared error",
-        "held_out_ratio": "held-out error / predicted",
+        "held_out_pooled": "held-out error / predicted",
     }
-    return next(((key, name) for key, name in names.items() if any(e[key] for e in entries)), None)
+    return next(((key, name) for key, name in names.items() if any(e.get(key) for e in entries)), None)
 
 
 def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
     measure = width_measure(list(result.entries.values()))
     assert measure
     for label, entry in result.entries.items():
-        if entry["denoiser_calls"] and entry[measure[0]]:
+        if entry["denoiser_calls"] and entry.get(measure[0]):
             axes.plot(entry["network_passes"], entry[measure[0]], alpha=0.85, **palette.line(label, 8))
     axes.axhline(1, color="black", linestyle="--", linewidth=1)
     axes.set(xlabel="denoiser passes per draw, forward and back", ylabel=measure[1])
@@ -201,31 +198,3 @@ def _most_doubtful(results: Sequence[Result]) -> dict[str, Any]:
 def _heading(results: Sequence[Result]) -> str:
     synthetic = " (synthetic data)" if any(result.summary["synthetic"] for result in results) else ""
     return " and ".join(dict.fromkeys(result.task for result in results)) + synthetic
-
-
-def distances_figure(card: Scorecard) -> Figure:
-    rows = card.ranked()
-    figure = Figure(figsize=(2.8 * len(card.exams) + 2.6, 0.27 * len(rows) + 1.6), layout="constrained")
-    grid = figure.subplots(1, len(card.exams), squeeze=False, sharey=True, sharex=True)[0]
-    for axes, exam in zip(grid, card.exams, strict=True):
-        for place, (_, entry, is_own) in enumerate(rows):
-            if (result := entry["exams"].get(exam)) and result["interval"]:
-                colour, ends = (
-                    _COLOURS[result["matches"]],
-                    [max(end, _LEAST_SHOWN) for end in result["interval"]],
-                )
-                axes.plot(ends, [place, place], color=colour)
-                axes.plot(
-                    result["distance"], place, "o", color=colour, fillstyle="full" if is_own else "none"
-                )
-        axes.axvline(1, color="black", linestyle="--", linewidth=1)
-        axes.grid(axis="y", color="#eeeeee")
-        axes.set_title(exam, fontsize=11)
-    log_axis(grid[0], "x")
-    names = [literal(f"{name} ({entry['network_passes']})") for name, entry, _ in rows]
-    grid[0].set_yticks(range(len(rows)), names, fontsize=9)
-    grid[0].set(ylim=(len(rows) - 0.5, -0.5), ylabel="solver (passes a draw)")
-    figure.supxlabel(
-        "distance from the true posterior, with its 95% interval; left of the line it matches", fontsize=10
-    )
-    return figure
