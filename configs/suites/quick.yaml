@@ -7,4 +7,4 @@ lesions:
   faint: {task: ct, prior: lesions, cases: 8, draws: 160}
   bright: {task: ct, prior: lesions_bright, cases: 8, draws: 200}
 network:
-  network: {task: ct, prior: chest_32, task.views: 8, task.truth: prior, task.exchangeability: true, draws: 2}
+  network: {task: ct, prior: chest_32, task.views: 8, task.truth: prior, task.exchangeability: true, cases: 192, draws: 2}

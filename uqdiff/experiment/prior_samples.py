@@ -1,6 +1,6 @@
 """Draw ground truths from the prior, and check that a network defines a distribution to draw from.
 
-A network's prior is whatever its sampler draws. Here that is `sample_prior`, on the grid of Karras et al.
+A network's prior is whatever its sampler draws. Here that is `sample_prior`, on a geometric grid.
 """
 
 import logging
@@ -29,7 +29,7 @@ from uqdiff.tasks.base import TRUTH_SIGMA_MAX, Acquisition
 log = logging.getLogger(__name__)
 
 SIGMA_MIN = 0.0005
-_RELEASED_SIGMA_MIN = 0.01
+_RELEASED_LEVELS = edm_levels(200, 100, 0.01)  # with which runs of releases 0.1 and 0.2 go on
 _BATCH_PIXELS = 16 * 64 * 64
 _CHECKED_PIXELS, _CHECKED_SAMPLES = 16 * 32 * 32, (4, 16)
 _WIDEST = TRUTH_SIGMA_MAX / 4  # samples of a larger RMS still hold the noise that they started from
@@ -102,7 +102,9 @@ class PriorSamples:
         return self._prior.domain.to_data(x).cpu()
 
     def _levels(self, steps: int) -> list[float]:
-        return edm_levels(steps, TRUTH_SIGMA_MAX, self._acquisition.truth_sigma_min or _RELEASED_SIGMA_MIN)
+        if not (lowest := self._acquisition.truth_sigma_min):
+            return _RELEASED_LEVELS
+        return [float(level) for level in np.geomspace(TRUTH_SIGMA_MAX, lowest, steps)]
 
     def _rng(self, indices: range) -> Rng:
         keys = [(int(self._acquisition.split == "validation"), index) for index in indices]

@@ -17,12 +17,13 @@ from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.kinetic_chains import Dynamics, IterativeChain, SpectralChain
 from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.schedules import transitions
-from uqdiff.support.settings import NonNegative, Positive, settings
+from uqdiff.support.settings import Fraction, NonNegative, Positive, added, settings
 
 _HELD_SHARE = 0.05  # of the steps stay at `sigma_min`
 _LAST_SHARE = 0.02  # of the steps come after the chain
 _USUAL_TRUSTED = 0.25  # at `_USUAL_STEPS`; chosen on validation cases with the small CT network
 _USUAL_STEPS = 400
+_USUAL_OVERSHOOT = 0.65  # 1 is right for Gaussian modes, but inflates a heavy tail's small coefficients
 
 
 @settings
@@ -41,6 +42,8 @@ class Kinetic(RidgeSolver):
         sigma_trusted: Below this level the chain slows down in the unmeasured directions, and follows the
             diffusion there. A network's score at low noise would make a chain too narrow. By default it is
             0.25 * sqrt(steps / 400).
+        overshoot: The share of what the denoiser takes back, by which the chain aims past the measurement.
+            By default it is 0.65 with an SVD, and 0 without.
     """
 
     title = "Kinetic"
@@ -54,18 +57,27 @@ class Kinetic(RidgeSolver):
     sigma_max: Positive = 1.5
     sigma_min: Positive = 0.007
     sigma_trusted: NonNegative | None = None
+    overshoot: Fraction | None = added(None)
 
     def __post_init__(self) -> None:
         if self.sigma_min >= self.sigma_max:
             raise ValueError("sigma_min must lie below sigma_max")
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
-        held, last = math.ceil(_HELD_SHARE * self.steps), math.ceil(_LAST_SHARE * self.steps)
-        levels = np.geomspace(self.sigma_max, self.sigma_min, self.steps - held - last + 1).tolist()
-        kept = math.exp(-self.friction * self.step_size / math.sqrt(self.steps))
-        trusted = self._trusted()
-        problem.diagnostics["sigma_trusted"] = problem.y.new_full([len(problem.y)], trusted)
-        start = problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted)
+        return self.run_chain(
+            denoiser, problem, rng, self.steps, problem.y.new_full([len(problem.y)], self.trusted)
+        )
+
+    def run_chain(
+        self, denoiser: Denoiser, problem: Problem, rng: Rng, steps: int, trusted: Tensor
+    ) -> Tensor:
+        """Take `steps` steps. Each row slows down below its own noise level, of those in `trusted` [B]."""
+        held, last = math.ceil(_HELD_SHARE * steps), math.ceil(_LAST_SHARE * steps)
+        levels = np.geomspace(self.sigma_max, self.sigma_min, steps - held - last + 1).tolist()
+        kept = math.exp(-self.friction * self.step_size / math.sqrt(steps))
+        problem.diagnostics["sigma_trusted"] = trusted
+        overshoot = _USUAL_OVERSHOOT * self.has_svd(problem) if self.overshoot is None else self.overshoot
+        start = problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted[:, None], overshoot)
         ridge = partial(self.ridge, problem) if self.matrix_free else None
         chain = SpectralChain(*start) if self.has_svd(problem) else IterativeChain(*start, ridge)
         for sigma, sigma_next in pairwise([*levels, *[levels[-1]] * held]):
@@ -76,8 +88,9 @@ class Kinetic(RidgeSolver):
             z = z + (1 - sigma_next / sigma) * chain.unmeasured(denoiser(z, sigma) - z, levels[-1])
         return z
 
-    def _trusted(self) -> float:
-        """More steps would carry the chain further at each level, so it slows down earlier."""
+    @property
+    def trusted(self) -> float:
+        """The value of `sigma_trusted`. More steps carry the chain further, so it then slows down earlier."""
         usual = _USUAL_TRUSTED * math.sqrt(self.steps / _USUAL_STEPS)
         return usual if self.sigma_trusted is None else self.sigma_trusted
 

@@ -19,7 +19,6 @@ from uqdiff.rng import Rng
 
 _LEAST_SHARE = 0.02  # of a direction's noise variance is left, however large sigma is
 _LEAST_NOISE = 1e-5  # in the prior's units; it stands in for a measurement without noise
-_OVERSHOOT = 0.65  # 1 is right for Gaussian modes, but inflates a heavy-tailed prior's small coefficients
 _OVERSHOOT_RATE = 0.1  # per step; one that followed the chain at once would heat it
 
 
@@ -27,11 +26,12 @@ _OVERSHOOT_RATE = 0.1  # per step; one that followed the chain at once would hea
 class Dynamics:
     step_size: float
     kept: float  # the share of the momentum that outlasts a step
-    sigma_trusted: float
+    sigma_trusted: Tensor  # [B, 1]
+    overshoot: float
 
-    def pace(self, sigma: float) -> float:
-        """Return the share of its full speed at which the chain moves in the unmeasured directions."""
-        return sigma / max(sigma, self.sigma_trusted)
+    def pace(self, sigma: float) -> Tensor:
+        """Return the share [B, 1] of its full speed at which a chain moves in the unmeasured directions."""
+        return sigma / self.sigma_trusted.clamp(min=sigma)
 
     def advance(self, momentum: Tensor, force: Tensor, fresh: Tensor | float) -> tuple[Tensor, Tensor]:
         """Return the momentum after one step, and the drift over that step."""
@@ -66,7 +66,7 @@ class SpectralChain:
         That is where a likelihood with this negative variance is stationary. Without it the denoiser takes
         a clean measurement for a noisy one, and the modes' weights lean towards the prior.
         """
-        wanted = -_OVERSHOOT * (1 - self._noise / sigma**2).clamp(min=0) * pull_j
+        wanted = -self._dynamics.overshoot * (1 - self._noise / sigma**2).clamp(min=0) * pull_j
         return self._overshoot_j.lerp(wanted, _OVERSHOOT_RATE)
 
     def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
@@ -75,10 +75,11 @@ class SpectralChain:
         measured, pace = sigma**2 / (sigma**2 + variance), self._dynamics.pace(sigma)
         # The null space moves on the scale `reach`, and each singular direction on its own.
         reach = pace * sigma
+        image_reach = reach[..., None, None]
         reach_j = (pace + (1 - pace) * measured) * (1 / sigma**2 + 1 / variance).rsqrt()
 
         fresh = self._rng.normal(self._problem.shape)
-        self._momentum, drift = self._dynamics.advance(self._momentum, reach / sigma**2 * pull, fresh)
+        self._momentum, drift = self._dynamics.advance(self._momentum, image_reach / sigma**2 * pull, fresh)
         z_j, pull_j, drift_j = self._spectral.vt_each(self.z, pull, drift)
         misfit_j = self._problem.ybar + self._overshoot_j - z_j
         force_j = reach_j / variance * misfit_j + (reach_j - reach) / sigma**2 * pull_j
@@ -88,7 +89,7 @@ class SpectralChain:
         overshoot_j = torch.zeros_like(z_j) if is_held else self._next_overshoot(pull_j, sigma)
         change_j = (reach_j - reach) * drift_j + reach_j * further_j - flow * measured * pull_j
         change_j += overshoot_j - self._overshoot_j
-        self.z = self.z + reach * drift + flow * pull + self._spectral.v(change_j)
+        self.z = self.z + image_reach * drift + flow * pull + self._spectral.v(change_j)
         self._overshoot_j = overshoot_j
 
     def unmeasured(self, x: Tensor, sigma: float) -> Tensor:
@@ -99,7 +100,8 @@ class SpectralChain:
 class IterativeChain:
     """For use without an SVD. It divides by the mass by conjugate gradients, or by the solver's `ridge`.
 
-    It keeps the measurement's whole noise and does not overshoot, so its modes lean towards the prior.
+    It keeps the measurement's whole noise, so its modes lean towards the prior. It overshoots in every
+    measured direction alike, which suits a measurement whose noise is low.
     A force is held as an image x and a measurement y, and stands for x / sigma² + Aᵀ y / sigma_y².
     """
 
@@ -117,12 +119,16 @@ class IterativeChain:
         x, y = self._random_force(sigma)
         self.z = self._over_mass(x, y + problem.y, sigma)
         self._velocity = self._over_mass(*self._random_force(sigma), sigma)
+        self._overshoot = torch.zeros_like(self.z)
 
     def step(self, denoised: Tensor, sigma: float, sigma_next: float) -> None:
-        pull, held_back = denoised - self.z, 1 - self._dynamics.pace(sigma)
-        residual, (x, y) = self._problem.y - self._operator.forward(self.z), self._random_force(sigma)
+        pull, held_back = denoised - self.z, 1 - self._dynamics.pace(sigma)[..., None, None]
+        wanted = -self._dynamics.overshoot * pull * (sigma_next != sigma)
+        self._overshoot = self._overshoot.lerp(wanted, _OVERSHOOT_RATE)
+        residual = self._problem.y - self._operator.forward(self.z - self._overshoot)
+        x, y = self._random_force(sigma)
         kick, fresh = self._over_mass(torch.cat([pull, x]), torch.cat([residual, y]), sigma).chunk(2)
-        if held_back:
+        if held_back.any():
             kick = kick - held_back * self.unmeasured(kick, sigma)
         velocity, drift = self._dynamics.advance(self._velocity, kick, fresh)
         flow = 1 - sigma_next / sigma

@@ -19,7 +19,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.settings import MAX_CASES, NonNegative, added, identifying, settings
 
-TRUTH_STEPS, TRUTH_SIGMA_MAX = 200, 100  # of the sampler that draws ground truths from a network
+TRUTH_STEPS, TRUTH_SIGMA_MAX = 100, 100  # of the sampler that draws ground truths from a network
 
 
 @dataclass(frozen=True)
