@@ -147,6 +147,16 @@ class WithMetrics(Options):
 
 
 @options
+class OfExams(Options):
+    exam: Option[Annotated[str, BeforeValidator(_joined)] | None] = option(
+        "NAME[,NAME...]", "Take only these of the suite's exams. The quick suite has gaussian, sparse, "
+        "lesions and network.",
+        in_python="It may also be a list.",
+        default=None,
+    )
+
+
+@options
 class ExperimentOptions(Configured, Batched, OnDevice):
     """What `evaluate`, `sweep` and `tune` all take."""
 
@@ -259,7 +269,7 @@ class SweepOptions(EvaluateOptions):
 
 
 @options
-class TuneOptions(ExperimentOptions):
+class TuneOptions(OfExams, ExperimentOptions):
     groups: ClassVar = ("task", "prior", "solver", "solvers", "search")
 
     metric: Option[str] = option(
@@ -297,7 +307,7 @@ class TuneOptions(ExperimentOptions):
 
 
 @options
-class BenchmarkOptions(WithMetrics, Logged, OnDevices, Batched, Configured):
+class BenchmarkOptions(OfExams, WithMetrics, Logged, OnDevices, Batched, Configured):
     groups: ClassVar = ("task", "prior", "solver", "solvers")
 
     solver: Option[Any] = option(
@@ -313,12 +323,6 @@ class BenchmarkOptions(WithMetrics, Logged, OnDevices, Batched, Configured):
         "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both. A patch prior for CT, such as chest, "
         "starts from posterior.",
         default="psnr",
-    )
-    exam: Option[Annotated[str, BeforeValidator(_joined)] | None] = option(
-        "NAME[,NAME...]", "Run only these of the suite's exams. The quick suite has gaussian, sparse, "
-        "lesions and network.",
-        in_python="It may also be a list.",
-        default=None,
     )
     cases: Option[Count | None] = option(
         "N", "The cases of each exam, in place of its own number. The exam network needs many.", default=None,

@@ -9,6 +9,7 @@ from uqdiff.experiment.plan import (
     EXCHANGE,
     EvaluatePlan,
     Part,
+    chosen_exams,
     exams_of,
     is_patch_for_ct,
     listed_solvers,
@@ -91,11 +92,10 @@ def _exams(given: Given[BenchmarkOptions], settings: dict[str, Any]) -> dict[str
         )
     else:
         exams = {NETWORK: {NETWORK: {"task": "ct", **EXCHANGE}}}
-    chosen = {choose("exam", name.strip(), exams) for name in (options.exam or ",".join(exams)).split(",")}
     for part in (part for parts in exams.values() for part in parts.values()):
         if (options.cases or 0) > part.get("task.pool", 0):
             part.pop("task.pool", None)
-    return {exam: parts for exam, parts in exams.items() if exam in chosen}
+    return chosen_exams(exams, options.exam)
 
 
 def _plan_part(part: Part, flags: dict[str, Any], further_presets: list[str]) -> EvaluatePlan:
@@ -133,6 +133,7 @@ def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
     from uqdiff.lightning.cluster import joined
     from uqdiff.reporting.publish import publish_benchmark, reserve_benchmark
     from uqdiff.reporting.scorecard import Scorecard
+    from uqdiff.reporting.scorecard_views import as_text
 
     with joined(plan.options.device) as team, team.claim(plan.out):
         if team.leads:
@@ -150,7 +151,7 @@ def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
         if not team.leads:
             return {}
         card = Scorecard.of_runs(folders, just_run, with_built_in=plan.options.prior is None)
-        log.info("\n%s\n", card.text())
+        log.info("\n%s\n", as_text(card))
         return publish_benchmark(plan.out, card, plan.options)
 
 

@@ -45,11 +45,13 @@ def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
         options = replace(options, **{k: v for k, v in _FOR_DISTANCE.items() if k not in given.said})
     if task.pop("split", "validation") != "validation":
         raise UqdiffError("Tuning runs on validation cases. Leave out task.split.")
+    if options.exam and not options.suite:
+        raise UqdiffError("--exam chooses among the exams of a suite. Add --suite quick.")
     if options.suite and (not is_distance or task or groups["prior"] or given.said.keys() & _SUITE_DECIDES):
         raise UqdiffError("--suite tunes for distance on its own tasks and priors. Leave those options out.")
 
     shared, plans = {name: getattr(options, name) for name in declared(ExperimentOptions)}, []
-    for part in parts_of(options.suite).values() if options.suite else [{}]:
+    for part in parts_of(options.suite, options.exam).values() if options.suite else [{}]:
         exam = gather(EvaluateOptions, {"set": part})
         fixed = exam.said | {"draws": options.draws, "cases": options.cases or exam.options.cases}
         if part.get("task.exchangeability"):  # it takes its power from many cases, and not from many draws
@@ -141,4 +143,5 @@ def _method(plan: TunePlan, inputs: "list[Inputs]") -> dict[str, Any]:
     how |= {"data": inputs[0].selection.source, "prior": inputs[0].prior.origin.source, "seed": options.seed}
     if options.suite:
         how |= {"data": f"validation cases of the {options.suite} suite", "prior": "those of its exams"}
+        how |= {"exams": options.exam} if options.exam else {}
     return how | ({"passes": options.passes} if options.passes else {})

@@ -21,7 +21,7 @@ from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
 from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
 from uqdiff.support.declaring import Given, Kept, declared
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, settings
 
 if TYPE_CHECKING:
@@ -243,6 +243,15 @@ def exams_of(suite: str) -> dict[str, dict[str, Part]]:
     return (exams_of(included) if included else {}) | exams
 
 
-def parts_of(suite: str) -> dict[str, Part]:
-    """Return the parts of all of a suite's exams, by name."""
-    return {name: part for parts in exams_of(suite).values() for name, part in parts.items()}
+def chosen_exams(exams: dict[str, dict[str, Part]], names: str | None) -> dict[str, dict[str, Part]]:
+    """Keep the exams that `--exam` names, in the suite's order."""
+    chosen = (
+        {choose("exam", name.strip(), exams) for name in names.split(",")} if names is not None else exams
+    )
+    return {exam: parts for exam, parts in exams.items() if exam in chosen}
+
+
+def parts_of(suite: str, names: str | None = None) -> dict[str, Part]:
+    """Return the parts of a suite's exams by name: of all of them, or of those in `names`."""
+    exams = chosen_exams(exams_of(suite), names)
+    return {name: part for parts in exams.values() for name, part in parts.items()}

@@ -13,6 +13,7 @@ from uqdiff.reporting.figures import Place, Saved, patterns, save_figures
 from uqdiff.reporting.page import PAGE, render
 from uqdiff.reporting.results import Result, open_results
 from uqdiff.reporting.scorecard import FORMAT, Scorecard
+from uqdiff.reporting.scorecard_views import as_records, as_tables
 from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.tables import FULL, listing, notes, paired
 from uqdiff.reporting.wandb import Mode, Tracker, effective
@@ -113,7 +114,7 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
     if not stamp.holds:
         stamp.clear()
         tables = [
-            table for table in (*card.tables(), paired(card.results, ["distance", "crps"])) if table.rows
+            table for table in (*as_tables(card), paired(card.results, ["distance", "crps"])) if table.rows
         ]
         written = [
             write_json(out / RESULTS, results),
@@ -137,7 +138,7 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
             config=about,
         )
         tracker.start()
-        tracker.log({}, {one.key: one.files[0] for one in figures}, tables={"scorecard": card.records()})
+        tracker.log({}, {one.key: one.files[0] for one in figures}, tables={"scorecard": as_records(card)})
         tracker.finish()
         if not tracker.failed:
             stamp.write([*written, *files_of(figures)])

@@ -36,7 +36,7 @@ TOLERANCES = {
     "widest": 1.5,
 }
 LEAST_CASES = 10  # for any outcome but "cannot tell"
-_CASES = ((255, 1000), (64 * 64, 256), (3 * 128 * 128, 96), (math.inf, 32))  # by the values in an image
+_CASES = ((255, 2000), (64 * 64, 256), (3 * 128 * 128, 96), (math.inf, 32))  # by the values in an image
 _FEATURES = ("misfit", "roughness")
 _LEAST_DETAIL = 1e-3  # in the data's units; it keeps flat regions from deciding the roughness
 _LARGEST_RATIO = 2 - 1e-9  # r is 2 for draws whose mean has no error
