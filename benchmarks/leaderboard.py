@@ -1,17 +1,20 @@
-"""Make the leaderboard that comes with the package, and the README's table and picture.
+"""Make the leaderboard that comes with the package, and the table and the picture of the docs.
 
     python -m benchmarks.leaderboard [--out scorecards/built-in] [--solver NAME,NAME]
 
 With --solver it renews only those rows. Without, it also draws the picture, and reports how Score-KSD's
-ranking of the solvers agrees with the distance's.
+ranking of the solvers agrees with the distance's. rivals.yaml holds the rows that are at no preset.
 """
 
 import argparse
 import json
+import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import scipy.stats
+import yaml
 
 import uqdiff
 from uqdiff.metrics.verdict.wording import outcome
@@ -19,8 +22,10 @@ from uqdiff.reporting.figures.panels import SpreadPanel
 from uqdiff.reporting.figures.style import save_figure
 from uqdiff.reporting.scorecard import LEADERBOARD
 from uqdiff.runs.store import Store
+from uqdiff.solvers import SOLVERS
 
 PICTURE = Path(__file__).parent.parent / "docs" / "panel.png"
+RIVALS = Path(__file__).with_name("rivals.yaml")
 PICTURED = ("mmps-calibrated", "daps-calibrated", "diffpir", "reddiff")
 
 
@@ -30,23 +35,23 @@ def probe(run: uqdiff.Run, label: str) -> list[list[float]]:
 
 
 def print_table(solvers: dict[str, Any]) -> None:
-    print("| Solver | Preset | Passes | Gaussian | Sparse | Lesions |\n|---|---|--:|--:|--:|--:|")
+    print("| Solver | NFE | Gaussian | Sparse | Lesions | Network | CRPS × 1000 |\n|---|" + "--:|" * 6)
     ranked = sorted(solvers.items(), key=lambda item: max(e["distance"] for e in item[1]["exams"].values()))
-    for label, entry in ranked:
+    for _, entry in ranked:
         cells = []
         for exam in entry["exams"].values():
-            text = "{:.1f} [{:.1f}, {:.1f}]".format(exam["distance"], *exam["interval"])
+            text = f"{exam['distance']:.1f}"
             cells.append(text if exam["matches"] is False else f"**{text} {outcome(exam['matches'])}**")
-        name, _, preset = entry["title"].partition(", ")
-        preset = preset or ("" if label == "exact" else "psnr")
-        print(f"| {name} | {preset} | {entry['network_passes']} | {' | '.join(cells)} |")
+        network = entry["exams"].get("network")
+        cells += [f"{1000 * network['crps']:.2f}"] if network else ["", ""]
+        print(f"| {entry['title']} | {entry['network_passes']} | {' | '.join(cells)} |")
 
 
 def print_agreement(solvers: dict[str, Any]) -> None:
     print("\nSpearman's correlation of Score-KSD with the distance and the misfit; the exact sampler's place")
     runs: dict[str, dict[str, Any]] = {}
     for label, entry in solvers.items():
-        for exam in entry["exams"].values():
+        for exam in (result for name, result in entry["exams"].items() if name != "network"):
             for name, part in exam["parts"].items():
                 runs.setdefault(name, {})[label] = part
     for name, parts in runs.items():
@@ -66,9 +71,13 @@ def main() -> None:
     parser.add_argument("--solver", default="all")
     options = parser.parse_args()
     is_whole, where = options.solver == "all", {"out": options.out, "devices": options.devices}
-    results = uqdiff.benchmark(
-        options.solver, preset="tuned,calibrated", ksd=is_whole, wandb="disabled", **where
-    )
+    rivals = list(yaml.safe_load(RIVALS.read_text(encoding="utf-8"))["solvers"])
+    names = dict.fromkeys([*SOLVERS, *rivals]) if is_whole else options.solver.split(",")
+    run = partial(uqdiff.benchmark, ksd=is_whole, wandb="disabled", **where)
+    if at_presets := [name for name in names if name not in rivals]:
+        results = run(at_presets, preset="tuned,calibrated")
+    if others := [name for name in names if name in rivals]:
+        results = run(others, config=RIVALS)
     if is_whole:
         print_agreement(results["solvers"])
         store = Store(options.out / "runs" / "sparse")
@@ -79,7 +88,12 @@ def main() -> None:
         )  # the label keeps the released name
         entry["probe"] = probe(uqdiff.load_run(options.out / "runs" / "gaussian"), label)
         for exam in entry["exams"].values():
-            del exam["parts"]
+            for key in ("parts", "crps_against", "ground_truths"):
+                exam.pop(key, None)
+    # A solver is compared with the other one of least CRPS, case by case.
+    scored = uqdiff.load_run(options.out / "runs" / "network").summary["solvers"]
+    for label in sorted(scored, key=lambda label: scored[label]["crps"] or math.inf)[:2]:
+        results["solvers"][label]["crps_by_case"] = [case.get("crps") for case in scored[label]["per_case"]]
     del results["built_in"]
     if not is_whole:
         results["solvers"] = (

@@ -1,21 +1,21 @@
 """How often the quick suite's verdict is right, over many seeds, and which statistic catches which fault.
 
-    python -m benchmarks.verdict [--seeds 100] [--solver-seeds 100]
+    python -m benchmarks.verdict [--seeds 100] [--wrong-seeds 10] [--exam NAME]
 
 The sparse exam's draws come from a second set of chains, so that the first is not compared with itself.
 """
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from benchmarks.controls import CONTROLS, Parts
-from uqdiff import configs
 from uqdiff.experiment.inputs import Inputs
-from uqdiff.experiment.plan import plan_evaluation, solver_presets
+from uqdiff.experiment.plan import chosen_exams, exams_of, plan_evaluation
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.evidence import evidence_of
@@ -25,15 +25,9 @@ from uqdiff.references.base import seed_of
 from uqdiff.references.sparse import Chains, SparsePosterior
 from uqdiff.rng import Rng
 from uqdiff.sampling import Row
-from uqdiff.solvers import MMPS, DiffPIR, Exact, PnPDM, Solver
+from uqdiff.solvers import Exact, Solver
 from uqdiff.support.declaring import gather
 
-TUNED = solver_presets("ct", "psnr")
-SOLVERS = {
-    "PnP-DM, rho_min=0.025": PnPDM(**TUNED["pnpdm"] | {"rho_min": 0.025}),
-    "DiffPIR, zeta=0.4": DiffPIR(**TUNED["diffpir"] | {"zeta": 0.4}),
-    "MMPS, sigma_min=0.01": MMPS(**TUNED["mmps"] | {"steps": 24, "cg_steps": 4, "sigma_min": 0.01}),
-}
 _second_chains: dict[int, Chains] = {}
 
 
@@ -62,40 +56,44 @@ def judged(sets: list[Tensor], targets: list[Target]) -> Judgement:
     return judge({number: case for number, case in enumerate(evidence) if case})
 
 
-def sit(part: dict[str, object], seed: int, with_solvers: bool) -> Iterator[tuple[str, Judgement]]:
+def sit(part: dict[str, object], seed: int, with_wrong: bool) -> Iterator[tuple[str, Judgement]]:
     """Judge every control on one part of an exam."""
     torch.manual_seed(seed)
-    inputs = Inputs(plan_evaluation(gather(EvaluateOptions, {"seed": seed, "set": part})))
+    inputs = Inputs(plan_evaluation(gather(EvaluateOptions, {"seed": seed, "set": part})), quiet=True)
     targets, count = [*map(inputs.target, inputs.cases(inputs.selection))], inputs.plan.options.draws
-    parts = [Parts(*reference_draws(inputs, t, 3 * count).split(count), t) for t in targets]  # type: ignore[call-arg]
-    for name, control in CONTROLS.items():
+    sets = [reference_draws(inputs, t, (3 if with_wrong else 1) * count).split(count) for t in targets]
+    parts = [Parts(own[0], own[len(own) // 2], own[-1], t) for own, t in zip(sets, targets, strict=True)]
+    for name, control in islice(CONTROLS.items(), None if with_wrong else 1):
         yield name, judged([control(one) for one in parts], targets)
-    for name, solver in SOLVERS.items() if with_solvers else ():
-        yield name, judged([drawn(inputs, target, solver, count) for target in targets], targets)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument(
-        "--solver-seeds", type=int, default=100, help="for real solvers, on the Gaussian exam"
-    )
+    parser.add_argument("--wrong-seeds", type=int, default=10, help="for the wrong samplers")
+    parser.add_argument("--exam", default="gaussian,sparse,lesions")
     options = parser.parse_args()
-    for exam, parts in configs.load("suites", "quick").items():
-        outcomes: dict[str, Counter[bool | None]] = defaultdict(Counter)
+    # The outcome of each sampler on each exam, by seed.
+    outcomes: dict[str, dict[int, list[bool | None]]] = defaultdict(lambda: defaultdict(list))
+    for exam, parts in chosen_exams(exams_of("quick"), options.exam).items():
         caught: dict[str, Counter[str]] = defaultdict(Counter)
         for seed in range(options.seeds):
-            with_solvers = exam == "gaussian" and seed < options.solver_seeds
-            sat = [dict(sit(part, seed, with_solvers)) for part in parts.values()]
+            sat = [dict(sit(part, seed, seed < options.wrong_seeds)) for part in parts.values()]
             for name in sat[0]:
-                outcomes[name][all_match(one[name].matches for one in sat)] += 1
-                caught[name].update({c.kind for one in sat for c in one[name].checks if c.low > 1})
-        print(f"\n{exam}: matches, cannot tell, differs; the statistics that catch it in 90% of the seeds")
-        for name, counts in outcomes.items():
-            kinds = [kind for kind, count in caught[name].most_common() if count >= 0.9 * counts.total()]
-            print(
-                f"  {name}: {counts[True]}, {counts[None]}, {counts[False]}; {', '.join(kinds)}", flush=True
-            )
+                outcomes[name][seed].append(all_match(one[name].matches for one in sat))
+                caught[name].update({c.kind for one in sat for c in one[name].checks if c.high >= 1})
+        print(f"\n{exam}: matches, cannot tell, differs; the statistics that most often prevent a match")
+        for name, by_seed in outcomes.items():
+            kinds = ", ".join(f"{kind} {count}" for kind, count in caught[name].most_common(3))
+            print(f"  {name}: {counted(own[-1] for own in by_seed.values())}; {kinds}", flush=True)
+    print("\nall these exams together")
+    for name, by_seed in outcomes.items():
+        print(f"  {name}: {counted(map(all_match, by_seed.values()))}")
+
+
+def counted(outcomes: Iterable[bool | None]) -> str:
+    counts = Counter(outcomes)
+    return f"{counts[True]}, {counts[None]}, {counts[False]}"
 
 
 if __name__ == "__main__":

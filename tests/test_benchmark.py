@@ -11,7 +11,7 @@ from stored import chunk_times
 from wandb_files import history
 
 import uqdiff
-from benchmarks.leaderboard import probe
+from benchmarks.leaderboard import RIVALS, probe
 from uqdiff import configs
 from uqdiff.cli import main
 from uqdiff.experiment.plan import exams_of, parts_of, solver_presets
@@ -40,7 +40,8 @@ def small(monkeypatch):
         found = real(group, name)
         for parts in found.values() if (group, name) == ("suites", "quick") else ():
             for part in parts.values():
-                part |= {"prior.shape": [1, 16, 16], "task.views": 3, "cases": 2, "draws": 60}
+                part |= {"prior.shape": [1, 16, 16], "task.views": 3, "cases": 2}
+                part["draws"] = min(part["draws"], 60)
         return found
 
     monkeypatch.setattr(configs, "load", load)
@@ -59,6 +60,7 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
         assert exam["matches"] is False
         assert exam["distance"] > 5 > 1 > exact["exams"][name]["distance"]
         assert exam["verdict"].startswith(("too narrow", "these cases have 0."))
+    assert "mine is left out of this exam" in caplog.text
     assert "daps-calibrated" in results["built_in"]
     assert "> mine" in caplog.text
     assert "DAPS, posterior *" in Path("card/index.html").read_text(encoding="utf-8")
@@ -71,6 +73,17 @@ def test_a_users_solver_gets_a_scorecard_beside_the_built_in_ones_and_it_resumes
     before = chunk_times("card/runs/sparse")
     assert uqdiff.benchmark("mine.py:Mine", out="card")["solvers"] == results["solvers"]
     assert before.items() < chunk_times("card/runs/sparse").items()
+
+
+def test_the_suite_includes_the_network_and_pairs_the_crps_with_a_stored_row(monkeypatch):
+    monkeypatch.setattr("uqdiff.reporting.figures.PLOTS", [])
+    results = uqdiff.benchmark("ddrm", exam="network", set={"solver.steps": 4})
+    exams, board = results["solvers"]["ddrm"]["exams"], stored_leaderboard()
+    least = min(row["exams"].get("network", {}).get("crps", 1) for row in board.values())
+    assert list(exams) == ["network"]
+    assert exams["network"]["crps_against"]["excess"] == pytest.approx(
+        exams["network"]["crps"] / least - 1, rel=0.01
+    )
 
 
 def only(monkeypatch, exams):
@@ -142,24 +155,22 @@ def test_a_mistake_is_named_before_any_work(options, message):
         uqdiff.benchmark(**options)
 
 
-PRESETS = {"": "psnr", "-calibrated": "posterior"}  # by the ending of a row's label
-
-
-@pytest.mark.parametrize("ending", PRESETS)
-def test_every_row_of_the_leaderboard_is_of_todays_solver_and_gives_its_draws(ending):
-    board, part = stored_leaderboard(), parts_of("quick")["gaussian"]
-    run = uqdiff.evaluate(preset=PRESETS[ending], set=part | {"cases": 1, "draws": 2})
-    assert set(run.solvers) == set(SOLVERS)
-    for name, today in run.summary["solvers"].items():
-        stored = board[name if name == "exact" else name + ending]
-        assert (stored["revision"], stored["hyperparameters"]) == (
-            today["revision"],
-            today["hyperparameters"],
-        )
+def test_every_row_of_the_leaderboard_is_of_todays_solver_and_gives_its_draws():
+    board, part = stored_leaderboard(), parts_of("quick")["gaussian"] | {"cases": 1, "draws": 2}
+    rivals = uqdiff.evaluate(config=RIVALS, set=part, out="rivals")
+    runs = {label: (rivals, label) for label in rivals.solvers}
+    for ending, preset in {"": "psnr", "-calibrated": "posterior"}.items():
+        run = uqdiff.evaluate(preset=preset, set=part, out=preset)
+        runs |= {name + ending * (name not in ("exact", "adaptive")): (run, name) for name in SOLVERS}
+    assert runs.keys() == board.keys()
+    for label, (run, name) in runs.items():
+        stored, today = board[label], run.summary["solvers"][name]
+        assert stored["revision"] == today["revision"], label
+        assert stored["hyperparameters"] == today["hyperparameters"], label
         # Rounding can send one draw of a particle solver elsewhere. Another algorithm would move both.
         gaps = np.median(abs(np.array(probe(run, name)) - stored["probe"]), axis=1)
-        assert gaps.min() < 2e-3, name
-        assert not ending or stored["network_passes"] <= 150
+        assert gaps.min() < 2e-3, label
+        assert "calibrated" not in label or stored["network_passes"] <= 150
 
 
 @pytest.mark.parametrize("exam", ["gaussian", "sparse", "lesions"])

@@ -36,7 +36,8 @@ OPERATORS = {
 def sample(name, operator, model, device, **settings):
     y = operator.forward(torch.zeros(2, *operator.shape)).to(device)
     problem, rng = Problem(operator, y, 0.1), Rng(0, [(0, 0), (0, 1)], device=device)
-    solver = solver_class(name)(**SHORT[name] | {"iterations" if name == "pnpdm" else "steps": 3} | settings)
+    length = {"pnpdm": {"iterations": 3}, "adaptive": {"steps": 8}}.get(name, {"steps": 3})
+    solver = solver_class(name)(**SHORT[name] | length | settings)
     with torch.no_grad():
         return solver.sample(model.to(device), problem, rng)
 

@@ -1,5 +1,6 @@
 """Kinetic against true posteriors, and ΠGDM against what its published equations imply."""
 
+import json
 import math
 from itertools import pairwise
 
@@ -25,18 +26,25 @@ from test_solvers_gaussian import (
 )
 
 import uqdiff
+from uqdiff.noise import Gaussian
 from uqdiff.observation import Problem
+from uqdiff.operators import ParallelBeam
 from uqdiff.operators.function import Function
 from uqdiff.operators.matrix import Matrix
-from uqdiff.solvers import Kinetic, PiGDM
+from uqdiff.solvers import SOLVERS, AdaptiveKinetic, Kinetic, PiGDM, solver_class
 
 
 @pytest.mark.parametrize("is_spectral", [True, False])
-def test_kinetic_draws_from_a_gaussian_posterior(is_spectral, monkeypatch):
+@pytest.mark.parametrize(
+    "solver",
+    [Kinetic(steps=300, sigma_max=3.0, sigma_trusted=0), AdaptiveKinetic(steps=300, sigma_max=3.0)],
+    ids=type,
+)
+def test_kinetic_draws_from_a_gaussian_posterior(solver, is_spectral, monkeypatch):
     if not is_spectral:
         monkeypatch.setattr(Matrix, "why_not_spectral", "it is too large")
         monkeypatch.setattr("uqdiff.operators.conjugate_gradients.ITERATIONS", 5)  # it has 4 eigenvalues
-    x = Kinetic(steps=300, sigma_max=3.0).sample(denoiser, problem(300), streams(300))
+    x = solver.sample(denoiser, problem(300), streams(300))
     for s, values in zip(S, (x.flatten(1) @ V.T).view(-1, len(S), COPIES).unbind(1), strict=True):
         variance = 1 / (1 / VARIANCE + s**2 / SIGMA_Y**2)
         assert_moments(values, variance * (MEAN / VARIANCE + s * Y / SIGMA_Y**2), variance)
@@ -49,7 +57,7 @@ def test_kinetic_weighs_two_modes_as_bayes_does():
         return mode + 0.05**2 / variance * (x - mode)
 
     posed = Problem(Matrix(torch.eye(25), (1, 5, 5)), torch.full((200, 25), 0.4).double(), 0.4)
-    share = float((Kinetic().sample(two_modes, posed, streams(200)) > 0).double().mean())
+    share = float((AdaptiveKinetic().sample(two_modes, posed, streams(200)) > 0).double().mean())
     wanted = 1 / (1 + math.exp(-2 * 0.3 * 0.4 / (0.4**2 + 0.05**2)))
     assert share == pytest.approx(wanted, abs=4 * math.sqrt(wanted * (1 - wanted) / 5000))
 
@@ -83,14 +91,49 @@ def test_pigdm(eta):
     check(PiGDM(steps=12, eta=eta), recursion)
 
 
-def test_kinetic_slows_down_only_for_a_denoiser_that_may_be_wrong(mixtures):
+@pytest.mark.parametrize("name", [name for name in SOLVERS if name != "exact"])
+def test_a_denoiser_in_a_plain_function_gives_the_same_draws(name, mixtures):
     prior = uqdiff.load_prior(mixtures("ct"))
-    options = {"task": "ct", "solver": "kinetic", "cases": 1, "draws": 2, "set": {"solver.steps": 25}}
-    exact = uqdiff.evaluate(prior=prior, **options)
-    options["set"]["prior.shape"] = prior.shape
-    foreign = uqdiff.evaluate(prior=lambda x, sigma: prior.model(x, float(sigma[0])), **options)
-    found = [run.summary["solvers"]["kinetic"]["sigma_trusted"] for run in (exact, foreign)]
-    assert found == pytest.approx([0, 0.25 * math.sqrt(25 / 400)])
+    wrapped = uqdiff.load_prior(
+        lambda x, sigma: prior.model(x, float(sigma[0])), domain="ct", shape=prior.shape
+    )
+    operator = ParallelBeam(16, 5)
+    scan = uqdiff.Observation(
+        operator, Gaussian(0.01), operator.forward(torch.full((1, *prior.shape), 0.3))[0]
+    )
+    solver = solver_class(name)(**{"iterations" if name == "pnpdm" else "steps": 12})
+    np.testing.assert_allclose(
+        *(uqdiff.sample(solver, one, scan, draws=2) for one in (prior, wrapped)), atol=1e-3
+    )
+
+
+def test_a_run_of_release_0_2_goes_on_with_the_level_that_kinetic_recorded(mixtures):
+    options = {"task": "ct", "prior": mixtures("ct"), "solver": "kinetic", "cases": 1}
+    settings = {"solver.steps": 25, "solver.sigma_trusted": 0.0}
+    whole = uqdiff.evaluate(**options, draws=4, set=settings, out="whole")
+    path = uqdiff.evaluate(**options, draws=2, set=settings, out="old").path / "manifest.json"
+    text = json.dumps(json.loads(path.read_text()) | {"format": 2})
+    path.write_text(text.replace('"sigma_trusted": 0.0', '"sigma_trusted": null'))
+    for draws in (3, 4):
+        grown = uqdiff.evaluate(out="old", draws=draws)
+    np.testing.assert_allclose(grown.samples("kinetic", 0), whole.samples("kinetic", 0), atol=1e-4)
+    fresh = uqdiff.evaluate(**options, draws=2, set={"solver.steps": 25})
+    assert fresh.summary["solvers"]["kinetic"]["sigma_trusted"] == pytest.approx(0.25 * math.sqrt(25 / 400))
+
+
+@pytest.mark.parametrize("twist", [0, 0.03, 0.3])
+def test_the_asymmetry_is_that_of_the_dense_jacobian_and_sets_the_slowing(twist):
+    m = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).double() / 8
+    jacobian = 0.3 * torch.eye(64) + 0.02 * (m + m.T) + 0.2 * twist * (m - m.T)
+    posed = Problem(Matrix(torch.eye(64)[:5], (1, 8, 8)), torch.zeros(200, 5).double(), 0.1)
+    AdaptiveKinetic(steps=8).sample(
+        lambda x, sigma: (x.flatten(1) @ jacobian).view_as(x), posed, streams(200)
+    )
+    wanted = float((jacobian - jacobian.T).norm() / (jacobian + jacobian.T).norm())
+    found = float(posed.diagnostics["asymmetry"].square().mean().sqrt())
+    assert found == pytest.approx(wanted, rel=4 / math.sqrt(2 * 6 * 200) + 0.02, abs=1e-6)
+    slowing = float(posed.diagnostics["sigma_trusted"].mean())
+    assert slowing == pytest.approx(0.5 * min(wanted / 0.05, 1) ** 2, rel=0.2, abs=1e-6)
 
 
 @pytest.mark.parametrize("is_spectral", [True, False])

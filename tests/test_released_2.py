@@ -89,5 +89,7 @@ def test_a_stored_benchmark_is_reused_and_takes_another_solver():
         today = uqdiff.benchmark("ddnm", out="card")
     assert list(today["solvers"]) == [*stored["solvers"], "ddnm"]
     for label, entry in stored["solvers"].items():
-        distance = today["solvers"][label]["exams"]["gaussian"]["distance"]
-        assert distance == pytest.approx(entry["exams"]["gaussian"]["distance"], rel=1e-3)
+        now, then = (one["exams"]["gaussian"] for one in (today["solvers"][label], entry))
+        assert now["distance"] >= 0.999 * then["distance"]  # it is the largest of more statistics now
+        for key in ("variance_ratio", "misfit"):
+            assert now["parts"]["gaussian"][key] == pytest.approx(then["parts"]["gaussian"][key], rel=1e-3)

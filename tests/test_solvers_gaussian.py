@@ -201,6 +201,19 @@ def test_pnpdm(gamma, spectral, monkeypatch):
     check(PnPDM(iterations=5, sde_steps=20, **settings), recursion)
 
 
+def test_pnpdm_with_the_one_step_prior_move():
+    def recursion(s):
+        z = noises()
+        x = z()
+        for rho in (3, 1.5, 0.75, 0.5, 0.5):
+            x = denoise(likelihood(s, x, rho, z, SIGMA_Y, None), rho) + rho * z()
+        return x
+
+    solver = PnPDM(iterations=5, rho_max=3, rho_min=0.5, rho_decay=0.5, one_step=True)
+    assert solver.calls(None) == 5
+    check(solver, recursion)
+
+
 def test_langevin_steps_that_would_diverge_are_refused():
     limit = 2 / (S[0] ** 2 / SIGMA_Y**2 + 1 / 0.1**2)
     assert PnPDM(gamma=0.99 * limit).why_unsupported(problem(1)) is None

@@ -21,6 +21,8 @@ from uqdiff.experiment.inputs import Inputs
 from uqdiff.metrics import pixels
 from uqdiff.metrics.significance import compare
 from uqdiff.metrics.stein import stein_discrepancy
+from uqdiff.metrics.verdict.wording import finding, verdict
+from uqdiff.metrics.windows import window_means, windows_of
 from uqdiff.operators import ParallelBeam
 from uqdiff.reporting.figures.panels import SpreadPanel
 from uqdiff.runs.store import Store
@@ -70,6 +72,7 @@ def test_reference_draws_are_seldom_told_that_they_differ(gaussian, draws, least
         ("one draw and its mirror image", "map"),
         ("half too narrow, half too wide", "evenness"),
         ("one case 1.5 times too wide", "case_variance"),
+        ("a 5 x 5 region's mean has no variance", "region_variance"),
     ],
 )
 def test_a_wrong_sampler_is_caught_by_the_statistic_meant_for_it(gaussian, name, statistic):
@@ -84,6 +87,45 @@ def test_a_sampler_of_the_right_mean_and_covariance_passes_only_where_the_poster
     bright = exam("lesions_bright", 4, **{"prior.shape": [1, 16, 16]})
     assert judge_control(*bright, name, draws=100).worst()["lesion_shape"].low > 1
     assert judge_control(*bright, "shuffled within the null space", draws=100).matches is False
+
+
+@pytest.fixture(scope="module")
+def bright():
+    return exam("lesions_bright", 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "statistic", "sign"),
+    [
+        ("a 5 x 5 region's mean is off by 1.25 deviations", "region_mean", 1),
+        ("lesions follow each other", "lesion_count", 0),
+        ("lesions exclude each other", "lesion_count", 0),
+        ("two pairs of lesions exclude each other", "lesion_pairs", 0),
+        ("every skew is reversed", "skew", -1),
+    ],
+)
+def test_a_fault_in_a_region_a_lesion_or_the_skew_is_caught_with_its_sign(bright, name, statistic, sign):
+    check = judge_control(*bright, name, draws=200).worst()[statistic]
+    assert check.low > 1
+    assert check.sign == sign
+    assert statistic != "region_mean" or "the 5 x 5 px region at row 13, column 13 reads" in finding(check)
+
+
+def test_invented_lesions_raise_the_share_of_draws_with_a_spot(gaussian):
+    check = judge_control(*gaussian, "one draw in five has an invented lesion", draws=300).worst()["peak"]
+    assert (check.high > 1, check.sign) == (True, 1)
+    assert finding(check).startswith("invents spots")
+
+
+@given(st.integers(1, 3), st.integers(1, 80), st.integers(1, 30))
+def test_window_means_are_those_of_the_windows_that_are_listed(channels, height, width):
+    x = torch.randn(2, channels, height, width).double()
+    windows, means = windows_of(x.shape[1:]), window_means(x)
+    assert len(windows) == means.shape[1]
+    for end in (0, -1):
+        side, row, column = windows[end]
+        square = x[:, end, row : row + side, column : column + side]
+        torch.testing.assert_close(means[:, end], square.mean((1, 2)))
 
 
 class Scaled:
@@ -197,6 +239,30 @@ def test_a_phantom_prior_on_a_users_scan_says_so_even_if_nothing_else_is_wrong(m
     summary = measured(mixtures, draws=4).summary
     assert summary["prior_fits"] is None
     assert "fitted to phantoms" in summary["prior_notice"]
+
+
+def test_without_a_ground_truth_right_draws_pass_and_an_empty_null_space_does_not(mixtures):
+    class NoNullSpace:
+        def sample(self, denoiser, problem, rng):
+            x, spectral = Exact().sample(denoiser, problem, rng), problem.operator.spectral
+            return x.mean(0) + spectral.v(spectral.vt(x - x.mean(0)))
+
+    prior, operator = uqdiff.load_prior(mixtures("ct")), ParallelBeam(16, 10)
+    truths = prior.domain.to_data(prior.model.sample(uqdiff.rng.Rng(0, [(n,) for n in range(24)])))
+    sinograms = operator.forward(truths).view(24, 10, -1).numpy()
+    np.save("scans.npy", sinograms + np.random.default_rng(0).normal(0, 0.01, sinograms.shape))
+    options = {"prior": mixtures("ct"), "solver": ["exact", NoNullSpace()], "draws": 5, "batch": 5}
+    run = uqdiff.evaluate(task="ct", measurement="scans.npy", **options)
+    right, empty = (entry | {"calibration_p": None} for entry in run.summary["solvers"].values())
+    assert right["held_out_ratio"] > 1.25
+    assert verdict(right, 24, None, 0).startswith("consistent in the measured directions")
+    assert verdict(right | {"var_null": empty["var_null"]}, 24, None, 0).startswith("too narrow: the null")
+    assert verdict(right | {"var_observed": None}, 24, None, 0).startswith("cannot tell")
+
+
+def test_the_legend_gives_the_right_coverage_for_the_number_of_draws(ct, caplog):
+    ct(draws=4)
+    assert "0.82 is right here" in caplog.text
 
 
 def test_understated_noise_is_found_without_a_reference(mixtures):

@@ -77,7 +77,8 @@ class Kinetic(RidgeSolver):
         kept = math.exp(-self.friction * self.step_size / math.sqrt(steps))
         problem.diagnostics["sigma_trusted"] = trusted
         overshoot = _USUAL_OVERSHOOT * self.has_svd(problem) if self.overshoot is None else self.overshoot
-        start = problem, rng, self.sigma_max, Dynamics(self.step_size, kept, trusted[:, None], overshoot)
+        dynamics = Dynamics(self.step_size, kept, trusted[:, None], self.trusted, overshoot)
+        start = problem, rng, self.sigma_max, dynamics
         ridge = partial(self.ridge, problem) if self.matrix_free else None
         chain = SpectralChain(*start) if self.has_svd(problem) else IterativeChain(*start, ridge)
         for sigma, sigma_next in pairwise([*levels, *[levels[-1]] * held]):

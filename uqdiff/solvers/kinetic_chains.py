@@ -27,6 +27,7 @@ class Dynamics:
     step_size: float
     kept: float  # the share of the momentum that outlasts a step
     sigma_trusted: Tensor  # [B, 1]
+    most_trusted: float  # no row's level is higher; knowing that needs no wait for the device
     overshoot: float
 
     def pace(self, sigma: float) -> Tensor:
@@ -128,7 +129,7 @@ class IterativeChain:
         residual = self._problem.y - self._operator.forward(self.z - self._overshoot)
         x, y = self._random_force(sigma)
         kick, fresh = self._over_mass(torch.cat([pull, x]), torch.cat([residual, y]), sigma).chunk(2)
-        if held_back.any():
+        if sigma < self._dynamics.most_trusted:
             kick = kick - held_back * self.unmeasured(kick, sigma)
         velocity, drift = self._dynamics.advance(self._velocity, kick, fresh)
         flow = 1 - sigma_next / sigma
