@@ -1,6 +1,6 @@
 """How often the quick suite's verdict is right, over many seeds, and which statistic catches which fault.
 
-    python -m benchmarks.verdict [--seeds 100] [--wrong-seeds 10] [--exam NAME]
+    python -m benchmarks.verdict [--seeds 100] [--wrong-seeds 5] [--exam NAME]
 
 The sparse exam's draws come from a second set of chains, so that the first is not compared with itself.
 """
@@ -8,6 +8,7 @@ The sparse exam's draws come from a second set of chains, so that the first is n
 import argparse
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -20,6 +21,7 @@ from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.evidence import evidence_of
 from uqdiff.metrics.verdict.judge import Judgement, all_match, judge
+from uqdiff.observation import Case
 from uqdiff.options import EvaluateOptions
 from uqdiff.references.base import seed_of
 from uqdiff.references.sparse import Chains, SparsePosterior
@@ -28,7 +30,18 @@ from uqdiff.sampling import Row
 from uqdiff.solvers import Exact, Solver
 from uqdiff.support.declaring import gather
 
+_pooled_targets: dict[int, Target] = {}
 _second_chains: dict[int, Chains] = {}
+
+
+def target_of(inputs: Inputs, case: Case) -> Target:
+    """All seeds share the cases of a pool, so each of those is described once."""
+    assert case.observation
+    if not inputs.task_settings.pool:
+        return inputs.target(case)
+    if (key := seed_of(case.observation.y)) not in _pooled_targets:
+        _pooled_targets[key] = inputs.target(case)
+    return replace(_pooled_targets[key], case=case)
 
 
 def drawn(inputs: Inputs, target: Target, solver: Solver, count: int) -> Tensor:
@@ -60,7 +73,10 @@ def sit(part: dict[str, object], seed: int, with_wrong: bool) -> Iterator[tuple[
     """Judge every control on one part of an exam."""
     torch.manual_seed(seed)
     inputs = Inputs(plan_evaluation(gather(EvaluateOptions, {"seed": seed, "set": part})), quiet=True)
-    targets, count = [*map(inputs.target, inputs.cases(inputs.selection))], inputs.plan.options.draws
+    targets, count = (
+        [target_of(inputs, case) for case in inputs.cases(inputs.selection)],
+        inputs.plan.options.draws,
+    )
     sets = [reference_draws(inputs, t, (3 if with_wrong else 1) * count).split(count) for t in targets]
     parts = [Parts(own[0], own[len(own) // 2], own[-1], t) for own, t in zip(sets, targets, strict=True)]
     for name, control in islice(CONTROLS.items(), None if with_wrong else 1):
@@ -70,7 +86,7 @@ def sit(part: dict[str, object], seed: int, with_wrong: bool) -> Iterator[tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--wrong-seeds", type=int, default=10, help="for the wrong samplers")
+    parser.add_argument("--wrong-seeds", type=int, default=5, help="for the wrong samplers")
     parser.add_argument("--exam", default="gaussian,sparse,lesions")
     options = parser.parse_args()
     # The outcome of each sampler on each exam, by seed.

@@ -18,7 +18,7 @@ BANDS, ZONES = 8, 4
 _LEAST_UNEVENNESS = 1e-3
 _BATCHES = 20  # of consecutive draws, whose means show the error of a Markov chain
 _QUARTILE_DRAWS = 400  # of the reference's, from which the quartiles of window means are taken
-_PEAK_QUANTILE = 0.95  # of the reference's draws have no spot that counts as standing out
+_PEAK_SHARE = 0.05  # of the reference's draws have a spot that counts as standing out
 _LARGEST_Z = 3  # in a third moment, so that one rare value cannot decide it
 _LEAST_IN_BAND = 16  # directions, where parts are pooled
 _FINE_LEVELS = 3  # of the Haar transform, which stay apart where parts are pooled
@@ -115,7 +115,7 @@ def _shapes(draws: Tensor, target: Target, profile: Profile | None) -> dict[str,
     if profile:
         found["tails"] = ((to_haar(r).abs() + least) / profile.deviation).flatten(1).mean(1)
     if profile and profile.maps:
-        found["peak"] = (_peaks(r, profile.maps) > profile.maps["peak_threshold"]).double()
+        found["peak"] = (_peaks(r, profile.maps) >= profile.maps["peak_threshold"]).double()
         for name, cubes in _cubes(r, target, profile.deviation).items():
             found[f"skew {name}"] = (cubes * profile.maps[f"skew_{name}"]).mean(1)
     if exact.reader:
@@ -161,7 +161,8 @@ def _window_maps(
     maps["window_deviation"] = _deviation([means], target).double()
     maps["peak_deviation"] = _deviation([means[: sum(map(len, first))]], target).double()
     peaks = torch.cat([_peaks(piece.double() - mean, maps) for piece in second])
-    return maps | {"peak_threshold": peaks.quantile(_PEAK_QUANTILE).view(1)}
+    # A fresh draw reaches the k-th largest of n peaks with the chance k / (n + 1). That is nearly their own.
+    return maps | {"peak_threshold": peaks.topk(math.ceil(_PEAK_SHARE * len(peaks))).values[-1:]}
 
 
 def _skew_maps(pieces: Iterable[Tensor], target: Target, deviation: Tensor) -> dict[str, Tensor]:
