@@ -84,7 +84,7 @@ def rearranged_lesions(p: Parts, apart: Sequence[bool]) -> Tensor:
     draws = torch.cat([p.x1, p.x2, p.x3])
     present = reader.probabilities(draws).round()
     design = torch.cat([present, torch.ones_like(present[:, :1])], dim=1)
-    effects = (torch.linalg.pinv(design) @ draws.flatten(1))[:-1]  # of each lesion on the whole image
+    effects: Tensor = (torch.linalg.pinv(design) @ draws.flatten(1))[:-1]  # of each lesion on the whole image
     own = present[: len(p.x1)]
     starts = (own.sum(0).roll(1) * torch.tensor([False, *apart])).cumsum(0).long().tolist()
     wanted = [column.sort(descending=True).values.roll(n) for column, n in zip(own.T, starts, strict=True)]
@@ -93,7 +93,9 @@ def rearranged_lesions(p: Parts, apart: Sequence[bool]) -> Tensor:
 
 def without_widest(p: Parts, count: int) -> Tensor:
     """Remove the variance along the first principal components of the other draws."""
-    axes = torch.linalg.svd((torch.cat([p.x2, p.x3]) - p.mean).flatten(1), full_matrices=False).Vh[:count]
+    axes: Tensor = torch.linalg.svd((torch.cat([p.x2, p.x3]) - p.mean).flatten(1), full_matrices=False).Vh[
+        :count
+    ]
     return p.x1 - ((p.x1 - p.mean).flatten(1) @ axes.T @ axes).view_as(p.x1)
 
 

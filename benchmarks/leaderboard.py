@@ -75,9 +75,9 @@ def main() -> None:
     names = dict.fromkeys([*SOLVERS, *rivals]) if is_whole else options.solver.split(",")
     run = partial(uqdiff.benchmark, ksd=is_whole, wandb="disabled", **where)
     if at_presets := [name for name in names if name not in rivals]:
-        results = run(at_presets, preset="tuned,calibrated")
+        results = run(solver=at_presets, preset="tuned,calibrated")
     if others := [name for name in names if name in rivals]:
-        results = run(others, config=RIVALS)
+        results = run(solver=others, config=RIVALS)
     if is_whole:
         print_agreement(results["solvers"])
         store = Store(options.out / "runs" / "sparse")

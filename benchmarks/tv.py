@@ -7,6 +7,7 @@ DATA must hold LIDC-IDRI-0005 at 512 px. The weights are multiples of the one th
 
 import argparse
 import statistics
+from typing import Any
 
 import uqdiff
 from benchmarks.common import prepare
@@ -17,7 +18,7 @@ from uqdiff.operators.total_variation import total_variation, usual_weight
 from uqdiff.tasks.presets import load_task
 
 FACTORS = (0.5, 1, 2)
-SCANS: list[tuple[str, dict[str, float]]] = [
+SCANS: list[tuple[str, dict[str, Any]]] = [
     *(("ct", {"views": views, "finer": finer}) for finer in (1, 2) for views in (20, 60)),
     ("ct", {"noise": 1.0}),
     *((task, {}) for task in ("ct_fan", "ct_low_dose", "ct_limited")),

@@ -12,12 +12,15 @@ import torch
 import uqdiff
 from benchmarks import exchange
 from uqdiff.cli import main
+from uqdiff.commands.benchmark import plan_benchmark
 from uqdiff.domains import Plain
 from uqdiff.experiment.prior_samples import _TwoStepsInOne
 from uqdiff.metrics.target import Target
 from uqdiff.observation import Case
+from uqdiff.options import BenchmarkOptions
 from uqdiff.rng import Rng
 from uqdiff.solvers.steps import sample_prior
+from uqdiff.support.declaring import gather
 
 SHAPE = (1, 16, 16)
 SPREAD = 0.05  # of the prior of the tests below, in each pixel
@@ -182,3 +185,12 @@ def test_chest_is_examined_at_the_preset_that_its_users_get(monkeypatch):
 def test_options_that_do_not_go_together_are_named(options, message):
     with pytest.raises(uqdiff.UqdiffError, match=message):
         uqdiff.benchmark("ddrm", **options)
+
+
+def test_the_task_of_a_tuned_config_counts_only_with_a_prior():
+    Path("tuned.yaml").write_text("task: {name: inpaint}\nsolvers: {ddrm: {steps: 3}}\n")
+    for prior, task in ((None, "ct"), ("mixture", "inpaint")):
+        plan = plan_benchmark(
+            gather(BenchmarkOptions, {"config": "tuned.yaml", "prior": prior, "out": "card"})
+        )
+        assert plan.exams["network"]["network"].task.name == task

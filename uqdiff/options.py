@@ -355,10 +355,6 @@ class BenchmarkOptions(OfExams, WithMetrics, Logged, OnDevices, Batched, Configu
         default=None, group=Group.OUTPUT,
     )
 
-    @classmethod
-    def passes_over(cls, key: str, value: Any, is_from_file: bool) -> bool:
-        return is_from_file and key == "task.name"  # `tune` notes there where it chose the settings
-
 
 @options
 class RerunOptions(Logged, OnDevices, Batched):

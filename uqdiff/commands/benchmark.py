@@ -35,6 +35,9 @@ class BenchmarkPlan:
 
 def plan_benchmark(given: Given[BenchmarkOptions]) -> BenchmarkPlan:
     options, listed = given.options, listed_solvers(given)
+    if options.prior is None and "task.name" in given.from_file and "task" not in given.flags:
+        # `tune` notes in its file where it chose the settings. The suite's exams have their own tasks.
+        given = replace(given, said={name: value for name, value in given.said.items() if name != "task"})
     if options.solver is None and not listed:
         raise UqdiffError(
             "Name the solver to examine, as in --solver daps, --solver mine.py:Mine or --solver all."

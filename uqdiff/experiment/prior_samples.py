@@ -5,7 +5,7 @@ A network's prior is whatever its sampler draws. Here that is `sample_prior`, on
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -72,7 +72,7 @@ class PriorSamples:
         coarse = self._draw(levels[::2], cast(Rng, _TwoStepsInOne(self._rng(range(count)), levels)))
         if float(fine.std(0).max()) < _LEAST_SPREAD:
             raise self._unusable("all its samples are the same image")
-        statistics = {
+        statistics: dict[str, Callable[[Tensor], Tensor]] = {
             "roughness": roughness,
             "variance": lambda images: (images - fine.mean(0)).square().flatten(1).mean(1),
         }
