@@ -91,7 +91,7 @@ def test_a_users_prior_gets_the_exam_with_a_verdict_and_a_paired_crps(caplog):
     assert results["built_in"] == {}
     right, narrow, blind = (results["solvers"][label]["exams"]["network"] for label in solvers)
     assert [one["matches"] for one in (right, narrow, blind)] == [True, False, False]
-    assert narrow["verdict"].startswith("too narrow: 0.6")
+    assert narrow["verdict"].startswith("too narrow: variance / MSE is 0.6")
     assert "underfits the measurement" in blind["verdict"]
     assert narrow["parts"]["network"]["variance_by_band"]["null"] == pytest.approx(0.64, rel=0.05)
     # The CRPS of N(0, s²) against N(0, 1) is sqrt(2 / pi) * (sqrt(1 + s²) - s / sqrt(2)).
@@ -99,7 +99,7 @@ def test_a_users_prior_gets_the_exam_with_a_verdict_and_a_paired_crps(caplog):
     assert narrow["crps_against"]["solver"] == "right"
     assert narrow["crps_against"]["excess"] == pytest.approx(math.sqrt(3.28) - 1.8, abs=high - low)
     assert "100 second-order ancestral steps" in right["ground_truths"]
-    assert "Twice the sampler's steps change the roughness" in caplog.text
+    assert "twice the steps change the roughness" in caplog.text
     assert Path("card/figures/variance_by_band.png").exists()
     assert ",-" in Path("card/tables/statistics.csv").read_text(encoding="utf-8")
 

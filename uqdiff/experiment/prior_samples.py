@@ -84,7 +84,8 @@ class PriorSamples:
             if check.low > 1:
                 cure = "Raise task.truth_steps, or check the network"
                 raise self._unusable(f"twice the sampler's steps change its samples' {changes[-1]}. {cure}")
-        log.info("Twice the sampler's steps change the %s, in %d samples.", " and the ".join(changes), count)
+        message = "The ground truths' sampler has converged: in %d samples, twice the steps change the %s."
+        log.info(message, count, " and the ".join(changes))
 
     @torch.no_grad()
     def _draw(self, levels: Sequence[float], rng: Rng) -> Tensor:

@@ -12,19 +12,24 @@ from uqdiff.reporting.table_formats import Column, Estimate, Table, Value
 from uqdiff.reporting.terminal import WIDTH, aligned
 
 _DISTANCE = (
-    "Each exam checks many statistics of the draws. The number before an outcome is the distance: the "
-    "largest error of a statistic, divided by its tolerance. A solver matches if that is surely below 1, and "
-    "differs if it is surely above. NFE counts the network evaluations of one draw, forward and backward."
+    "Each exam checks many statistics of the draws. The number before an outcome is the distance: how many "
+    "tolerances the worst statistic is off, with ratios taken by their logarithms. A solver matches if that "
+    "is surely below 1, and differs if it is surely above. NFE counts the network evaluations of one draw, "
+    "forward and backward."
 )
 _CRPS = (
-    "CRPS scores the draws against the ground truth on the exam network, and lower is better. It exposes a "
-    "solver whose spread fits its errors, but whose errors are larger than they need be."
+    "CRPS, the continuous ranked probability score, compares the draws with the ground truths of the exam "
+    "network. Lower is better. It exposes a solver that ignores some of the measurement, and widens to match."
 )
 _STATISTICS = (
     "Each statistic's error, divided by its tolerance. Beyond 1 it is out of tolerance. A plus means that "
     "the draws have too much of it, and a minus too little."
 )
 _NO_RIVAL = "To compare it with another solver's, add one, as in --solver mine.py:Mine,mmps."
+_NEXT = (
+    "Next: figures/variance_by_band.png shows in which directions the variance is wrong. Where an exam "
+    "cannot tell, raise --draws, or --cases for the exam network."
+)
 _STORED = "Rows marked * were not run here. They come with uqdiff, from the quick suite with seed 0."
 
 
@@ -34,7 +39,7 @@ def as_text(card: Scorecard) -> str:
     cells = [["  solver", "NFE", *card.exams, *["CRPS"] * has_crps]]
     for name, entry, is_own in card.ranked():
         crps = card.crps(entry, is_own)
-        cells.append([f"{'>' if is_own else ' '} {name}", str(entry["network_passes"])])
+        cells.append([f"{'>' if is_own and card.built_in else ' '} {name}", str(entry["network_passes"])])
         cells[-1] += [_short_outcome(entry["exams"].get(exam)) for exam in card.exams]
         cells[-1] += ["-" if crps is None else f"{crps:#.3g}"] * has_crps
     lines = [*aligned(cells), "", *(textwrap.fill(note, WIDTH) for note in _notes(card))]
@@ -43,6 +48,8 @@ def as_text(card: Scorecard) -> str:
         sentences += filter(None, [_crps_sentence(entry)])
         lines += ["", entry["title"]]
         lines += [textwrap.fill(f"  {text}", WIDTH, subsequent_indent="    ") for text in sentences]
+    if any(result["matches"] is not True for e in card.solvers.values() for result in e["exams"].values()):
+        lines += ["", textwrap.fill(_NEXT, WIDTH)]
     return "\n".join(lines)
 
 
@@ -88,10 +95,10 @@ def _crps_sentence(entry: Entry) -> str | None:
     if not (against := result["crps_against"]):
         return f"Its CRPS is {result['crps']:.3g}. {_NO_RIVAL}"
     low, high = against["interval"]
-    side = "higher" if against["excess"] > 0 else "lower"
+    side = "worse than" if low > 0 else "better than" if high < 0 else "not clearly different from"
     return (
-        f"Its CRPS is {abs(against['excess']):.1%} {side} than that of {against['solver']}, the best other "
-        f"solver on the same cases (95% interval of the difference {low:+.1%} to {high:+.1%})."
+        f"Its CRPS is {side} that of {against['solver']}, the best other solver on these cases: "
+        f"{against['excess']:+.1%} (95% interval {low:+.1%} to {high:+.1%})."
     )
 
 

@@ -59,18 +59,18 @@ _FAULTS = {
 
 
 def finding(check: Check, has_reference: bool = True) -> str:
-    """Describe a check that is out of tolerance. Without a reference, a variance is set against the error."""
+    """Describe a check that is out of tolerance."""
+    if not has_reference and check.kind != "failed":
+        return _exchange_finding(check)
     value, number, more = check.value, check.name.partition(" ")[2], check.value > 1
     fit = f"{'underfits' if more else 'overfits'} the measurement"
-    of = "true variance" if has_reference else "squared error as variance"
-    right = "that of exact draws" if has_reference else "that of the ground truths"
     match check.kind:
         case "variance":
-            return width(value, "the true variance" if has_reference else "the squared error")
+            return width(value, "the true variance")
         case "case_variance":
             return f"case {number} has {times(value, 'the true variance')}"
         case "misfit":
-            return f"{fit}: χ² is {times(value, right)}"
+            return f"{fit}: χ² is {times(value, 'that of exact draws')}"
         case "case_misfit":
             return f"{fit} of case {number}: χ² is {times(value, 'that of exact draws')}"
         case "mean":
@@ -94,26 +94,22 @@ def finding(check: Check, has_reference: bool = True) -> str:
         case "lesion_pairs":
             return f"the wrong lesions appear together: their covariances are off by {value:.2f}"
         case "window":
-            return f"wrong correlations: the means of {number} px regions have {times(value, f'their {of}')}"
+            return f"wrong correlations: the means of {number} px regions have {times(value, 'their true variance')}"
         case "skew":
             how = "too much" if value > 0 else "too little, or the wrong way"
             return f"wrong shape: the {'pixels' if number == 'pixels' else 'details'} are skewed {how}"
-        case "widest":
-            return f"the directions of largest error have {times(value, f'their {of}')}"
-        case "roughness":
-            return f"too {'rough' if more else 'smooth'}: fine detail is {times(value, right)}"
         case "lesions":
             return f"the lesions' probabilities are off by {value:.2f}"
         case "lesion_shape":
             return f"lesions come at a partial contrast too {'often' if more else 'seldom'}"
         case "band":
             where = f"singular band {number} (1 is measured best, {BANDS} worst)"
-            return f"wrong correlations: {where} has {times(value, f'its {of}')}"
+            return f"wrong correlations: {where} has {times(value, 'its true variance')}"
         case "null":
-            return f"the null space has {times(value, f'its {of}')}"
+            return f"the null space has {times(value, 'its true variance')}"
         case "scale":
             size = 2 ** int(number)
-            return f"wrong correlations: details of {size} px have {times(value, f'their {of}')}"
+            return f"wrong correlations: details of {size} px have {times(value, 'their true variance')}"
         case "zone":
             return f"the {_ZONES[number]} quarter of the pixels has {times(value, 'its true spread')}"
         case "map":
@@ -124,6 +120,27 @@ def finding(check: Check, has_reference: bool = True) -> str:
             return f"wrong shape: the draws' sizes vary {times(value, 'as much as they should')}"
         case _:
             return f"{value:.2%} of the draws diverged"
+
+
+def _exchange_finding(check: Check) -> str:
+    """Without a reference, draws are compared with the ground truths, and a variance with the error."""
+    value, number, more = check.value, check.name.partition(" ")[2], check.value > 1
+    ratio = times(value, "that of the ground truths")
+    match check.kind:
+        case "misfit":
+            return f"{'underfits' if more else 'overfits'} the measurement: χ² is {ratio}"
+        case "roughness":
+            return f"too {'rough' if more else 'smooth'}: the size of fine details is {ratio}"
+        case "band":
+            where = f" in singular band {number} (1 is measured best)"
+        case "scale":
+            where = f" in details of {2 ** int(number)} px"
+        case "window":
+            where = f" in the means of {number} px regions"
+        case _:
+            places = {"null": " in the null space", "widest": " in the directions of largest error"}
+            where = places.get(check.kind, "")
+    return f"too {'wide' if more else 'narrow'}{where}: variance / MSE is {value:.3g}, not 1"
 
 
 def times(ratio: float, of: str) -> str:
