@@ -94,7 +94,7 @@ def finding(check: Check, has_reference: bool = True) -> str:
         case "lesion_pairs":
             return f"the wrong lesions appear together: their covariances are off by {value:.2f}"
         case "window":
-            return f"wrong correlations: the means of {number} px regions have {times(value, 'their true variance')}"
+            return f"the means of {number} px regions have {times(value, 'their true variance')}"
         case "skew":
             how = "too much" if value > 0 else "too little, or the wrong way"
             return f"wrong shape: the {'pixels' if number == 'pixels' else 'details'} are skewed {how}"

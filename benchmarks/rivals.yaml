@@ -1,0 +1,2 @@
+solvers:
+  adaptive: {solver: adaptive}
