@@ -94,7 +94,7 @@ class Flat:
         ({"prior": lambda x, sigma: x, "task": "ct"}, "prior.shape"),
         (
             {"prior": lambda x, sigma: x, "task": "mri_x4", "set": {"prior.shape": [1, 8, 8]}},
-            r"needs \[2, 8, 8\]",
+            r"such as \[2, 8, 8\]",
         ),
         ({"prior": lambda x, sigma: x, "solver": "dps", "devices": 2}, "top level of a module"),
     ],

@@ -116,9 +116,11 @@ def test_it_serves_other_kinds_of_image_at_another_size(domain, task):
 def test_it_takes_oblong_pictures_and_ct_names_them_as_the_cause(train):
     options = {"prior": train(steps=1), "solver": "diffpir", "cases": 1, "draws": 2}
     options["set"] = {"prior.shape": [1, 18, 27], "solver.steps": 2}
+    for task, message in {"ct": "needs square images", "inpaint": "For oblong images"}.items():
+        with pytest.raises(UqdiffError, match=message):
+            uqdiff.evaluate(task=task, **options)
+    options["set"] |= {"task.truth": "prior", "task.truth_steps": 8}
     assert uqdiff.evaluate(task="inpaint", **options).samples("diffpir", 0).shape == (2, 1, 18, 27)
-    with pytest.raises(UqdiffError, match="needs square images"):
-        uqdiff.evaluate(task="ct", **options)
 
 
 def test_other_networks_refuse_crops_and_other_sizes(mixtures):

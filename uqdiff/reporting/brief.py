@@ -40,7 +40,8 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
     for one in filter(None, (summary["baseline"], summary["tv"])):
         if one["rmse"] is not None:
             error = hu * math.sqrt(sum(case["rmse"] ** 2 for case in one["per_case"]) / summary["cases"])
-            rows.append([BASELINES[one["name"]], f"{error:.0f}", "", "", f"{one['psnr']:.1f}", "", "", ""])
+            name = BASELINES.get(one["name"], one["name"])
+            rows.append([name, f"{error:.0f}", "", "", f"{one['psnr']:.1f}", "", "", ""])
     for label, entry in summary["solvers"].items():
         errors = (hu * math.sqrt(mean_over(entry["per_case"], key)) for key in ("squared_error", "spread"))
         forms = {"spread_over_error": ".2f", "psnr_of_mean": ".1f", "psnr_mean": ".1f", "misfit": ".3g"}

@@ -35,7 +35,9 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
         "accuracy", f"Accuracy and variance. {_MEANING}", results, shown_in(Shown.ACCURACY), _notes(results)
     )
     if with_tv := [result for result in results if result.summary.get("tv")]:
-        rows = [((r.heading, BASELINES[k]), v) for r in with_tv for k, v in baselines_of(r.summary).items()]
+        rows = [
+            ((r.heading, BASELINES.get(k, k)), v) for r in with_tv for k, v in baselines_of(r.summary).items()
+        ]
         shown = ("psnr_mean", "ssim_mean", "rmse", "box_psnr")
         yield _long("baselines", "Reconstructions with no learned prior.", ("run", "method"), rows, shown, [])
     if (pairs := paired(results)).rows:

@@ -59,6 +59,11 @@ class CaseBuilder:
         source = self.acquisition.prepared(source, self.shape)
         geometry, operator = source.geometry, self.operator(source.geometry)
         truth = None if source.truth is None else torch.from_numpy(source.truth)
+        if truth is not None and truth.shape != self.shape:
+            raise UqdiffError(
+                f"The data set gives images of shape {list(truth.shape)}, and the prior's is "
+                f"{list(self.shape)}. For oblong images, use task.truth=prior or uqdiff.sample."
+            )
         y = None if source.measurement is None else torch.from_numpy(source.measurement)
         is_of_data = self.acquisition.truth == "data"
         if y is None and is_of_data:

@@ -26,7 +26,8 @@ class Overview(WindowPanel):
         entry, unit = self.summary["solvers"][label], self.store.domain.unit
         mean = self._physical(self.maps[label]["mean"])
         truth = None if self._truth is None else self._physical(self._truth)
-        names = {"baseline": BASELINES[self.summary["baseline"]["name"]], "tv": "TV"}
+        baseline = self.summary["baseline"]["name"]
+        names = {"baseline": BASELINES.get(baseline, baseline), "tv": "TV"}
         images = {
             name: self._physical(self._reference[k]) for k, name in names.items() if k in self._reference
         }
