@@ -25,7 +25,6 @@ from uqdiff.solvers import SOLVERS
 
 SEED, BUDGET, TRIALS = 7, 150, 30
 FACTORS = (1 / 3, 1, 3)  # of the preset's steps
-PICTURE = Path(__file__).parent.parent / "docs" / "frontier.png"
 _COMMON = {"eta": [0.0, 1.0], "weight": [0.5, 12.0], "sigma_max": [1.0, 50.0], "sigma_min": [0.0001, 0.02]}
 PEERS: dict[str, tuple[str, int, dict[str, Any]]] = {  # each one's class, steps within the budget and ranges
     "DeepInverse moment matching": ("MomentMatching", 25, _COMMON | {"cg_steps": [1, 2, 3]}),
@@ -101,7 +100,7 @@ def main() -> None:
             curves.setdefault(title, []).append(point)
     for title, points in curves.items():
         print(title, "; ".join("{} passes, {:.3f} s, distance {:.2f}".format(*point) for point in points))
-    save_figure(draw(curves), PICTURE)
+    save_figure(draw(curves), options.out / "frontier.png")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def print_table(solvers: dict[str, Any]) -> None:
         cells = []
         for exam in entry["exams"].values():
             text = f"{exam['distance']:.1f}"
-            cells.append(text if exam["matches"] is False else f"**{text} {outcome(exam['matches'])}**")
+            text += "" if exam["matches"] is False else f" {outcome(exam['matches'])}"
+            cells.append(f"**{text}**" if exam["matches"] else text)
         network = entry["exams"].get("network")
         cells += [f"{1000 * network['crps']:.2f}"] if network else ["", ""]
         print(f"| {entry['title']} | {entry['network_passes']} | {' | '.join(cells)} |")

@@ -91,7 +91,7 @@ def test_a_sampler_of_the_right_mean_and_covariance_passes_only_where_the_poster
 
 @pytest.fixture(scope="module")
 def bright():
-    return exam("lesions_bright", 6)
+    return exam("lesions_bright", 8, **{"task.split": "validation"})
 
 
 @pytest.mark.parametrize(
@@ -222,12 +222,12 @@ def measured(mixtures, factor=1.0, noise=0.01, **options):
 
 
 def test_a_measurement_that_the_prior_cannot_explain_comes_first_everywhere(mixtures, caplog):
-    run = measured(mixtures, factor=10)
+    run = measured(mixtures, factor=10, draws=1500)
     entry = run.summary["solvers"]["exact"]
     assert run.summary["prior_fits"] is False
     assert entry["matches_reference"] is True  # the solver is judged apart
     assert "do not trust the error bars" in entry["verdict"]
-    assert caplog.text.index("WARNING: The prior") < caplog.text.index("N = 1 cases")
+    assert caplog.text.index("WARNING: The prior") < caplog.text.index("N = 1 case,")
     title = SpreadPanel(Store(run.path), run.summary, 0).figure().get_suptitle()
     assert title.startswith("The prior was fitted to phantoms")
     assert uqdiff.cli.main(["report", str(run.path), "--out", "report"]) == 0
