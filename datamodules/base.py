@@ -185,6 +185,7 @@ class ImageDataModule(LightningDataModule, ABC):
             )
         prior = prior or self.prior_of(Model(self.shape, None))  # which has seen all but the test patients
         slices = self.slices(CaseRequest.of([self.case_count], self.acquisition, self.seed, prior))
+        slices = as_scanned(slices, self.acquisition, self.domain, self.seed)
         return _MeasuredOnUse(
             slices, CaseBuilder(self.acquisition.for_domain(self.domain), self.shape), self.seed
         )
@@ -220,6 +221,15 @@ class _MeasuredOnUse(Dataset[Case]):
 
     def __getitem__(self, index: int) -> Case:
         return self.builder.measure(self.slices[index](), index, self.seed)
+
+
+def as_scanned(slices: Sequence[LazySlice], task: Acquisition, domain: Domain, seed: int) -> list[LazySlice]:
+    """Return the slices with whatever the task inserts into them."""
+    return [partial(_scanned, load, task, domain, seed, index) for index, load in enumerate(slices)]
+
+
+def _scanned(load: LazySlice, task: Acquisition, domain: Domain, seed: int, index: int) -> Slice:
+    return task.as_scanned(load(), domain, seed, index)
 
 
 def changed(load: LazySlice, **fields: Any) -> Slice:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # options are checked before PyTorch is imported
 __all__ = ["CT", "MRI", "Discs", "Domain", "Generic", "Photos", "Pictures", "Plain", "Scattering", "Toy"]
 
 Shape = tuple[int, ...]  # [C, H, W]
+USUAL_FIELD_MM = 360.0  # the side of a CT image that states none, such as a phantom
 
 
 def image_shape(shape: Sequence[int]) -> Shape:

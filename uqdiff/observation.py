@@ -102,6 +102,7 @@ class Case:
         boxes: The tumours, each as (xmin, ymin, xmax, ymax) in pixels.
         held_out: Measurements that solvers do not get, and that their draws should predict.
         geometry: The arrays from which a stored run makes the operator again.
+        grid_error: The part of the observation's noise level that stands for the error of the pixel grid.
     """
 
     index: int
@@ -112,6 +113,7 @@ class Case:
     boxes: Sequence[Box] = ()
     held_out: Observation | None = None
     geometry: Geometry = field(default_factory=Geometry)
+    grid_error: float = added(0.0)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Where an image lies in the patient, and where its regions lie in the image. Both are stored as JSON."""
 
 import base64
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,6 +14,7 @@ from uqdiff.domains import Domain
 from uqdiff.support.settings import Positive, settings
 
 Array = NDArray[np.float64]
+_LEAST_BOX = 16  # pixels
 _SAMPLES = 1024  # along each side of an image, when a mask is moved on to its pixels
 
 
@@ -101,12 +103,26 @@ def looked_up(mask: NDArray[np.bool_], indices: Array) -> NDArray[np.bool_]:
     return np.asarray(is_within & mask[tuple(np.moveaxis(nearest * is_within[..., None], -1, 0))])
 
 
+@dataclass(frozen=True)
+class Inserted:
+    """A lesion that was inserted into an image. Without a density it is a blank place, which is a control."""
+
+    diameter_mm: float  # of a disc of the same area
+    hu: float | None
+    outline: str
+
+    def __str__(self) -> str:
+        kind = "blank place" if self.hu is None else f"{self.outline} lesion of {self.hu:g} HU"
+        return f"{self.diameter_mm:g} mm {kind}"
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A named part of an image. `weights` [H, W] is the share of each pixel that belongs to it."""
 
     name: str
     weights: Array
+    inserted: Inserted | None = None
 
     @classmethod
     def of_box(cls, name: str, box: Sequence[float], shape: Sequence[int]) -> "Region":
@@ -122,18 +138,29 @@ class Region:
         """Its area in pixels."""
         return float(self.weights.sum())
 
+    @property
+    def is_box(self) -> bool:
+        """Whether it is a rectangle that is too large to be a lesion's outline by chance."""
+        rectangle = np.outer(self.weights.sum(1), self.weights.sum(0)) / self.size
+        return self.size >= _LEAST_BOX and np.allclose(self.weights, rectangle, atol=0.01)
+
+    def diameter(self, pixel: float) -> float:
+        """Return that of a disc of the same area, given the side of a pixel."""
+        return 2 * pixel * math.sqrt(self.size / math.pi)
+
     def as_json(self) -> dict[str, Any]:
         packed = zlib.compress(self.weights.astype("<f2").tobytes())
         return {
             "name": self.name,
             "shape": [*self.weights.shape],
             "weights": base64.b64encode(packed).decode(),
-        }
+        } | ({"inserted": asdict(self.inserted)} if self.inserted else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Region":
         weights = np.frombuffer(zlib.decompress(base64.b64decode(stored["weights"])), "<f2")
-        return cls(stored["name"], weights.reshape(stored["shape"]).astype(float))
+        inserted = Inserted(**stored["inserted"]) if "inserted" in stored else None
+        return cls(stored["name"], weights.reshape(stored["shape"]).astype(float), inserted)
 
 
 @settings

@@ -40,6 +40,7 @@ class Purpose(IntEnum):
     STAND_INS = 15
     MASK = 16
     CROP = 17
+    LESIONS = 18
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from uqdiff.datamodules import default_root, open_dataset
-from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, numbered
+from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, as_scanned, numbered
 from uqdiff.deepinverse import is_physics, noise_of
 from uqdiff.experiment.plan import EvaluatePlan
 from uqdiff.experiment.prior_samples import PriorSamples, with_sampler
@@ -157,6 +157,7 @@ class Inputs:
         if self._needs_data:
             slices = self._data_slices(counts)
             if not self._from_prior:
+                slices = as_scanned(slices, self.task_settings, self.prior.domain, options.seed)
                 return Selection(slices, counts, self._data.source, self._data.synthetic)
             source += f", with the coils and noise of {self._data.source}"
         origin = [options.seed, self.task_settings.split]

@@ -107,11 +107,11 @@ class Projector(LinearOperator):
     def weighted(self, factors: Tensor) -> LinearOperator:
         """Return the operator whose values are these times `factors` [m]. The latest is kept, for its SVD."""
         if not (self._latest and torch.equal(self._latest[0].factors.value, factors)):
-            self._latest[:] = [_Weighted(self, factors)]
+            self._latest[:] = [Weighted(self, factors)]
         return self._latest[0]
 
     @cached_property
-    def _latest(self) -> "list[_Weighted]":
+    def _latest(self) -> "list[Weighted]":
         return []
 
     @property
@@ -189,7 +189,7 @@ def _spectral(operator: LinearOperator, factors: gram.Factors) -> Spectral:
     return gram.StoredU(operator, *factors) if is_wide else gram.StoredV(operator, *factors)
 
 
-class _Weighted(LinearOperator):
+class Weighted(LinearOperator):
     """Values of weight 0 are left out. The weights are one case's, so its spectral form is not stored."""
 
     baseline_name = "fbp"
@@ -197,6 +197,9 @@ class _Weighted(LinearOperator):
     def __init__(self, projector: Projector, factors: Tensor) -> None:
         self._projector, self.factors, self.shape = projector, Constant(factors), projector.shape
         self._kept = Constant(factors.nonzero().flatten())
+
+    def resized(self, size: int) -> LinearOperator:
+        return self._projector.resized(size).weighted(self.factors.value)
 
     def forward(self, x: Tensor) -> Tensor:
         return (self._projector.forward(x) * self.factors.like(x)).index_select(1, self._kept.on(x))

@@ -65,7 +65,8 @@ class CaseFile:
 
     def case(self, index: int, builder: CaseBuilder) -> Case:
         """Read a case. `builder` makes its operator and its noise model again."""
-        arrays = self._arrays(index, ["truth", "measurement", "held_out_measurement", "sigma_y", *_GEOMETRY])
+        measured = ["measurement", "held_out_measurement", "sigma_y", "grid_error"]
+        arrays = self._arrays(index, ["truth", *measured, *_GEOMETRY])
         geometry = Geometry(**{name: arrays[name] for name in _GEOMETRY if name in arrays})
         observation = held_out = None
         if "measurement" in arrays:
@@ -73,7 +74,8 @@ class CaseFile:
             observation = builder.observation(geometry, level, arrays["measurement"])
             held_out = builder.held_out(geometry, level, arrays.get("held_out_measurement"))
         truth, about = torch.from_numpy(arrays["truth"]) if "truth" in arrays else None, self._listed[index]
-        return Case(index, observation, truth, about.patient, about.name, about.boxes, held_out, geometry)
+        names, error = (about.patient, about.name, about.boxes), float(arrays.get("grid_error", 0))
+        return Case(index, observation, truth, *names, held_out, geometry, error)
 
     def record(self, index: int, builder: CaseBuilder) -> Record:
         images = self._fields(index, "", ["baseline", "tv", "tv_weight"])
@@ -141,6 +143,8 @@ def _as_arrays(record: Record) -> dict[str, NDArray[Any]]:
     values |= {"tv": record.tv, "tv_weight": record.tv_weight}
     if case.observation:
         values |= {"measurement": case.observation.y, "sigma_y": case.observation.noise.level}
+    if case.grid_error:
+        values["grid_error"] = case.grid_error
     if case.held_out:
         values["held_out_measurement"] = case.held_out.y
     if record.exact:

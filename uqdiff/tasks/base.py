@@ -42,6 +42,10 @@ class Slice:
     at_size: Callable[[int], NDArray[np.float32]] | None = None  # reads its image anew, with that side
     number_in_pool: int | None = None  # with `Acquisition.pool`; it then decides the simulated noise
 
+    def random_key(self, seed: int, index: int) -> tuple[int, int]:
+        """Return the seed and the key of what is random about case number `index`."""
+        return (seed, index) if self.number_in_pool is None else (0, self.number_in_pool)
+
     def hash(self) -> str:
         """Hash every array. Stored runs are recognised by this, so its order must not change."""
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
@@ -67,6 +71,10 @@ class Acquisition:
     """
 
     shares_operator: ClassVar[bool] = True  # between all cases of a run
+    about_cases: ClassVar[tuple[str, ...]] = (  # the settings that do not describe the scanner
+        *("split", "truth", "held_out", "pool"),
+        *("exchangeability", "truth_steps", "truth_sigma_min"),
+    )
 
     noise: NonNegative | None
     split: Literal["test", "validation"] = "test"
@@ -85,6 +93,10 @@ class Acquisition:
         """Return these settings for images that state no size: phantoms, a prior's samples, a measurement."""
         return self
 
+    def as_scanned(self, source: Slice, domain: Domain, seed: int, index: int) -> Slice:
+        """Return a data set's slice as case number `index` shows it, such as with lesions inserted."""
+        return source
+
     def prepared(self, source: Slice, shape: Shape) -> Slice:
         """Turn the raw data that a data set's slice brings into its truth and its measurement."""
         return source
@@ -93,22 +105,17 @@ class Acquisition:
         """Return A(x) [1, m] on a finer grid than the operator's, or None to simulate on that one."""
         return None
 
+    def model_error(self, simulated: float) -> float:
+        """Return the RMS error of the operator, which counts as noise. A simulation has found `simulated`."""
+        return simulated
+
     def make_operator(self, shape: Shape, geometry: Geometry) -> Operator:
         """Return the forward model for images [C, H, W] in the data's units."""
         raise UqdiffError("This task has no operator of its own. Give it one with --operator.")
 
     def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
         """Describe how a case is measured, such that a simulated scan and a user's like one agree."""
-        choosing_cases = {
-            "split",
-            "truth",
-            "held_out",
-            "pool",
-            "exchangeability",
-            "truth_steps",
-            "truth_sigma_min",
-        }
-        return {name: value for name, value in identifying(self).items() if name not in choosing_cases}
+        return {name: value for name, value in identifying(self).items() if name not in self.about_cases}
 
     def make_noise(self, level: float) -> Noise:
         """Return the noise model whose `level` this is."""

@@ -68,19 +68,21 @@ class CaseBuilder:
         is_of_data = self.acquisition.truth == "data"
         if y is None and is_of_data:
             y = self.acquisition.recorded(operator, source)
-        level = self._noise_level(operator, source, y)
+        level, error = self._noise_level(operator, source, y), 0.0
         if y is None:
             assert truth is not None
-            seed, key = (seed, index) if source.number_in_pool is None else (0, source.number_in_pool)
+            seed, key = source.random_key(seed, index)
             rng = Rng(seed, [(key,)], purpose=Purpose.MEASUREMENT, dtype=torch.float64)
             modelled = operator.forward(truth[None].double())
             finer = self.acquisition.finer_measurement(operator, source) if is_of_data else None
             y = self.acquisition.make_noise(level).sample(modelled if finer is None else finer, rng)
-            if finer is not None:  # to a solver, what its model misses is noise too
-                level = math.hypot(level, float((finer - modelled).square().mean().sqrt()))
+            error = 0 if finer is None else float((finer - modelled).square().mean().sqrt())
+        error = self.acquisition.model_error(error)
+        level = math.hypot(level, error)  # to a solver, what its model misses is noise too
         observation = self.observation(geometry, level, y)
         held_out = self.held_out(geometry, level, source.held_out_measurement)
-        return Case(index, observation, truth, source.patient, source.name, source.boxes, held_out, geometry)
+        about = source.patient, source.name, source.boxes
+        return Case(index, observation, truth, *about, held_out, geometry, error)
 
     def _noise_level(self, operator: Operator, source: Slice, y: Tensor | None) -> float:
         stated = source.noise if self.acquisition.noise is None else self.acquisition.noise

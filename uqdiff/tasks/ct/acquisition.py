@@ -8,16 +8,17 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
-from uqdiff.domains import CT, Domain, Shape
+from uqdiff.domains import CT, USUAL_FIELD_MM, Domain, Shape
 from uqdiff.noise import Gaussian, Noise, Poisson
 from uqdiff.observation import Geometry
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.ct import ParallelBeam
-from uqdiff.operators.projector import MAX_BINS, Array, Projector
+from uqdiff.operators.projector import MAX_BINS, Array, Projector, Weighted
+from uqdiff.rng import Purpose, stream
 from uqdiff.support.arrays import read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive, added, plain, settings
@@ -25,32 +26,100 @@ from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.ct import measured
 from uqdiff.tasks.ct.files import SCANNER_SUFFIXES, Sinograms, checked_angles, read_sinograms
 from uqdiff.tasks.ct.geometry import ScanGeometry
+from uqdiff.tasks.ct.lesions import with_lesions
 from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, stack_of
 
 log = logging.getLogger(__name__)
 
 _ANY_BINS = " --task ct_measured takes any bins."
 MAX_VIEWS = 4000
-_USUAL_FIELD_MM = 360.0
 Finer = Annotated[int, Field(ge=1, le=8)]
+_Diameter, _Density = Annotated[float, Field(ge=1, le=100)], Annotated[float, Field(ge=-800, le=3000)]
+
+
+def _distinct(values: Any) -> Any:
+    """Take one number for a list of one, and drop repeats."""
+    return [*dict.fromkeys(values)] if isinstance(values, list | tuple) else [values]
+
+
+_Distinct = BeforeValidator(_distinct)
 
 
 @settings
-class SparseViewCT(Acquisition):
-    """Parallel-beam CT. It also takes the arguments of `Acquisition`.
+class CTAcquisition(Acquisition):
+    """What all CT acquisitions share. It also takes the arguments of `Acquisition`.
+
+    Args:
+        finer: Scans are simulated on a grid that is this many times finer than the prior's.
+        grid_error: The RMS error that the prior's coarser grid leaves in a measured value. It is added to
+            the noise level. None takes each simulated case's own, and for a measurement its calibration's.
+        lesion_mm: The diameters of the lesions that are inserted into the lungs of each slice.
+        lesion_hu: Their densities. Each diameter is inserted at each density, where there is room.
+    """
+
+    about_cases = (*Acquisition.about_cases, "grid_error", "lesion_mm", "lesion_hu")
+
+    finer: Finer = added(1)
+    grid_error: NonNegative | None = added(None)
+    lesion_mm: Annotated[tuple[_Diameter, ...], _Distinct, Field(max_length=12)] = added(())
+    lesion_hu: Annotated[tuple[_Density, ...], _Distinct, Field(min_length=1, max_length=6)] = added(
+        (30, -550)
+    )
+
+    def __post_init__(self) -> None:
+        if self.lesion_mm and self.truth == "prior":
+            raise ValueError("lesions are inserted into a data set's images, so truth cannot be prior")
+
+    def as_scanned(self, source: Slice, domain: Domain, seed: int, index: int) -> Slice:
+        if not self.lesion_mm:
+            return source
+        if not isinstance(domain, CT) or source.truth is None:
+            raise UqdiffError("Lesions are inserted into CT images in HU. Set task.lesion_mm=[].")
+        size, (seed, key) = source.truth.shape[-1], source.random_key(seed, index)
+        _require_finer_images(source, self.finer, size)
+        side = float(source.location.grid.spacing[1] * size) if source.location else self.side_mm
+        rng = stream(seed, Purpose.LESIONS, key)
+        return with_lesions(source, self.lesion_mm, self.lesion_hu, side, self.finer, domain, rng)
+
+    @property
+    def side_mm(self) -> float:
+        """The side of an image that states none."""
+        return USUAL_FIELD_MM
+
+    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
+        """Project the truth with its data set's detail within each pixel, whose mean stays as it is."""
+        if self.finer == 1:
+            return None
+        assert isinstance(operator, Projector | Weighted)
+        size = self.finer * operator.shape[-1]
+        _require_finer_images(source, self.finer, operator.shape[-1])
+        assert source.at_size
+        fine, truth = (torch.as_tensor(x)[None].double() for x in (source.at_size(size), source.truth))
+        return operator.resized(size).forward(fine + interpolate(truth - avg_pool2d(fine, self.finer), size))
+
+    def model_error(self, simulated: float) -> float:
+        return simulated if self.grid_error is None else self.grid_error
+
+
+def _require_finer_images(source: Slice, factor: int, size: int) -> None:
+    if factor > 1 and (factor * size > MAX_SIZE or source.at_size is None):
+        raise UqdiffError(
+            f"task.finer = {factor} needs a data set's images at {factor * size} px, and the limit is "
+            f"{MAX_SIZE} px. Set task.finer=1."
+        )
+
+
+@settings
+class SparseViewCT(CTAcquisition):
+    """Parallel-beam CT. It also takes the arguments of `CTAcquisition`.
 
     Args:
         noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
         views: The number of views, spread evenly over 180 degrees.
-        finer: Scans are simulated on a grid that is this many times finer than the prior's.
     """
 
     noise: NonNegative
     views: Annotated[int, Field(ge=1, le=720)]
-    finer: Finer = added(1)
-
-    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
-        return on_finer_grid(operator, source, self.finer)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
         if geometry.angles is None:
@@ -84,10 +153,10 @@ class SparseViewCT(Acquisition):
 
 
 @settings
-class PhysicalCT(Acquisition):
+class PhysicalCT(CTAcquisition):
     """CT in millimetres, whose measurement is -log of the transmission.
 
-    It also takes the arguments of `Acquisition`. What a measurement's file states overrides them all.
+    It also takes the arguments of `CTAcquisition`. What a measurement's file states overrides them all.
 
     Args:
         noise: The deviation of Gaussian noise on each value, once the bins are as wide as a pixel. None
@@ -143,11 +212,16 @@ class PhysicalCT(Acquisition):
         return replace(self, attenuation=self.water * domain.physical_scale / 1000)
 
     def without_patients(self) -> Self:
-        return replace(self, field_of_view=_USUAL_FIELD_MM) if self.field_of_view == "patient" else self
+        return replace(self, field_of_view=USUAL_FIELD_MM) if self.field_of_view == "patient" else self
 
     @property
     def shares_operator(self) -> bool:  # type: ignore[override]
         return self.field_of_view != "patient"
+
+    @property
+    def side_mm(self) -> float:
+        is_stated = isinstance(self.field_of_view, float) and not self.is_scaled
+        return float(self.field_of_view or 0) if is_stated else USUAL_FIELD_MM
 
     @property
     def scan_geometry(self) -> ScanGeometry:
@@ -185,9 +259,6 @@ class PhysicalCT(Acquisition):
         if len(angles) == 1:
             return about | {"bins": projector.bins, "views": self.views, "arc": self.arc}
         return about | {"bins": projector.bins, "angles": np.sort(angles).round(1).tolist()}
-
-    def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
-        return on_finer_grid(operator, source, self.finer)
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
         """Reading the file again with the settings that this returns gives the same."""
@@ -236,7 +307,7 @@ class PhysicalCT(Acquisition):
         if not source.raw:
             if self.field_of_view == "patient":
                 message = "%s states no pixel size, so it is taken to be %g mm wide. Set task.field_of_view."
-                log.warning(message, source.patient, _USUAL_FIELD_MM)
+                log.warning(message, source.patient, USUAL_FIELD_MM)
             return source
         values, angles = (
             measured.linearised(source.raw["sinogram"], self.air, self.hardening),
@@ -252,17 +323,3 @@ class PhysicalCT(Acquisition):
     def _slices_of(self, scan: Sinograms, size: int) -> list[Slice]:
         views = measured.chosen_views(scan, self.views, self.arc, self.held_out)
         return measured.slices_of(self.scan_geometry, scan, views, size, self.noise is None, self.photons)
-
-
-def on_finer_grid(operator: Operator, source: Slice, factor: int) -> Tensor | None:
-    """Project the truth with its data set's detail within each pixel, whose mean stays as it is."""
-    if factor == 1:
-        return None
-    assert isinstance(operator, Projector)
-    if (size := factor * operator.size) > MAX_SIZE or source.at_size is None:
-        raise UqdiffError(
-            f"task.finer = {factor} needs a data set's images at {size} px, and the limit is {MAX_SIZE} px. "
-            "Set task.finer=1."
-        )
-    fine, truth = (torch.as_tensor(image)[None].double() for image in (source.at_size(size), source.truth))
-    return operator.resized(size).forward(fine + interpolate(truth - avg_pool2d(fine, factor), size))
