@@ -25,3 +25,8 @@ def trained_name(address: object) -> str | None:
 
 def trained_folder(name: str) -> Path:
     return _ROOT / "trained" / name
+
+
+def calibrations() -> dict[str, Path]:
+    """Return the files of the packaged calibrations, by name."""
+    return {path.stem: path for path in sorted((_ROOT / "calibrations").glob("[!.]*.json"))}

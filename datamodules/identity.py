@@ -23,7 +23,6 @@ from uqdiff.support.files import digest
 log = logging.getLogger(__name__)
 
 _LEAST_LEVELS = 8  # a slice with fewer values, such as a blank one, could be anyone's
-_FEW = 4
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ class Patient:
     file_names: frozenset[str]  # of its scans that state no ID
 
     @property
-    def few_hashes(self) -> list[str]:
-        """The hashes of its IDs and its series, and a few others for files that state neither."""
+    def every_hash(self) -> list[str]:
+        """The hashes of its IDs, its series and its slices."""
         series = uid_hashes(*(scan.series for scan in self.scans))
-        return sorted({*map(_id_hash, self.ids), *series, *sorted(self.patient_hashes)[:_FEW]})
+        return sorted({*map(_id_hash, self.ids), *series, *self.patient_hashes})
 
 
 def slice_hashes(slices: Iterable[NDArray[Any]]) -> list[str]:

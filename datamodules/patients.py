@@ -16,7 +16,7 @@ from torch import Tensor
 
 from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, changed, numbered
 from uqdiff.datamodules.batches import Images
-from uqdiff.datamodules.identity import Patient, among, find_patients
+from uqdiff.datamodules.identity import Patient, among, find_patients, slice_hashes
 from uqdiff.datamodules.scans import Array, CachedScan, Scan, Skipped, cached
 from uqdiff.datamodules.splits import (
     Split,
@@ -190,7 +190,7 @@ class PatientDataModule(ImageDataModule):
         yield from doubtful
 
     def _candidates_of(self, patient: Patient) -> list[list[tuple[float, LazySlice]]]:
-        with_hashes = partial(changed, patient_hashes=patient.few_hashes)
+        with_hashes = partial(_with_hashes, patient.every_hash)
         return [
             [(z, partial(with_hashes, load)) for z, load in scan] for scan in self.candidates(patient.scans)
         ]
@@ -230,6 +230,13 @@ class _Resizable:
         if size not in self._by_size:
             self._by_size[size] = self._choose(self._data.variant(size, self._data.domain))
         return np.asarray(self._by_size[size][index]().truth)
+
+
+def _with_hashes(of_patient: list[str], load: LazySlice) -> Slice:
+    """The image's own hash comes first. It finds a slice that was cut out of its scan and given new IDs."""
+    one = load()
+    own = [] if one.truth is None else slice_hashes([np.rint(65535 * one.truth[0]).astype(np.int64)])
+    return replace(one, patient_hashes=[*own, *of_patient])
 
 
 def _with_number(load: LazySlice, number: int) -> Slice:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -89,6 +89,14 @@ class Geometry:
         return {name: values for name, values in vars(self).items() if values is not None}
 
 
+class Physics(NamedTuple):
+    """How one case was measured, without the measurement and the operator."""
+
+    geometry: Geometry
+    noise: float  # the level that solvers are given, which includes the next
+    grid_error: float
+
+
 @dataclass(frozen=True)
 class Case:
     """An observation, with its truth and its regions where they are known.
@@ -114,6 +122,10 @@ class Case:
     held_out: Observation | None = None
     geometry: Geometry = field(default_factory=Geometry)
     grid_error: float = added(0.0)
+
+
+def physics_of(case: Case) -> Physics:
+    return Physics(case.geometry, case.observation.noise.level if case.observation else 0, case.grid_error)
 
 
 @dataclass(frozen=True)

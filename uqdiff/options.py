@@ -129,7 +129,7 @@ class Configured(Options):
 class WithErrorBars(Options):
     calibration: Option[UserPath | None] = option(
         "FILE", "A file from `calibrate`, which gives the run intervals that hold. Its K becomes the "
-        "default.",
+        "default. chest_20 and chest_60 come with the package, for the prior chest at so many views.",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
     roi: Option[UserPath | None] = option(
@@ -234,9 +234,14 @@ class EvaluateOptions(WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentO
         "FILE", "Your own measurements, which have no ground truth, in place of simulated ones.",
         default=None, kept=Kept.INPUT,
     )
+    like: Option[UserPath | None] = option(
+        "FILE", "Simulate the scanner that made this measurement, on the patients of --data. A calibration "
+        "of such a run holds for that scanner's measurements.",
+        default=None, kept=Kept.INPUT,
+    )
     tv: Option[bool | None] = option(
         "", "Also reconstruct each CT case with total variation (TV), as a baseline. By default that is done "
-        "with a patch prior.",
+        "with a patch prior, and for inserted lesions.",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
     tv_weight: Option[Positive | None] = option(
@@ -370,6 +375,7 @@ class RerunOptions(Logged, OnDevices, Batched):
     prior: Option[Any] = option("PATH", _MOVED.format("prior"), in_python=_AN_OBJECT, default=None)
     operator: Option[Any] = option("PATH", _MOVED.format("operator"), in_python=_AN_OBJECT, default=None)
     measurement: Option[UserPath | None] = option("FILE", _MOVED.format("measurement"), default=None)
+    like: Option[UserPath | None] = option("FILE", _MOVED.format("--like file"), default=None)
     out: Option[UserPath | None] = option(
         "DIR", "The folder to write, by default RUN-rerun.", default=None, group=Group.OUTPUT,
     )

@@ -4,7 +4,7 @@ import base64
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -169,7 +169,8 @@ class RegionSettings:
 
     threshold: float | None = None  # a region's area is that of its part above this
     contrast: Positive | None = None  # a draw shows a region that stands out by this much
+    tolerance: Positive = 50  # an inserted lesion counts as read if its mean is this close to the true one
 
     def completed(self, domain: Domain) -> "RegionSettings":
         threshold = domain.area_threshold if self.threshold is None else self.threshold
-        return RegionSettings(threshold=threshold, contrast=self.contrast or domain.visible_contrast)
+        return replace(self, threshold=threshold, contrast=self.contrast or domain.visible_contrast)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from uqdiff.conformal.apply import Bounds
+from uqdiff.detection import LesionScores
 from uqdiff.metrics.baselines import (
     ANALYTIC,
     analytic_scores,
@@ -51,6 +52,7 @@ _LISTED_FAILURES = 5
 # What a solver's entry holds besides the metrics. Its diagnostics must not take any of these places.
 _OTHER_KEYS = ["solver", "title", "family", "revision", "hyperparameters", "left_out", "rank_tests", "checks"]
 _OTHER_KEYS += ["intervals", "variance_ratio_error", "calibration", "regions", "per_case", "variance_by_band"]
+_OTHER_KEYS += ["lesions"]
 
 
 def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str, Any]:
@@ -61,6 +63,7 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     strengths, directions = builder.acquisition.directions() or (None, None)
     baseline, analytic, ranges, ratios, chains, scales = [], [], [], [], [], []
     tv, may_factorise = [], _may_factorise(store, builder)
+    lesions = {name: LesionScores(store) for name in ("baseline", "tv", "truth") if manifest.has_lesions}
     with ExitStack() as stack:
         labels = (None, *(scorer.label for scorer in scorers))
         files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
@@ -70,6 +73,9 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
             target = replace(target, tv=record.tv if manifest.wants_tv else None, may_factorise=may_factorise)
             if target.tv is not None:
                 tv.append(baseline_scores(target.tv, target) | {"weight": float(record.tv_weight or 0)})
+            for name, scores in lesions.items():
+                if (image := getattr(target, name)) is not None and target.truth is not None:
+                    scores.add(index, [image[None]], target.truth)
             ratios.append(case_ratios(target))
             if target.exact and math.isfinite(target.exact.effective_draws):
                 chains.append({key: getattr(target.exact, key) for key in _CHAIN})
@@ -110,6 +116,11 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         "coverage_levels": list(LEVELS),
         "baseline": pooled_baseline(baseline_name, baseline),
         "tv": pooled_baseline("tv", tv) if len(tv) == store.cases else None,
+        "lesion_baselines": {
+            baseline_name if name == "baseline" else name: found
+            for name, scores in lesions.items()
+            if (found := scores.result())
+        },
         "scan_notes": what_was_done(store),
         "scan_warnings": list(unlike_training(store)),
         "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
@@ -193,6 +204,7 @@ class Scorer:
         self._references = self._unconverged = 0
         self._failed: list[str] = []
         self._bounds = Bounds(store, label, self.draws)
+        self._lesions = LesionScores(store)
         self._kept = self._scores_that_needed_the_prior()
 
     def add(self, target: Target) -> dict[str, Tensor]:
@@ -218,7 +230,11 @@ class Scorer:
         if ensemble.has_error:
             histogram = score_histogram(ensemble.views.mean, ensemble.views.variance, target.true_view)
             self._histograms[case.patient in self._fitting] += histogram.double()
-        return ensemble.maps() | self._bounds.add(ensemble, scores)
+        maps = ensemble.maps() | self._bounds.add(ensemble, scores)
+        if self.store.manifest.has_lesions and target.truth is not None:
+            readings = [region for region in self._bounds.regions if region["case"] == case.index]
+            self._lesions.add(case.index, ensemble.draws(), target.truth, readings)
+        return maps
 
     def entry(self) -> dict[str, Any]:
         """Pool the cases. The entry has every metric of the table, and None where one does not apply."""
@@ -239,7 +255,7 @@ class Scorer:
         entry["variance_ratio_error"] = float(np.linalg.norm(errors) / total.sum()) if total.sum() else None
         rng = stream(self.store.manifest.seed, Purpose.BOOTSTRAP)
         entry["intervals"] = intervals(cases, patients, pooled_by("number", "rms"), rng)
-        judgement = self._judge(entry)
+        judgement, entry["lesions"] = self._judge(entry), self._lesions.result()
         strict: dict[str, Any] = finite(entry | self._bounds.entry() | {"per_case": self._per_case})
         return {"verdict": verdict(strict, len(set(patients)), judgement, self._unconverged)} | strict
 

@@ -170,7 +170,20 @@ def _from_nifti(path: Path, locations: Locations) -> list[list[Region]]:
         return looked_up(mask, apply_affine(to_index, LPS_TO_RAS * points))
 
     masks, grids = _labelled(values, path), [_located(location, path).grid for location in locations]
-    return [
+    regions = [
         [Region(name, grid.coverage(partial(is_inside, mask))) for name, mask in masks.items()]
         for grid in grids
     ]
+    if masks and not any(region.size for own in regions for region in own):
+        number = _fullest_slice(values, image.affine)
+        raise UqdiffError(
+            f"{path} marks no pixel of these cases. It is largest on its slice {number}, counted from 0 by "
+            f"rising z. If it has the scan's slices, add --slices {number}."
+        )
+    return regions
+
+
+def _fullest_slice(mask: NDArray[Any], affine: Array) -> int:
+    axis = int(abs(affine[2, :3]).argmax())
+    sizes = np.count_nonzero(np.moveaxis(mask, axis, 0), axis=(1, 2))
+    return int(sizes[:: int(np.sign(affine[2, axis]))].argmax())

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -138,10 +138,25 @@ def _manifest(
     is_ct = isinstance(inputs.builder.acquisition, SparseViewCT | PhysicalCT)
     if manifest.wants_tv and not is_ct:
         raise UqdiffError("--tv and --tv-weight are for CT with the task's own operator. Leave them out.")
-    geometry = selection.slices[0]().geometry
-    return with_error_bars(
-        manifest, earlier or manifest, plan.options, plan.given.groups["regions"], geometry
+    if manifest.has_lesions:
+        _require_room_for_lesions(manifest)
+    cases = islice(inputs.cases(selection), manifest.cases)
+    return with_error_bars(manifest, earlier or manifest, plan.options, plan.given.groups["regions"], cases)
+
+
+def _require_room_for_lesions(manifest: Manifest) -> None:
+    """A slice without room stays a case, so that the patients do not depend on the lesions' sizes."""
+    cases = manifest.case_list[: manifest.cases]
+    if not (full := [case for case in cases if not any("inserted" in region for region in case.regions)]):
+        return
+    fact = (
+        f"{len(full)} of {len(cases)} slices, such as {full[0].patient} ({full[0].name}), have no room in "
+        f"their lungs for lesions of up to {max(manifest.task_settings['lesion_mm']):g} mm."
     )
+    cure = "Choose slices through the lungs with --slices, or set a smaller task.lesion_mm."
+    if len(full) == len(cases):
+        raise UqdiffError(f"{fact} {cure}")
+    log.warning("%s They get none, and count only for the pixels' figures. %s", fact, cure)
 
 
 def _kept_options(inputs: Inputs, earlier: Manifest | None) -> dict[str, Any]:

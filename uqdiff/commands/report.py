@@ -14,7 +14,15 @@ from uqdiff.support.files import claimed, digest
 
 log = logging.getLogger(__name__)
 
-_TABLES = ("calibration.*", "accuracy.*", "pairs.*", "table[2-6].*", "tissues_*", "regions_*")
+_TABLES: tuple[str, ...] = (
+    "calibration.*",
+    "accuracy.*",
+    "pairs.*",
+    "table[2-6].*",
+    "tissues_*",
+    "regions_*",
+)
+_TABLES += ("lesions_*", "spots_*")
 
 
 def run_report(runs: Sequence[Path], out: Path | None) -> Path:

@@ -205,7 +205,7 @@ def run_scoring(told: Given[ScoreOptions]) -> Run:
     about |= {"versions": {"uqdiff": VERSION}, "command": None, "asked": [label]}
     manifest = new_manifest(identity, [cases], cases=cases, draws=draws, case_list=given.case_list(), **about)
     earlier = read_manifest(out) if is_run(out) else manifest
-    manifest = with_error_bars(manifest, earlier, options, told.groups["regions"], Geometry())
+    manifest = with_error_bars(manifest, earlier, options, told.groups["regions"], [Case(0, None)])
 
     with claimed(out):
         if is_run(out) and identity.doubted_solvers(Store(out)):

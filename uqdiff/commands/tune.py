@@ -102,6 +102,7 @@ def run_tuning(plan: TunePlan) -> Path:
     options, evaluation = plan.options, plan.evaluations[0]
     # The mean over single draws goes by its short name, as `psnr` does for `psnr_mean`.
     tunable = {re.sub("(?<!_of)_mean$", "", name): metric for name, metric in METRICS.items() if metric.best}
+    del tunable["calibrated_interval_score"]  # a calibration holds for one setting only
     metric = tunable[choose("metric", options.metric, tunable)]
     known = {label: evaluation.choices[label].make() for label in evaluation.selected}
     inputs = [Inputs(one) for one in plan.evaluations]

@@ -1,29 +1,31 @@
 """Apply a calibration while a run is scored: the bounds of its pixels and regions, and how well they hold."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.conformal.calibration import Calibration
-from uqdiff.conformal.fit import stored_setup
+from uqdiff.conformal.calibration import Calibration, RegionFactors
+from uqdiff.conformal.coverage import Coverage, interval_score
 from uqdiff.conformal.pixels import Reconstruction, own_factor
 from uqdiff.conformal.regions import SMALL, Quantity, Reading, measured_contrast, measured_part, read_regions
-from uqdiff.conformal.risk import STEPS, least_step, shares_by_step
+from uqdiff.conformal.setup import NOISE, measurement_statistics, mismatches, setup_of
 from uqdiff.conformal.shift import shift, shift_statistics
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import Scores
+from uqdiff.observation import Physics
 from uqdiff.regions import Array
+from uqdiff.runs.manifest import Manifest
 from uqdiff.runs.store import Store
 
 log = logging.getLogger(__name__)
 
 _USUAL_LEVEL = 0.9  # of a region's intervals, where there is no calibration
-ALL = "all"
+_OTHER_SCANNER = 3  # a noise level this many times beyond the calibration's range is refused
 
 
 class Bounds:
@@ -31,37 +33,46 @@ class Bounds:
         self._store, self._calibration = store, _calibration(store, label, draws)
         self._coverage = self._calibration and Coverage(self._calibration, store.patients)
         self._level = self._calibration.level if self._calibration else _USUAL_LEVEL
-        self._regions: list[dict[str, Any]] = []
+        self.regions: list[dict[str, Any]] = []
         self._unlike: dict[str, list[str]] = {}
 
     def add(self, ensemble: Ensemble, scores: Scores) -> dict[str, Tensor]:
         """Add this case's figures to `scores`, and return its maps `lower` and `upper` if it has any."""
         target, views = ensemble.target, ensemble.views
         found = Reconstruction(views.mean.numpy(), views.variance.numpy(), target.domain)
-        self._regions += self._read_regions(ensemble, found)
+        self.regions += self._read_regions(ensemble, found)
         if not (self._calibration and self._coverage):
             return {}
         misfit: Any = scores.get("misfit")
-        if reasons := shift(shift_statistics(found, misfit), self._calibration.traits):
+        physics = self._store.case_file.physics(target.case.index, self._store.manifest.task_settings)
+        statistics = shift_statistics(found, misfit) | measurement_statistics(physics)
+        if reasons := shift(statistics, self._calibration.traits):
             self._unlike[str(target.case.index)] = reasons
         truth = None if target.truth is None else target.true_view.numpy()
         half = self._coverage.add(target.case.patient, found, truth, ensemble.count)
         scores["calibrated_width"] = 2 * float(half.mean())
         if truth is not None:
             scores["calibrated_coverage"] = float((abs(truth - found.mean) <= half).mean())
+            scores["calibrated_interval_score"] = interval_score(truth - found.mean, half, self._level)
         return {"lower": torch.from_numpy(found.mean - half), "upper": torch.from_numpy(found.mean + half)}
 
     def entry(self) -> dict[str, Any]:
         """Return the keys `calibration` and `regions` of the solver's entry in the summary."""
         if not (self._calibration and self._coverage):
-            return {"calibration": None, "regions": self._regions}
+            return {"calibration": None, "regions": self.regions}
         about = {"level": self._level, "guarantee": self._calibration.guarantee}
         about |= {"warning": self._warning(self._calibration), "unlike_cases": self._unlike}
-        return {"calibration": about | self._coverage.result(), "regions": self._regions}
+        return {"calibration": about | self._coverage.result(), "regions": self.regions}
 
     def _warning(self, calibration: Calibration) -> str | None:
         if calibration.synthetic and not self._store.manifest.synthetic:
             return "The guarantee may not hold: these images are real, and the calibration's were synthetic."
+        is_finer = calibration.setup["task"].get("finer", 1) > 1 and calibration.setup["task"].get("noise")
+        if is_finer and calibration.grid_error is None and self._store.manifest.options.get("measurement"):
+            return (
+                "The guarantee may not hold: this calibration of release 0.2 did not record the noise level "
+                "that its solver was given. Fit it again with `uqdiff calibrate RUN`."
+            )
         if not self._unlike:
             return None
         case, reasons = next(iter(self._unlike.items()))
@@ -80,9 +91,10 @@ class Bounds:
 
     def _described(self, reading: Reading, ensemble: Ensemble, measured: Tensor | None) -> dict[str, Any]:
         region, case, rules = reading.region, ensemble.target.case.index, self._store.region_settings
-        kind, factors = self._calibration.region_factors(region.size) if self._calibration else (None, {})
+        pixel, calibration = self._store.pixel_mm(case), self._calibration
+        fitted = calibration.for_region(region.size, pixel) if calibration else RegionFactors(None, {})
         own = own_factor(self._level, ensemble.count)
-        intervals = {name: _interval(one, factors.get(name), own) for name, one in reading.quantities.items()}
+        intervals = {name: _interval(name, one, fitted, own) for name, one in reading.quantities.items()}
         if area := intervals.get("area"):
             area |= {"low": max(area["low"], 0), "high": min(area["high"], region.size)}
         contrast, location = float(reading.contrasts.mean()), self._store.location(case)
@@ -91,11 +103,15 @@ class Bounds:
             "case": case,
             "name": region.name,
             "pixels": region.size,
-            "pixel_mm2": location and float(location.grid.spacing.prod()),
+            "pixel_mm2": float(location.grid.spacing.prod()) if location else pixel and pixel**2,
+            "diameter_mm": pixel and region.diameter(pixel),
+            "inserted": region.inserted and asdict(region.inserted),
+            "is_box": region.is_box,
             "is_small": region.size < SMALL,
             "unit": self._store.domain.unit,
             "level": self._level,
-            "calibrated_on": kind,
+            "calibrated_on": fitted.fitted_on,
+            "warning": fitted.warning,
             "mean": intervals["mean"],
             "area": area,
             "threshold": rules.threshold,
@@ -116,10 +132,13 @@ def _shown(contrasts: Array, least: float | None) -> dict[str, Any]:
     return {"shown_share": shares[side], "shown_as": side}
 
 
-def _interval(quantity: Quantity, factor: float | None, own: float) -> dict[str, Any]:
-    """Without a calibrated `factor`, the interval is the solver's own, of `own` deviations."""
-    estimate, half = quantity.estimate, factor * quantity.scale if factor else own * quantity.deviation
-    return {"estimate": estimate, "low": estimate - half, "high": estimate + half, "truth": quantity.truth}
+def _interval(name: str, quantity: Quantity, fitted: RegionFactors, own: float) -> dict[str, Any]:
+    """Without `fitted` factors, the interval is the solver's own, of `own` standard deviations."""
+    factors, unit = (-own, own), quantity.deviation
+    if name in fitted.factors:
+        factors, unit = fitted.factors[name], quantity.unit if fitted.is_by_size else quantity.scale
+    low, high = (quantity.estimate + factor * unit for factor in factors)
+    return {"estimate": quantity.estimate, "low": low, "high": high, "truth": quantity.truth}
 
 
 def _calibration(store: Store, label: str, draws: int) -> Calibration | None:
@@ -127,47 +146,50 @@ def _calibration(store: Store, label: str, draws: int) -> Calibration | None:
     if draws < 2 or not (stored := store.manifest.calibrations.get(label)):
         return None
     calibration = Calibration.from_json(stored, f"in {store.path}")
-    reason = calibration.why_unsupported(stored_setup(store, label, draws), store.case_list)
+    cases = (store.case_file.physics(index, store.manifest.task_settings) for index in range(store.cases))
+    reason = why_unsupported(calibration, store.manifest, [label], draws, cases)
     if calibration.threshold != store.region_settings.threshold:
-        reason = reason or "it was fitted with another regions.threshold"
+        reason = reason or "It was fitted with another regions.threshold."
     if reason:
         log.warning(
-            "%s has no calibrated intervals now. Its calibration no longer applies: %s.", label, reason
+            "%s has no calibrated intervals now. Its calibration no longer applies. %s", label, reason
         )
     return None if reason else calibration
 
 
-class Coverage:
-    """Pools as the guarantee does: over each patient's pixels first, and then over the patients."""
+def why_unsupported(
+    calibration: Calibration, manifest: Manifest, labels: Sequence[str], draws: int, cases: Iterable[Physics]
+) -> str | None:
+    """Say why a calibration does not hold for these solvers on a run's `cases`, the difference first."""
+    is_measurement, knows_noise = bool(manifest.options.get("measurement")), NOISE in calibration.traits
+    setups = [calibration.setup, *(calibration.setup | {"task": task} for task in calibration.other_tasks)]
+    for index, case in enumerate(cases):
+        if case.geometry.held_out is not None:
+            return "A part of these measurements is held out. Set task.held_out=0, with a new --out."
+        for label in labels:
+            found = setup_of(manifest, label, draws, case.geometry)
+            if changes := min(
+                (mismatches(one, found, is_measurement, knows_noise) for one in setups), key=len
+            ):
+                return f"{'. '.join(changes[:3])}." + f" That is in case {index}." * (index > 0)
+        if reason := _other_noise(calibration, case, is_measurement):
+            return reason
+    own, listed = set(calibration.marks), manifest.case_list[: manifest.cases]
+    if seen := [*dict.fromkeys(case.patient for case in listed if own.intersection(case.marks))]:
+        return (
+            f"It was fitted on {len(seen)} of these patients, such as {seen[0]}, and holds only for others."
+        )
+    return None
 
-    def __init__(self, calibration: Calibration, patients: Sequence[str]) -> None:
-        self._calibration, self._cases = calibration, Counter(patients)
-        self._sums: dict[str, dict[str, Array]] = defaultdict(dict)  # by group and patient
-        self._errors, self._has_truth = np.zeros(len(STEPS) + 1), False
 
-    def add(self, patient: str, found: Reconstruction, truth: Array | None, draws: int) -> Array:
-        """Note a case, and return the half-width [C, H, W] of its intervals. `truth` is the true view."""
-        half = found.half_width(self._calibration.factors)
-        own_half = own_factor(self._calibration.level, draws) * np.sqrt(found.variance)
-        error = np.full_like(half, np.inf) if truth is None else abs(truth - found.mean)
-        by_pixel = np.stack([np.ones_like(half), error <= own_half, error <= half, 2 * own_half, 2 * half])
-        for group, mask in ({ALL: np.ones_like(half, bool)} | found.groups).items():
-            if mask.any():
-                self._sums[group][patient] = self._sums[group].get(patient, 0) + by_pixel[:, mask].sum(1)
-        if truth is not None:
-            self._errors, self._has_truth = self._errors + shares_by_step(error) / self._cases[patient], True
-        return half
-
-    def result(self) -> dict[str, Any]:
-        """Widths are in the data's units. `constant_width` is the one width that covers as much overall."""
-        groups: dict[str, dict[str, Any]] = {}
-        for group in (ALL, *self._calibration.factors):
-            if by_patient := self._sums.get(group):
-                means = np.mean([sums[1:] / sums[0] for sums in by_patient.values()], axis=0).tolist()
-                before, after = means[:2] if self._has_truth else (None, None)
-                groups[group] = {"patients": len(by_patient), "coverage_before": before, "coverage": after}
-                groups[group] |= {"width_before": means[2], "width": means[3]}
-        half = None
-        if self._has_truth:
-            half = least_step(self._errors / self._errors.sum(), groups[ALL]["coverage"])
-        return {"groups": groups, "constant_width": half and 2 * half}
+def _other_noise(calibration: Calibration, case: Physics, is_measurement: bool) -> str | None:
+    if is_measurement and calibration.grid_error and not case.grid_error:
+        return (
+            f"The noise level lacks the calibration's grid error of {calibration.grid_error:.3g}, and "
+            "the draws depend on that. Give --calibration with a new --out."
+        )
+    if (ends := calibration.traits.get(NOISE)) and case.noise:
+        noise, (low, high) = measurement_statistics(case).get(NOISE, 0), ends
+        if not low / _OTHER_SCANNER <= noise <= high * _OTHER_SCANNER:
+            return f"The noise level is {noise:.3g} here, and {low:.3g} to {high:.3g} in the calibration."
+    return None

@@ -1,23 +1,40 @@
 """A calibration, as its JSON file holds it."""
 
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from uqdiff import configs
+from uqdiff.conformal.risk import patients_needed
+from uqdiff.conformal.sizes import SIZE_REACH, SizeGroup, nearest_group
 from uqdiff.options import Level
-from uqdiff.runs.manifest import CaseEntry
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import read_versioned, require_small
-from uqdiff.support.settings import Count, Positive, build, differences, plain, settings
+from uqdiff.support.files import digest, read_versioned, require_small
+from uqdiff.support.settings import Count, NonNegative, Positive, build, plain, settings
 
-FORMAT, KIND = 1, "uqdiff calibration"
-MAX_BYTES = 20_000_000
+FORMAT, KIND = 2, "uqdiff calibration"
+MAX_BYTES = 200_000_000
 MARKED = "marked regions"  # beside it, the keys of `regions` are the sides of stand-in squares
+INSERTED = "inserted lesions"
+_CURE = "Fit it again with `uqdiff calibrate RUN`."
+
+
+class RegionFactors(NamedTuple):
+    """How one region is calibrated."""
+
+    fitted_on: str | None  # in words
+    factors: Mapping[str, tuple[float, float]]  # the (low, high) of "mean" and "area"
+    warning: str | None = None
+    is_by_size: bool = False  # they then count a quantity's `unit`, and else its `scale`
 
 
 @settings
 class Calibration:
+    """The fields that have a default came with format 2."""
+
     level: Level
     guarantee: str
     patients: Count
@@ -28,45 +45,85 @@ class Calibration:
     threshold: float | None  # of the areas
     setup: dict[str, Any]  # all that must be the same for the guarantee to hold
     synthetic: bool
-    traits: dict[str, tuple[Positive, Positive]]  # the range of each of the `shift_statistics`
+    traits: dict[str, tuple[Positive, Positive]]  # the range of each number that varies between patients
     marks: list[str]  # hashes by which its patients are recognised
+    other_tasks: list[dict[str, Any]] = field(default_factory=list)  # where cases differ from setup["task"]
+    size_groups: list[SizeGroup] = field(default_factory=list)
+    marked_pixels: tuple[Positive, Positive] | None = None  # the sizes of its marked regions
+    pixel_mm: Positive | None = None  # the median over its cases
+    grid_error: NonNegative | None = None  # likewise
+
+    def __post_init__(self) -> None:
+        if self.patients < patients_needed(self.level) or f" {100 * self.level:g}% " not in self.guarantee:
+            raise ValueError(f"it was not fitted at the level {self.level:g}")
+        if self.factors.keys() != self.group_patients.keys():
+            raise ValueError("its factors are not those of its groups of pixels")
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "kind": KIND} | plain(self)
+        fields = plain(self)
+        return {"format": FORMAT, "kind": KIND, "checksum": _checksum(fields)} | fields
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], where: str = "") -> "Calibration":
-        fields = {key: value for key, value in stored.items() if key not in ("format", "kind")}
+        fields = {key: value for key, value in stored.items() if key not in ("format", "kind", "checksum")}
+        if stored["format"] > 1 and stored.get("checksum") != _checksum(fields):
+            raise UqdiffError(f"The calibration {where} is damaged or was edited, so it is void. {_CURE}")
         try:
-            return build(cls, fields, "")
+            return build(cls, fields, "in it: ")
         except UqdiffError as error:
-            raise UqdiffError(f"The calibration {where} is damaged. {error}") from None
+            raise UqdiffError(f"The calibration {where} is damaged. {error} {_CURE}") from None
 
-    def region_factors(self, size: float) -> tuple[str | None, Mapping[str, float]]:
-        """Return what a region of `size` pixels is calibrated on, in words, and its factors."""
-        if MARKED in self.regions:
-            return MARKED, self.regions[MARKED]
+    def for_region(self, pixels: float, pixel_mm: float | None) -> RegionFactors:
+        """Choose the factors of a region that covers so many `pixels`, whose side may be unknown."""
+        if self.size_groups and (side := pixel_mm or self.pixel_mm):
+            return self._by_size(2 * side * math.sqrt(pixels / math.pi), is_guessed=not pixel_mm)
         if not self.regions:
-            return None, {}
-        side = min(self.regions, key=lambda side: abs(math.log(int(side) ** 2 / size)))
-        return f"stand-in squares of {side} x {side} px", self.regions[side]
+            return RegionFactors(None, {})
+        if MARKED in self.regions:
+            key, fitted_on, (least, most) = MARKED, MARKED, self.marked_pixels or (pixels, pixels)
+        else:
+            key = min(self.regions, key=lambda side: abs(math.log(int(side) ** 2 / pixels)))
+            areas = [int(side) ** 2 for side in self.regions]
+            fitted_on, least, most = f"stand-in squares of {key} x {key} px", min(areas), max(areas)
+        is_seen = least / SIZE_REACH**2 <= pixels <= most * SIZE_REACH**2
+        warning = None if is_seen else _unseen(f"{pixels:.3g} px", f"{least:.3g} to {most:.3g} px")
+        return RegionFactors(fitted_on, {name: (-f, f) for name, f in self.regions[key].items()}, warning)
 
-    def why_unsupported(self, setup: Mapping[str, Any], cases: Iterable[CaseEntry]) -> str | None:
-        """Say why it does not apply to draws of these `cases`, with this `setup`."""
-        if changes := [*differences(self.setup, setup)]:
-            return f"it was fitted with other settings ({'; '.join(change[:120] for change in changes[:3])})"
-        own = set(self.marks)
-        if seen := [*dict.fromkeys(case.patient for case in cases if own.intersection(case.marks))]:
-            return f"it was fitted on {len(seen)} of these patients, such as {seen[0]}. Use other patients"
-        return None
+    def _by_size(self, diameter: float, is_guessed: bool) -> RegionFactors:
+        group, warning = nearest_group(self.size_groups, diameter), None
+        if not 1 / SIZE_REACH <= diameter / group.diameter_mm <= SIZE_REACH:
+            seen = ", ".join(f"{one.diameter_mm:g}" for one in self.size_groups)
+            warning = _unseen(f"{diameter:.1f} mm", f"{seen} mm")
+        elif is_guessed:
+            warning = (
+                f"The scan states no pixel size, so the calibration's {self.pixel_mm:.2f} mm is assumed."
+            )
+        return RegionFactors(
+            f"{INSERTED} of {group.diameter_mm:g} mm", group.offsets, warning, is_by_size=True
+        )
+
+
+def _unseen(size: str, seen: str) -> str:
+    return f"The calibration never saw a region of {size}, only of {seen}. The intervals may not hold."
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    """An editor may save 1.0 as 1, which changes nothing."""
+    return digest(json.loads(json.dumps(fields), parse_int=float))
+
+
+def is_packaged(path: Path) -> bool:
+    """Tell whether `--calibration` names one that comes with the package. A file of that name comes first."""
+    return str(path) in configs.calibrations() and not path.is_file()
 
 
 def read_calibration(path: Path) -> Calibration:
+    path = configs.calibrations()[str(path)] if is_packaged(path) else path
+    cure = "`uqdiff calibrate RUN --out FILE` makes one."
     if not path.is_file():
-        raise UqdiffError(
-            f"The calibration {path} is not a file. `uqdiff calibrate RUN --out FILE` makes one."
-        )
+        packaged = " and ".join(configs.calibrations())
+        raise UqdiffError(f"The calibration {path} is not a file. {cure} {packaged} come with the package.")
     require_small(f"The calibration {path}", path.stat().st_size, MAX_BYTES)
     if (stored := read_versioned(path, FORMAT)).get("kind") != KIND:
-        raise UqdiffError(f"{path} is not a calibration. `uqdiff calibrate RUN --out FILE` makes one.")
+        raise UqdiffError(f"{path} is not a calibration. {cure}")
     return Calibration.from_json(stored, str(path))

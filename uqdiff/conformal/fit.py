@@ -13,58 +13,32 @@ from uqdiff.conformal.calibration import MARKED, Calibration
 from uqdiff.conformal.pixels import Reconstruction, group_names
 from uqdiff.conformal.regions import read_regions, stand_in_sides, stand_ins
 from uqdiff.conformal.risk import Risk, patients_needed
+from uqdiff.conformal.setup import measurement_statistics, setup_of
 from uqdiff.conformal.shift import ranges_of, shift_statistics
-from uqdiff.observation import Geometry
-from uqdiff.options import EvaluateOptions
+from uqdiff.conformal.sizes import SizeGroup, bounds_of
 from uqdiff.regions import Array, Region
 from uqdiff.rng import Purpose, stream
-from uqdiff.runs.manifest import Manifest
 from uqdiff.runs.store import Store, read_maps
-from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
-from uqdiff.tasks.presets import load_task
-
-
-def setup_of(manifest: Manifest, label: str, draws: int, geometry: Geometry) -> dict[str, Any]:
-    """Return all that decides the distribution of a solver's draws, apart from the patient.
-
-    `geometry` is the first case's.
-    """
-    identity, entry, code = manifest.identity, manifest.solvers[label], manifest.fingerprints
-    common = {"K": draws, "shape": identity["shape"], "data": identity["data"]}
-    if not manifest.command:  # other code made the draws, and its settings are unknown
-        return {"made_by": "other code", **common, "task": {"noise": manifest.task_settings["noise"]}}
-    task = load_task(manifest.task, stored=manifest.task_settings)
-    solver = {"name": entry["title"], "revision": entry["revision"], **entry["hyperparameters"]}
-    if entry["family"] == "custom":  # its title is a label, and its revision covers its code
-        del solver["name"]
-    prior = {"weights": identity["prior_hash"], "code": code.get("prior"), "precision": identity["precision"]}
-    further = declared(EvaluateOptions, Kept.IDENTITY).keys() & identity.keys() - {"seed", "precision"}
-    return {
-        "made_by": "uqdiff evaluate",
-        **{name: identity[name] for name in further},
-        "prior": prior,
-        **common,
-        "solver": solver,
-        "task": task.acquisition.measuring(manifest.shape, geometry) | {"operator": code.get("operator")},
-    }
-
-
-def stored_setup(store: Store, label: str, draws: int) -> dict[str, Any]:
-    return setup_of(store.manifest, label, draws, store.case_file.geometry(0))
 
 
 def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: float) -> Calibration:
     """`entry` is the solver's in the run's summary."""
     by_patient = _cases_by_patient(store, label, entry, level)
-    threshold, found = store.region_settings.threshold, []
+    threshold, found, setups, grid_errors = store.region_settings.threshold, [], [], []
     fitting = Fitting(level, threshold)
 
     def example(case: int) -> Example:
         maps = read_maps(store.maps_path(label), case)
         one = Reconstruction(maps["mean"].astype(float), maps["variance"].astype(float), store.domain)
-        found.append(shift_statistics(one, entry["per_case"][case].get("misfit")))
+        about = store.case_file.physics(case, store.manifest.task_settings)
+        found.append(
+            shift_statistics(one, entry["per_case"][case].get("misfit")) | measurement_statistics(about)
+        )
+        grid_errors.append(about.grid_error)
+        if (setup := setup_of(store.manifest, label, entry["draws"], about.geometry)) not in setups:
+            setups.append(setup)
         draws = partial(finite_draws, store, label, case, entry["draws"])
         return Example(case, one, torch.as_tensor(store.case_file.truth(case)), store.regions(case), draws)
 
@@ -73,6 +47,7 @@ def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: f
     names, factors = group_names(store.domain), fitting.pixel_factors()
     if not factors:
         raise UqdiffError(f"No group of pixels occurs in {patients_needed(level)} patients. Add patients.")
+    pixels = [side for case in range(store.cases) if (side := store.pixel_mm(case))]
     return Calibration(
         level=level,
         guarantee=_guarantee(level, len(by_patient), names, [*factors]),
@@ -82,10 +57,15 @@ def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: f
         group_patients={name: fitting.pixels[name].patients for name in names},
         regions=fitting.region_factors(),
         threshold=threshold,
-        setup=stored_setup(store, label, entry["draws"]),
+        setup=setups[0],
+        other_tasks=[setup["task"] for setup in setups[1:]],
         synthetic=store.manifest.synthetic,
         traits=ranges_of(found),
         marks=sorted({one for case in store.case_list for one in case.marks}),
+        size_groups=fitting.size_groups(),
+        marked_pixels=(min(marked), max(marked)) if (marked := fitting.marked_pixels) else None,
+        pixel_mm=float(np.median(pixels)) if pixels else None,
+        grid_error=float(f"{np.median(grid_errors):.3g}"),
     )
 
 
@@ -141,10 +121,15 @@ class Fitting:
         self._level, self._threshold = level, threshold
         self.pixels: dict[str, Risk] = defaultdict(Risk)  # by group
         self._regions: dict[tuple[str, str], Risk] = defaultdict(Risk)  # by kind and quantity
+        self.lesions: dict[
+            float, dict[str, list[list[float]]]
+        ] = {}  # errors by diameter, quantity and patient
+        self.marked_pixels: list[float] = []
 
     def add_patient(self, examples: Iterable[Example]) -> None:
         pixels: dict[str, list[Array]] = defaultdict(list)
         regions: dict[tuple[str, str], list[float]] = defaultdict(list)
+        lesions: dict[tuple[float, str], list[float]] = defaultdict(list)
         for example in examples:
             found = example.reconstruction
             truth = found.domain.view(example.truth.double()).numpy()
@@ -155,10 +140,16 @@ class Fitting:
             kinds = {
                 str(side): [*stand_ins(truth.mean(0), side, rng)] for side in stand_in_sides(truth.shape)
             }
+            self.marked_pixels += [region.size for region in example.regions if not region.inserted]
             for kind, own in (kinds | {MARKED: [*example.regions]}).items():
                 for reading in read_regions(own, example.draws(), example.truth, found, self._threshold):
                     for name, quantity in reading.quantities.items():
-                        regions[kind, name].append(quantity.score)
+                        if not (inserted := reading.region.inserted):
+                            regions[kind, name].append(abs(quantity.error) / quantity.scale)
+                        elif inserted.hu is not None:
+                            lesions[inserted.diameter_mm, name].append(quantity.error / quantity.unit)
+        for (diameter, name), errors in lesions.items():
+            self.lesions.setdefault(diameter, defaultdict(list))[name].append(errors)
         for group, parts in pixels.items():
             self.pixels[group].add_patient(np.concatenate(parts))
         for key, values in regions.items():
@@ -167,6 +158,15 @@ class Fitting:
     def pixel_factors(self) -> dict[str, float]:
         """Return the factors of the groups that enough patients have."""
         return {group: factor for group, risk in self.pixels.items() if (factor := risk.factor(self._level))}
+
+    def size_groups(self) -> list[SizeGroup]:
+        """Return the groups of inserted lesions that enough patients have. Bounds enclose the estimate."""
+        groups = []
+        for diameter, errors in sorted(self.lesions.items()):
+            ends = {name: found for name, own in errors.items() if (found := bounds_of(own, self._level))}
+            if offsets := {name: (min(low, 0), max(high, 0)) for name, (low, high) in ends.items()}:
+                groups.append(SizeGroup(diameter_mm=diameter, patients=len(errors["mean"]), offsets=offsets))
+        return groups
 
     def region_factors(self) -> dict[str, dict[str, float]]:
         """Return those of the marked regions if enough patients have one, and else those of the stand-ins."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from uqdiff.conformal.pixels import Reconstruction
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.regions import Array, Region
+from uqdiff.tasks.recordings import Mask
 
 SMALL = 4  # pixels; the mean of a smaller region is mostly mixed with its surroundings
 _RING = 2  # pixels around a region are its surroundings
@@ -21,17 +22,19 @@ _BAND = 32  # neighbouring singular directions, over which the images' spread is
 
 
 class Quantity(NamedTuple):
-    """A number that was computed on each draw. Its interval is `estimate` ± a factor times `scale`."""
+    """A number that was computed on each draw. Each bound is `estimate` plus a factor times `scale`."""
 
     estimate: float
     deviation: float
     scale: float
     truth: float | None
+    unit: float  # takes the place of `scale` for lesions of a known size
 
     @property
-    def score(self) -> float:
+    def error(self) -> float:
+        """By how much the true value lies above the estimate."""
         assert self.truth is not None
-        return abs(self.truth - self.estimate) / self.scale
+        return self.truth - self.estimate
 
 
 @dataclass(frozen=True)
@@ -43,18 +46,23 @@ class Reading:
     contrasts: Array  # [K], each draw's mean in the region less that around it
 
 
-def contrast_weights(region: Region) -> Array:
-    """Return the weights [H, W] that take the mean around a region off the mean within it."""
+def contrast_weights(region: Region, background: Mask | None = None) -> Array:
+    """Return the weights [H, W] that take the mean around a region off the mean within it.
+
+    Only the surroundings that belong to the `background` count, if any do.
+    """
     inside = region.weights > 0
     ring = maximum_filter(inside, 2 * _RING + 1) & ~inside
+    if background is not None and (ring & background).any():
+        ring &= background
     return np.asarray(region.weights / region.size - ring / ring.sum()) if ring.any() else 0 * region.weights
 
 
-class _Gauge:
+class Gauge:
     """Holds only the pixels that matter to one region."""
 
-    def __init__(self, region: Region, threshold: float | None) -> None:
-        contrast = contrast_weights(region).ravel()
+    def __init__(self, region: Region, threshold: float | None, background: Mask | None = None) -> None:
+        contrast = contrast_weights(region, background).ravel()
         self._pixels = np.flatnonzero((contrast != 0) | (region.weights.ravel() > 0))
         self._weights, self._contrast = region.weights.ravel()[self._pixels], contrast[self._pixels]
         self._threshold = math.inf if threshold is None else threshold
@@ -74,7 +82,7 @@ def read_regions(
     threshold: float | None,
 ) -> list[Reading]:
     """Read each region off every finite draw. `draws` arrive in pieces [k, C, H, W], in the data's units."""
-    domain, gauges = reconstruction.domain, [_Gauge(region, threshold) for region in regions]
+    domain, gauges = reconstruction.domain, [Gauge(region, threshold) for region in regions]
 
     def gauged(images: Tensor) -> Array:
         flat = domain.to_physical(domain.view(images.double())).mean(1).flatten(1).numpy()
@@ -88,16 +96,16 @@ def read_regions(
     for region, (means, areas, contrasts), (true_mean, true_area) in zip(regions, by_draw, true, strict=True):
         # A few draws may agree by chance. The floors keep such a region from setting the factor for all.
         typical = float((region.weights * pixel_scale).sum()) / region.size
-        quantities = {"mean": _quantity(means, 0.5 * typical / math.sqrt(max(region.size, 1)), true_mean)}
+        quantities = {"mean": _quantity(means, 0.5 * typical / math.sqrt(max(region.size, 1)), true_mean, 1)}
         if threshold is not None:
-            quantities["area"] = _quantity(areas, 0.1 * math.sqrt(region.size), true_area)
+            quantities["area"] = _quantity(areas, 0.1 * math.sqrt(region.size), true_area, region.size)
         readings.append(Reading(region, quantities, contrasts))
     return readings
 
 
-def _quantity(values: Array, floor: float, truth: float | None) -> Quantity:
+def _quantity(values: Array, floor: float, truth: float | None, unit: float) -> Quantity:
     deviation = float(values.std(ddof=1))
-    return Quantity(float(values.mean()), deviation, deviation + floor, truth)
+    return Quantity(float(values.mean()), deviation, deviation + floor, truth, unit)
 
 
 def stand_in_sides(shape: Sequence[int]) -> list[int]:

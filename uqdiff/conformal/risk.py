@@ -15,6 +15,11 @@ def patients_needed(level: float) -> int:
     return math.ceil(1 / (1 - level) - 1 - _ROUNDING)
 
 
+def allowed_misses(level: float, patients: int) -> float:
+    """Return the mean share of so many patients' values that an interval for `level` may miss."""
+    return ((1 - level) * (patients + 1) - 1 + _ROUNDING) / patients
+
+
 def shares_by_step(scores: ArrayLike) -> NDArray[np.float64]:
     """Return the share of the scores that each of `STEPS` is the first to reach, and then the rest."""
     steps = np.searchsorted(STEPS, np.ravel(scores))

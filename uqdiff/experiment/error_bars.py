@@ -1,16 +1,16 @@
 """Put what `--calibration` and `--roi` give into a run's manifest, once it has been checked."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from uqdiff.conformal.apply import why_unsupported
 from uqdiff.conformal.calibration import read_calibration
-from uqdiff.conformal.fit import setup_of
 from uqdiff.datamodules.formats.region_files import read_regions_file
-from uqdiff.observation import Geometry
+from uqdiff.observation import Case, physics_of
 from uqdiff.options import WithErrorBars
 from uqdiff.regions import Location, RegionSettings
 from uqdiff.runs.manifest import Json, Manifest
@@ -25,26 +25,21 @@ def with_error_bars(
     earlier: Manifest,
     options: WithErrorBars,
     settings: Mapping[str, Any],
-    geometry: Geometry,
+    cases: Iterable[Case],
 ) -> Manifest:
     """Add the calibrations, the regions and the `regions.*` settings. What is left out stays as in `earlier`.
 
-    `geometry` is that of the first case.
+    The `cases` are measured only if there is a calibration to compare them with.
     """
     rules, calibrations = dict(settings), dict(earlier.calibrations)
     build(RegionSettings, rules, "regions.")
     if path := options.calibration:
         calibration = read_calibration(path)
-        if geometry.held_out is not None:
-            raise UqdiffError(
-                f"{path} is for whole measurements, and a part of these is held out. "
-                "Set task.held_out=0, with a new --out."
-            )
-        for label in manifest.asked:
-            setup = setup_of(manifest, label, manifest.draws, geometry)
-            if reason := calibration.why_unsupported(setup, manifest.case_list[: manifest.cases]):
-                raise UqdiffError(f"The calibration {path} does not apply to {label}: {reason}.")
-            calibrations[label] = calibration.as_json()
+        if reason := why_unsupported(
+            calibration, manifest, manifest.asked, manifest.draws, map(physics_of, cases)
+        ):
+            raise UqdiffError(f"{reason} So the calibration {path} does not apply.")
+        calibrations |= dict.fromkeys(manifest.asked, calibration.as_json())
         if rules.setdefault("threshold", calibration.threshold) != calibration.threshold:
             raise UqdiffError(
                 f"{path} was fitted with regions.threshold = {calibration.threshold}. Leave that setting out."

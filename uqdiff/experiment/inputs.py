@@ -33,6 +33,7 @@ from uqdiff.support.progress import progress
 from uqdiff.support.settings import MAX_CASES, identifying
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
+from uqdiff.tasks.like import Scanner
 from uqdiff.tasks.own import OwnOperator, load_operator
 
 log = logging.getLogger(__name__)
@@ -50,18 +51,19 @@ class Selection:
     @cached_property
     def described(self) -> tuple[list[CaseEntry], list[str]]:
         """Each slice's entry in the manifest, and the hash of its arrays."""
-        listed, hashes = [], []
+        listed, hashes, patients = [], [], set()  # a patient's first case holds all of their hashes
         for load in progress(self.slices, "Preparing cases", unit="case"):
             one = load()
             entry = CaseEntry(
                 patient=one.patient,
                 name=one.name,
                 boxes=list(one.boxes),
-                marks=list(one.patient_hashes),
+                marks=list(one.patient_hashes[: 1 if one.patient in patients else None]),
                 regions=[region.as_json() for region in one.regions],
                 location=one.location and one.location.as_json(),
             )
             listed.append(entry)
+            patients.add(one.patient)
             hashes.append(one.hash())
         return listed, hashes
 
@@ -97,7 +99,7 @@ class Inputs:
         self._numbers = slice_numbers(options.slices) if options.slices else None
         self._recorded: list[Slice] = []
         has_files = options.data or (not plan.stored and default_root(task.dataset))
-        if options.measurement or not has_files or acquisition.truth == "prior":
+        if options.measurement or options.like or not has_files or acquisition.truth == "prior":
             acquisition = acquisition.without_patients()
         if options.measurement:
             acquisition, self._recorded = acquisition.read(options.measurement, shape)
@@ -107,7 +109,10 @@ class Inputs:
                 "estimated from it" if acquisition.noise is None else f"{acquisition.noise:g} (task.noise)"
             )
             log.info("Measurement: %s, with noise %s", options.measurement, noise)
+        if options.like:
+            acquisition, of_scanner = replace(acquisition, held_out=0).read(options.like, shape)
         self.builder = CaseBuilder(acquisition, shape)
+        self._scanner = Scanner(self.builder, of_scanner) if options.like else None
         self.task_settings = task.acquisition if self.operator else acquisition
         self._from_prior = acquisition.truth == "prior"
         self._needs_data = not (options.measurement or (self._from_prior and self.builder.shares_physics))
@@ -156,6 +161,8 @@ class Inputs:
         slices, source = [partial(Slice, "", "")] * count, "samples of the prior"
         if self._needs_data:
             slices = self._data_slices(counts)
+            if self._scanner:
+                slices = [partial(self._scanner.scanned, load, index) for index, load in enumerate(slices)]
             if not self._from_prior:
                 slices = as_scanned(slices, self.task_settings, self.prior.domain, options.seed)
                 return Selection(slices, counts, self._data.source, self._data.synthetic)

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from uqdiff import configs
 from uqdiff.configs import BUILT_IN
-from uqdiff.conformal.calibration import read_calibration
+from uqdiff.conformal.calibration import is_packaged, read_calibration
 from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
 from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
@@ -110,7 +110,13 @@ def plan_from(
     from uqdiff.tasks.presets import load_task  # it imports PyTorch
 
     changes = groups["task"] if stored else _settings_for_prior(options, about) | groups["task"]
+    if options.like and not stored:  # a real scan has detail within the pixels
+        changes = {"held_out": 0} | ({"finer": 2} if _is_ct(options) else {}) | changes
     task = load_task(options.task, changes, stored.task_settings if stored else None)
+    if options.like and (options.measurement or task.acquisition.truth == "prior"):
+        raise UqdiffError("--like simulates a scanner on --data. Leave out --measurement and task.truth.")
+    if options.measurement and getattr(task.acquisition, "lesion_mm", ()):
+        raise UqdiffError("Lesions cannot be inserted into a --measurement. Use --task ct or ct_measured.")
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
         raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
     noise_is_set = bool(stored) or "noise" in changes
@@ -146,12 +152,24 @@ def solver_presets(task: str, preset: str, for_patch: bool = False) -> dict[str,
 
 
 def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> EvaluateOptions:
-    """A calibration holds for one K and for whole measurements, so those become the defaults."""
+    """A calibration holds for one K and for whole measurements, so those become the defaults.
+
+    A measurement takes on its typical grid error, and a packaged one also brings its views.
+    """
     assert options.calibration
-    draws = read_calibration(options.calibration).setup.get("K")
+    calibration, task = read_calibration(options.calibration), given.groups["task"]
+    draws, scanner = calibration.setup.get("K"), calibration.setup.get("task", {})
     if options.measurement:
-        given.groups["task"].setdefault("held_out", 0)
+        task.setdefault("held_out", 0)
+    if options.measurement and calibration.grid_error and _is_ct(options):
+        task.setdefault("grid_error", calibration.grid_error)
+    if is_packaged(options.calibration) and _is_ct(options):
+        task |= {key: scanner[key] for key in ("views", "finer") if key not in task}
     return options if "draws" in given.said or not isinstance(draws, int) else replace(options, draws=draws)
+
+
+def _is_ct(options: EvaluateOptions) -> bool:
+    return bool(configs.load("tasks", options.task)["acquisition"].endswith("CT")) and not options.operator
 
 
 def is_built_in(prior: object) -> bool:

@@ -53,6 +53,7 @@ class Metric:
     legend: str = ""  # what its column in the terminal means
     needs: tuple[Need, ...] = ()  # from context.py
     asked_by: str | None = None  # the option that turns it on, if it is too costly for every run
+    is_length: bool = False  # whether it is a width in the data's units, which a report gives in HU for CT
 
     def is_wanted(self, context: Context) -> bool:
         return self.asked_by is None or bool(context.options.get(self.asked_by))
@@ -130,10 +131,12 @@ _ROWS = [
            legend="the squared error that the draws predict, over the real one; 1 is right"),
     Metric("coverage", f.over_pixels("coverage"), "coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE,
            legend="the share of true values within 1.96 deviations of the mean; {coverage} is right here"),
-    Metric("interval_width", f.interval_width, "interval width", ".3g", _VEC | _CAL),
+    Metric("interval_width", f.interval_width, "interval width", ".3g", _VEC | _CAL, is_length=True),
     Metric("calibrated_coverage", None, "calibrated coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE,
            legend="the share of true values within the intervals of --calibration"),
-    Metric("calibrated_width", None, "calibrated width", ".3g", _CAL),
+    Metric("calibrated_width", None, "calibrated width", ".3g", _CAL, is_length=True),
+    Metric("calibrated_interval_score", None, "calibrated interval score", ".3g", _CAL, best="min",
+           is_length=True),
     Metric("crps", f.by_order("crps"), "CRPS", ".3g", _CAL, best="min"),
     Metric("ause", f.ause, "AUSE", ".2f", _CAL),
     Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _CAL),

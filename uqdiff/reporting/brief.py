@@ -83,5 +83,8 @@ def next_step(store: Store, summary: Mapping[str, Any]) -> str:
         step += "Run on those with --data and --cases."
     else:
         step = f"For intervals that hold 90% of the true values: uqdiff calibrate {run} --solver {label}"
-    picture = store.path / "figures" / f"overview_{label}_case0.png"
+    kind = (
+        "lesions" if any(one.get("inserted") and not one["case"] for one in entry["regions"]) else "overview"
+    )
+    picture = store.path / "figures" / f"{kind}_{label}_case0.png"
     return f"Picture: {picture}\nAll metrics: uqdiff report {run}\nNext: {step}"

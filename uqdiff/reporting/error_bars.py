@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from uqdiff.conformal.apply import ALL
-from uqdiff.conformal.calibration import MARKED
+from uqdiff.conformal.calibration import INSERTED, MARKED
+from uqdiff.conformal.coverage import ALL
 from uqdiff.conformal.regions import SMALL
 from uqdiff.domains import Domain
 from uqdiff.reporting.results import title
@@ -21,12 +21,18 @@ def tissue_table(name: str, entries: Entries, domain: Domain) -> Table | None:
     rows: list[list[Value]] = []
     notes = ["Before calibration, an interval is that of Student's t at the same level."]
     for solver, about in calibrated.items():
-        for group, found in about["groups"].items():
+        by_truth = {f"true {group}": found for group, found in about.get("true_groups", {}).items()}
+        for group, found in (about["groups"] | by_truth).items():
             widths = [domain.physical_scale * found[key] for key in ("width_before", "width")]
             rows.append(
                 [solver, group, found["patients"], found["coverage_before"], found["coverage"], *widths]
             )
         notes += [f"{solver}: {text}" for text in calibration_sentences(about, domain)]
+    if any(about.get("true_groups") for about in calibrated.values()):
+        notes.append(
+            'The guarantee is for groups by the reconstructed value. Those marked "true" go by the ground '
+            "truth, and may be covered less."
+        )
     width, spec = (f"width in {domain.unit}", ".0f") if domain.unit else ("width", ".3g")
     columns = [Column("solver"), Column("group"), Column("patients", "d")]
     columns += [Column(when, ".3f", "coverage") for when in ("before", "after")]
@@ -38,39 +44,60 @@ def tissue_table(name: str, entries: Entries, domain: Domain) -> Table | None:
 
 def calibration_sentences(about: Mapping[str, Any], domain: Domain) -> Iterator[str]:
     yield about["guarantee"]
-    if constant := about["constant_width"]:
-        ratio, width = (
-            about["groups"][ALL]["width"] / constant,
-            _amount(domain.physical_scale * constant, domain.unit),
-        )
-        yield (
-            f"One constant interval of equal coverage is {width} wide. These are "
-            f"{abs(1 - ratio):.0%} {'narrower' if ratio < 1 else 'wider'}."
-        )
+    rivals = {
+        "One constant interval": about["constant_width"],
+        "A constant for each group": about.get("group_constant_width"),
+    }
+    for rival, constant in rivals.items():
+        if constant:
+            ratio, width = about["groups"][ALL]["width"] / constant, domain.physical_scale * constant
+            yield (
+                f"{rival} covers as much with a width of {_amount(width, domain.unit)}. These intervals are "
+                f"{abs(1 - ratio):.0%} {'narrower' if ratio < 1 else 'wider'}."
+            )
 
 
 def region_sentences(region: Mapping[str, Any]) -> Iterator[str]:
     """Describe one entry of a solver's `regions`. The first sentence gives its mean."""
     unit, level = region["unit"], f"{100 * region['level']:g}%"
     yield f"Its mean is {_between(region['mean'], unit)}."
-    if area := region["area"]:
-        amount = _between(area, "mm²", region["pixel_mm2"]) if region["pixel_mm2"] else _between(area, "px")
-        yield f"Its area above {_amount(region['threshold'], unit)} is {amount}."
+    if region.get("is_box"):
+        yield (
+            "That is the mean of a box, with whatever surrounds the lesion in it. For the lesion's, use a "
+            "mask."
+        )
+    if region["area"]:
+        yield _about_area(region)
     if (kind := region["calibrated_on"]) is None:
         yield f"These are the solver's own {level} intervals. They are not calibrated."
+    elif kind.startswith(INSERTED):
+        yield (
+            f"These {level} intervals are calibrated on {kind}. They assume that it is a lung lesion like "
+            "those."
+        )
     else:
         caveat = "" if kind == MARKED else ", which gives no guarantee for a real lesion"
         yield f"These {level} intervals are calibrated on {kind}{caveat}."
-    if region["shown_share"] is not None:
+    if warning := region.get("warning"):
+        yield f"WARNING: {warning}"
+    if region["shown_share"] is not None and not region.get("is_box"):  # a box's edge is not the lesion's
         least = f"{_amount(region['visible_contrast'], unit)} {region['shown_as']}"
-        yield f"{region['shown_share']:.0%} of the draws show it, at least {least} than its surroundings."
+        yield f"In {region['shown_share']:.0%} of the draws it is at least {least} than its surroundings."
     if region["measured_contrast"] is not None:
         whole, measured, supplied = (
             _amount(region[f"{part}contrast"], unit) for part in ("", "measured_", "supplied_")
         )
         yield f"Of its contrast of {whole}, {measured} was measured, and the prior supplied {supplied}."
     small = f" Below {SMALL} px its mean is mixed with its surroundings." if region["is_small"] else ""
-    yield f"It covers {region['pixels']:.1f} px.{small}"
+    across = f", as a disc of {diameter:.1f} mm would" if (diameter := region.get("diameter_mm")) else ""
+    yield f"It covers {region['pixels']:.1f} px{across}.{small}"
+
+
+def _about_area(region: Mapping[str, Any]) -> str:
+    """Only the region's own pixels count, so the area cannot exceed it."""
+    unit, factor = ("mm²", region["pixel_mm2"]) if region["pixel_mm2"] else ("px", 1)
+    whole, above = _amount(factor * region["pixels"], unit), _amount(region["threshold"], region["unit"])
+    return f"Of its {whole}, the part above {above} is {_between(region['area'], unit, factor)}."
 
 
 def region_table(name: str, entries: Entries) -> Table | None:
@@ -94,7 +121,7 @@ def _between(interval: Mapping[str, Any], unit: str, factor: float = 1) -> str:
     truth = (
         "" if interval["truth"] is None else f" (the truth is {_amount(factor * interval['truth'], unit)})"
     )
-    return f"{estimate}, between {low} and {high}{truth}"
+    return f"{estimate}{truth}" if low == high else f"{estimate}, between {low} and {high}{truth}"
 
 
 def _amount(value: float, unit: str) -> str:

@@ -16,6 +16,7 @@ from uqdiff.reporting.error_bars import tissue_table
 from uqdiff.reporting.figures import Saved
 from uqdiff.reporting.figures.panels import COLOUR_MAPS, Cell, Panel, SpreadPanel, is_picture
 from uqdiff.reporting.figures.windows import WindowPanel
+from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
 from uqdiff.reporting.results import Result, cautions, prior_notices, title
 from uqdiff.reporting.table_formats import Table
 from uqdiff.reporting.tables import listing
@@ -43,13 +44,21 @@ def write_page(
         verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
         error_bars=[found for result in results if (found := _error_bars(result))],
+        lesions=[(result.heading, found) for result in results if (found := _lesion_tables(result))],
+        research_only=RESEARCH_ONLY,
         tables=tables,
     )
 
 
+def _lesion_tables(result: Result) -> list[Table]:
+    made = (make("", result.summary, result.store.region_settings) for make in (size_table, spot_table))
+    return [table for table in made if table]
+
+
 def _error_bars(result: Result) -> dict[str, Any] | None:
     store, entries = result.store, result.summary["solvers"]
-    cases = sorted({region["case"] for entry in entries.values() for region in entry.get("regions", ())})
+    regions = (region for entry in entries.values() for region in entry.get("regions", ()))
+    cases = sorted({region["case"] for region in regions if not region.get("inserted")})
     table = tissue_table("", entries, store.domain)
     cards = [
         card | {"pictures": [{"title": name, "address": _address(png)} for name, png in card["pictures"]]}

@@ -10,12 +10,14 @@ from typing import Any
 from uqdiff.metrics.table import pooled_by
 from uqdiff.options import BenchmarkOptions
 from uqdiff.reporting.figures import Place, Saved, patterns, save_figures
+from uqdiff.reporting.lesions import planning_table
 from uqdiff.reporting.page import PAGE, render
 from uqdiff.reporting.results import Result, open_results
 from uqdiff.reporting.scorecard import FORMAT, Scorecard
 from uqdiff.reporting.scorecard_views import as_records, as_tables
 from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.tables import FULL, listing, notes, paired
+from uqdiff.reporting.terminal import as_text
 from uqdiff.reporting.wandb import Mode, Tracker, effective
 from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
@@ -76,21 +78,25 @@ def _track(
 
 
 def reserve_sweep(out: Path) -> None:
-    Stamp(out, "sweep").reserve(
-        [*(f"sweep.{end}" for end in ("md", "csv", "tex", "json")), *patterns(Place.SWEEP)]
-    )
+    tables = [f"{name}.{end}" for name in ("sweep", "planning") for end in ("md", "csv", "tex")]
+    Stamp(out, "sweep").reserve([*tables, "sweep.json", *patterns(Place.SWEEP)])
 
 
 def publish_sweep(out: Path, axis: str, points: Sequence[tuple[Path, str, tuple[Any, ...]]]) -> None:
     """`points` holds each run's folder, its name, and its values of the swept keys."""
     runs, names, values = zip(*points, strict=True)
     results = [replace(result, name=name) for result, name in zip(open_results(runs), names, strict=True)]
+    if planning := planning_table(results, axis):
+        log.info(
+            "\n%s\n\nThis table is planning.md, .csv and .tex, and its chart planning.png.", as_text(planning)
+        )
     stamp = Stamp(out, "sweep", axis, [(result.name, result.summary) for result in results])
     if stamp.holds:
         return
     stamp.clear()
     caption = f"{' and '.join(dict.fromkeys(r.task for r in results))} against {axis}."
     written = listing("sweep", caption, results, _SWEEP_COLUMNS, notes(results), axis).save(out)
+    written += planning.save(out) if planning else []
     written += files_of(save_figures(Place.SWEEP, out, results, (axis, values)))
     listed = [{"value": name, "run": run.name} for name, run in zip(names, runs, strict=True)]
     stamp.write([*written, write_json(out / "sweep.json", {"setting": axis, "points": listed})])

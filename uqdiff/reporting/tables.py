@@ -1,6 +1,7 @@
 """The paper's Tables 2 to 6, and tables of calibration and accuracy for any runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -8,6 +9,7 @@ from uqdiff.metrics.significance import compare
 from uqdiff.metrics.table import METRICS, Shown, shown_in
 from uqdiff.reporting.error_bars import region_table, tissue_table
 from uqdiff.reporting.figures.style import BASELINES
+from uqdiff.reporting.lesions import size_table, spot_table
 from uqdiff.reporting.results import Result, baselines_of, cautions, prior_notices, title
 from uqdiff.reporting.table_formats import Column, Estimate, Table, Value
 from uqdiff.support.files import file_name
@@ -23,7 +25,7 @@ _PAPER = {
 }
 _MEANING = "Mean ± deviation and maximum are over draws, then averaged over cases."
 _BRACKETS = "Brackets hold 95% intervals over patients. That of the distance is over draws, on these cases."
-_PAIRED = ("distance", "crps", "psnr_of_mean")
+_PAIRED = ("distance", "crps", "calibrated_interval_score", "psnr_of_mean")
 
 
 def all_tables(results: Sequence[Result]) -> Iterator[Table]:
@@ -44,8 +46,16 @@ def all_tables(results: Sequence[Result]) -> Iterator[Table]:
         yield pairs
     for number, result in enumerate(results):
         name, entries = f"{number}_{file_name(result.name)}", result.summary["solvers"]
-        yield from filter(None, [tissue_table(f"tissues_{name}", entries, result.store.domain)])
-        yield from filter(None, [region_table(f"regions_{name}", entries)])
+        about = result.summary, result.store.region_settings
+        own = [
+            tissue_table(f"tissues_{name}", entries, result.store.domain),
+            region_table(f"regions_{name}", entries),
+        ]
+        own += [
+            size_table(f"lesions_{name}", *about),
+            size_table(f"lesions_{name}_by_density", *about, by_density=True),
+        ]
+        yield from filter(None, [*own, spot_table(f"spots_{name}", *about)])
     for name, (caption, tasks, keys) in _PAPER.items():
         if chosen := [result for task in tasks for result in results if result.task == task]:
             yield _side_by_side(name, f"{caption} {_MEANING}", chosen, keys)
@@ -95,7 +105,25 @@ def listing(
 ) -> Table:
     """Make a table of the metrics `keys`, with a row for each solver of each run."""
     lines = [((r.heading, title(label, entry)), entry) for r in results for label, entry in r.entries.items()]
-    return _long(name, caption, (heading, "solver"), lines, keys, footnotes)
+    table = _long(name, caption, (heading, "solver"), lines, keys, footnotes)
+    scales = {r.store.domain.physical_scale if r.store.domain.unit == "HU" else None for r in results}
+    return _widths_in_hu(table, scale) if len(scales) == 1 and (scale := scales.pop()) else table
+
+
+def _widths_in_hu(table: Table, scale: float) -> Table:
+    """The rest of a page about CT is in HU, so a width must be too."""
+    headings = {metric.heading for metric in METRICS.values() if metric.is_length}
+
+    def converted(value: Value, column: Column) -> Value:
+        if column.heading in headings and isinstance(value, Estimate):
+            return Estimate(*(part and scale * part for part in value))
+        return value
+
+    columns = [
+        replace(c, heading=f"{c.heading} (HU)", spec=".0f") if c.heading in headings else c
+        for c in table.columns
+    ]
+    return replace(table, columns=columns, rows=[[*map(converted, row, table.columns)] for row in table.rows])
 
 
 def _long(

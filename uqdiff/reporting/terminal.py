@@ -7,10 +7,12 @@ from typing import Any
 from uqdiff.metrics.pixels import expected_coverage
 from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
+from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
 from uqdiff.reporting.results import baselines_of, headline, warnings_of
+from uqdiff.reporting.table_formats import Table
 from uqdiff.runs.store import Store, entries_of
 
-WIDTH = 110
+WIDTH = 100
 _MOST_REGIONS = 6
 
 
@@ -34,19 +36,34 @@ def format_table(summary: Mapping[str, Any]) -> str:
 
 
 def format_error_bars(store: Store, summary: Mapping[str, Any]) -> str:
-    """Describe the calibrated solvers' intervals and regions, and every solver's if the user gave regions."""
-    entries, lines = summary["solvers"], list[str]()
-    if table := tissue_table("", entries, store.domain):
-        lines += [*aligned([[column.name for column in table.columns], *table.texts]), ""]
-        lines += [textwrap.fill(note, WIDTH) for note in table.notes]
+    """Describe the inserted lesions, the calibrated intervals, and the regions that were asked about."""
+    entries, rules = summary["solvers"], store.region_settings
+    tables = [
+        size_table("", summary, rules),
+        spot_table("", summary, rules),
+        tissue_table("", entries, store.domain),
+    ]
+    parts = [as_text(table) for table in tables if table]
     shown = [label for label, entry in entries.items() if entry.get("calibration") or store.manifest.roi]
-    regions = [(label, region) for label in shown for region in entries[label]["regions"]]
+    regions = [(k, region) for k in shown for region in entries[k]["regions"] if not region.get("inserted")]
     for label, region in regions[:_MOST_REGIONS]:
-        lines += ["", f"Case {region['case']}, {region['name']}, by {label}:"]
-        lines += [f"  {sentence}" for sentence in region_sentences(region)]
+        sentences = (_filled(text, "  ") for text in region_sentences(region))
+        parts.append("\n".join([f"Case {region['case']}, {region['name']}, by {label}:", *sentences]))
     if len(regions) > _MOST_REGIONS:
-        lines += ["", f"summary.json and `uqdiff report` have all {len(regions)} readings of regions."]
-    return "\n".join([*lines, *(textwrap.fill(f"WARNING: {text}", WIDTH) for text in warnings_of(entries))])
+        parts.append(f"summary.json and `uqdiff report` have all {len(regions)} readings of regions.")
+    parts += [RESEARCH_ONLY] * bool(regions)
+    return "\n\n".join([*parts, *(_filled(f"WARNING: {text}") for text in warnings_of(entries))])
+
+
+def as_text(table: Table) -> str:
+    """Lay out a table between its caption and its notes, with each heading under its group."""
+    headings = [[column.group for column in table.columns], [column.heading for column in table.columns]]
+    rows = aligned([*filter(any, headings), *table.texts])
+    return "\n".join([_filled(table.caption), *map(str.rstrip, rows), *map(_filled, table.notes)])
+
+
+def _filled(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=2 * indent)
 
 
 def with_outcome(entry: Mapping[str, Any]) -> str:

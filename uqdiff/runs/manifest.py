@@ -127,10 +127,16 @@ class Manifest:
         return (self.prior or {}).get("model") == "patch"
 
     @property
+    def has_lesions(self) -> bool:
+        """Whether the task inserts lesions."""
+        return bool(self.task_settings.get("lesion_mm"))
+
+    @property
     def wants_tv(self) -> bool:
         if (said := self.options.get("tv")) is not None:
             return bool(said)
         is_usual = self.has_patch_prior and self.domain == "ct" and "views" in self.task_settings
+        is_usual |= self.has_lesions
         return bool(self.options.get("tv_weight")) or (is_usual and not self.identity["own_operator"])
 
     def write(self, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """A run's cases in `cases.h5`. No other module knows the keys of that file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uqdiff.metrics.target import Expected, Profile
-from uqdiff.observation import Case, Geometry
+from uqdiff.observation import Case, Geometry, Physics
 from uqdiff.priors.lesions import LesionReader
 from uqdiff.references.base import Marginals
 from uqdiff.runs.manifest import CaseEntry
@@ -58,6 +59,14 @@ class CaseFile:
 
     def geometry(self, index: int) -> Geometry:
         return Geometry(**self._arrays(index, _GEOMETRY))
+
+    def physics(self, index: int, task: Mapping[str, Any]) -> Physics:
+        """Release 0.2 stored no grid error. It is what the `task`'s own noise leaves of the level."""
+        arrays = self._arrays(index, ["sigma_y", "grid_error", *_GEOMETRY])
+        level, error = float(arrays.pop("sigma_y", 0)), float(arrays.pop("grid_error", 0))
+        if not error and task.get("finer", 1) > 1 and task["noise"] is not None:
+            error = math.sqrt(max(level**2 - task["noise"] ** 2, 0))
+        return Physics(Geometry(**arrays), level, error)
 
     def scale(self, index: int) -> float:
         """Return the factor from a case's stored images to the units of the user's file."""

@@ -1,6 +1,7 @@
 """Say what a CT run did to its scans, and whether they are like those that its prior was trained on."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,8 +11,8 @@ from uqdiff import configs
 from uqdiff.domains import CT
 from uqdiff.runs.store import Store
 from uqdiff.tasks.base import TRUTH_SIGMA_MAX, TRUTH_STEPS
+from uqdiff.tasks.ct.lesions import TISSUE_HU
 
-_TISSUE_HU = -400  # lung and air lie below this
 _LEAST_LUNG = 0.08  # of the area within the body's outline; gas in the bowel or the sinuses is less
 _LISTED = 3
 
@@ -33,8 +34,14 @@ def what_was_done(store: Store) -> list[str]:
     if pixels := [mm for case in range(store.cases) if (mm := store.pixel_mm(case))]:
         size += f", with pixels of {_span(pixels, '.2f')} mm"
     if options["measurement"]:
-        return [f"The images are reconstructed from the measured views, at {size}."]
-    notes = []
+        notes = [f"The images are reconstructed from the measured views, at {size}."]
+        if error := task.get("grid_error"):
+            notes.append(
+                f"The noise level includes {error:.3g} for the error of the pixel grid (task.grid_error), "
+                "which by default is the calibration's typical one."
+            )
+        return notes
+    notes, like = [], options.get("like")
     if not manifest.synthetic:
         slices = _listed(f"{case.patient} ({case.name})" for case in store.case_list)
         is_acquired = options.get("slices") or not domain.slice_mm
@@ -43,13 +50,16 @@ def what_was_done(store: Store) -> list[str]:
     sides = [max(place.source.shape) for case in range(store.cases) if (place := store.location(case))]
     is_resized = bool(set(sides) - {manifest.shape[-1]})
     notes.append(f"Size: {f'resized from {_span(sides)} px to ' if is_resized else ''}{size}.")
-    if isinstance(stated := task.get("field_of_view"), float) and not manifest.synthetic:
+    if isinstance(stated := task.get("field_of_view"), float) and not (manifest.synthetic or like):
         notes.append(f"The scanner takes every image to be {stated:g} mm wide (task.field_of_view).")
     if "views" in task and not manifest.identity["own_operator"]:
         grid = f"a grid {task.get('finer')} times finer than the solver's"
         if task.get("finer", 1) == 1:
             grid = "the solver's own grid, which flatters every method (task.finer=2 avoids that)"
-        notes.append(f"Measurement: {task['views']} views were simulated from each image, on {grid}.")
+        what = f"the scanner of {Path(like).name} was" if like else f"{task['views']} views were"
+        notes.append(f"Measurement: {what} simulated from each image, on {grid}.")
+    if sizes := task.get("lesion_mm"):
+        notes.append(f"Lesions of {_span(sizes)} mm were inserted into the lungs before that.")
     return notes
 
 
@@ -79,7 +89,7 @@ def _shows_lungs(store: Store, case: int) -> bool:
     image = store.case_file.truth(case)
     if (image := store.case_file.tv(case) if image is None else image) is None:
         return True
-    tissue = store.domain.to_physical(torch.from_numpy(image[0])).numpy() > _TISSUE_HU
+    tissue = store.domain.to_physical(torch.from_numpy(image[0])).numpy() > TISSUE_HU
     body = binary_fill_holes(tissue)
     return bool(np.sum(body & ~tissue) > _LEAST_LUNG * np.sum(body))
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqdiff.domains import Domain, domain_class
+from uqdiff.domains import USUAL_FIELD_MM, Domain, domain_class
 from uqdiff.observation import Box
 from uqdiff.options import EvaluateOptions
 from uqdiff.regions import Location, Region, RegionSettings
@@ -78,6 +78,8 @@ class Store:
             return float(location.grid.spacing[1])
         task = self.manifest.task_settings
         is_known = isinstance(side := task.get("field_of_view"), float) and not task.get("is_scaled")
+        if not is_known and task.get("lesion_mm"):  # they were inserted as if the image had this size
+            side, is_known = USUAL_FIELD_MM, True
         return side / self.manifest.shape[-1] if side and is_known else None
 
     def regions(self, case: int) -> list[Region]:

@@ -37,7 +37,7 @@ class Slice:
     noise: NDArray[np.float64] | None = None  # the scan's own level, in the units of `Acquisition.noise`
     location: Location | None = None
     regions: Sequence[Region] = ()  # the outlines that came with the data
-    patient_hashes: Sequence[str] = ()  # a few hashes that only slices of the same patient share
+    patient_hashes: Sequence[str] = ()  # hashes that only slices of the same patient share
     raw: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # a whole scan, for `Acquisition.prepared`
     at_size: Callable[[int], NDArray[np.float32]] | None = None  # reads its image anew, with that side
     number_in_pool: int | None = None  # with `Acquisition.pool`; it then decides the simulated noise

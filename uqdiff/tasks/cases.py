@@ -84,6 +84,13 @@ class CaseBuilder:
         about = source.patient, source.name, source.boxes
         return Case(index, observation, truth, *about, held_out, geometry, error)
 
+    def own_noise(self, source: Slice) -> float:
+        """Return the noise of a slice that brings its measurement, in the units of `Acquisition.noise`."""
+        assert source.measurement is not None
+        operator = self.operator(source.geometry)
+        level = self._noise_level(operator, source, torch.from_numpy(source.measurement))
+        return level * (math.sqrt(2) if operator.complex_values else 1)
+
     def _noise_level(self, operator: Operator, source: Slice, y: Tensor | None) -> float:
         stated = source.noise if self.acquisition.noise is None else self.acquisition.noise
         if stated is not None:  # the two parts of a complex value share its variance

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from matplotlib.figure import Figure
 
 from uqdiff.domains import CT
-from uqdiff.reporting.figures import calibration, charts, comparisons, scorecard
+from uqdiff.reporting.figures import calibration, charts, comparisons, lesions, scorecard
 from uqdiff.reporting.figures.best_of import BestOfPanel, tumour_figure
 from uqdiff.reporting.figures.overview import Overview
 from uqdiff.reporting.figures.panels import SpreadPanel, is_picture
@@ -87,6 +87,11 @@ def _overview(s: Scene) -> Figure | None:
     return Overview(s.run.store, s.run.summary, s.case).figure(s.solver) if is_wanted else None
 
 
+def _gallery(s: Scene) -> Figure | None:
+    has_lesions = s.run.store.manifest.has_lesions
+    return lesions.Gallery(s.run.store, s.run.summary, s.case).lesions(s.solver) if has_lesions else None
+
+
 def _lesions(s: Scene) -> Figure | None:
     return calibration.reliability_figure([result.summary for result in s.results])
 
@@ -103,6 +108,7 @@ PLOTS = [
     Plot("variance_vs_draws", _REPORT, "run",
          lambda s: calibration.convergence_figure(s.run, s.palette), "variance against K"),
     Plot("lesion_reliability", _RUN | _REPORT, "run", _lesions, "lesions"),
+    Plot("lesion_sizes", _RUN | _REPORT, "run", lambda s: lesions.sizes_figure(s.run), "lesions by size"),
     Plot("coverage", _RUN | _REPORT, "run", _chart(charts.coverage_chart, "coverage"), "coverage"),
     Plot("accuracy_vs_uncertainty", _RUN | _REPORT, "run", _chart(charts.accuracy_chart, "coverage"),
          "accuracy vs uncertainty"),
@@ -111,6 +117,8 @@ PLOTS = [
     Plot("panel_case{case}", _RUN | _REPORT, "case", _panel, key="panel/case{case}"),
     Plot("overview_{solver}_case{case}", _RUN | _REPORT, "solver", _overview, "{solver} on case {case}",
          key="overview/case{case}"),
+    Plot("lesions_{solver}_case{case}", _RUN | _REPORT, "solver", _gallery,
+         "the lesions of case {case}, by {solver}", key="lesions/case{case}"),
     Plot("best_of_case{case}", _REPORT, "case", lambda s: s.best_of.figure()),
     Plot("tumour_case{case}", _REPORT, "case", lambda s: tumour_figure(s.best_of, s.run),
          "the tumour of case {case}"),
@@ -121,6 +129,7 @@ PLOTS = [
     Plot("bounds_{solver}_case{case}", _RUN | _REPORT, "solver", _bounds,
          "the bounds of {solver} in case {case}", key="bounds/case{case}"),
     Plot("sweep", _SWEEP, "all", lambda s: comparisons.sweep_figure(s.results, *s.about)),
+    Plot("planning", _SWEEP, "all", lambda s: lesions.planning_figure(s.results, s.about[0])),
     Plot("variance_maps", _SWEEP, "all", lambda s: comparisons.variance_maps(s.results, s.about[0])),
     Plot("distances", _BENCHMARK, "all", lambda s: scorecard.distances_figure(s.about),
          "The distance on each exam"),

@@ -75,6 +75,8 @@ class WindowPanel(Panel):
         images = {f"mean of {title(first, entries[first])}": self.maps[first]["mean"]}
         images |= {} if self._truth is None else {"truth": self._truth}
         for number, region in enumerate(self.store.regions(self.case)):
+            if region.inserted:  # the gallery shows those
+                continue
             yield {
                 "title": f"{region.name} of {self.title}",
                 "pictures": [

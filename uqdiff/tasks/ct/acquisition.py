@@ -31,7 +31,6 @@ from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, s
 
 log = logging.getLogger(__name__)
 
-_ANY_BINS = " --task ct_measured takes any bins."
 MAX_VIEWS = 4000
 Finer = Annotated[int, Field(ge=1, le=8)]
 _Diameter, _Density = Annotated[float, Field(ge=1, le=100)], Annotated[float, Field(ge=-800, le=3000)]
@@ -134,14 +133,23 @@ class SparseViewCT(CTAcquisition):
             "angles": "even" if is_even else angles.round(1).tolist()
         }
 
+    @property
+    def _as_measured(self) -> str:
+        sizes = ",".join(f"{size:g}" for size in self.lesion_mm)
+        return "--task ct_measured" + (f" --set 'task.lesion_mm=[{sizes}]'" if sizes else "")
+
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
         if path.suffix.lower() in SCANNER_SUFFIXES:
-            raise UqdiffError(f"{path} is a scanner's own file. Read it with --task ct_measured.")
+            raise UqdiffError(f"{path} is a scanner's own file. Read it with {self._as_measured}.")
         arrays = read_arrays(path, "sinogram", optional=["angles"])
         sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
         _, views, bins = sinograms.shape
         if bins != (wanted := math.ceil(size * math.sqrt(2))):
-            hint = " If it is [bins, views], transpose it." if views == wanted else _ANY_BINS
+            hint = (
+                " If it is [bins, views], transpose it."
+                if views == wanted
+                else f" For any bins, use {self._as_measured}."
+            )
             raise UqdiffError(
                 f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
             )
@@ -250,9 +258,18 @@ class PhysicalCT(CTAcquisition):
         is_stated = geometry.angles is not None or self.views is not None
         angles = self._angles(geometry) if is_stated and self.arc != "challenge" else np.zeros(1)
         projector, every = self.scan_geometry.projector(shape[-1], angles), super().measuring(shape, geometry)
-        about = {
-            name: every[name] for name in ("beam", "noise", "photons", "finer", "source_mm", "detector_mm")
-        }
+        names = (
+            "beam",
+            "noise",
+            "photons",
+            "finer",
+            "source_mm",
+            "detector_mm",
+            "air",
+            "hardening",
+            "is_scaled",
+        )
+        about = {name: every[name] for name in names} | {"has_weights": geometry.weights is not None}
         about |= {name: round(value, 4) for name, value in plain(projector.layout).items()}
         if self.field_of_view == "patient":
             about["field_of_view"] = self.field_of_view

@@ -74,7 +74,7 @@ def slices_of(
                 weights = 1 / rebinned(1 / scan.weights[index], group)
             weights /= weights[weights > 0].mean()
         if finds_noise:
-            some = evenly(np.ones_like(used), scan.angles, _NOISE_VIEWS)
+            some = _some(np.ones_like(used), scan.angles, _NOISE_VIEWS)
             operator = scanner.operator(size, scan.angles[some], None if weights is None else weights[some])
             if level := unexplained_noise(operator, _weighted(values, weights, some)):
                 from_photons = np.exp(values).mean() / photons if photons else 0
@@ -107,7 +107,7 @@ def chosen_views(
     used = evenly(in_arc, angles, views)
     if used.all():
         return ~(held := held_out_mask(len(angles), held_out)), held
-    return used, evenly(~used, angles, _MOST_HELD_OUT) & (held_out > 0)
+    return used, _some(~used, angles, _MOST_HELD_OUT) & (held_out > 0)
 
 
 def linearised(values: Array, air: float, hardening: float) -> Array:
@@ -137,15 +137,24 @@ def find_offset(values: Array, angles: Array, least_arc: float) -> float:
     return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (len(masses[0]) - 1) / 2, 2)
 
 
-def evenly(candidates: NDArray[np.bool_], angles: Array, count: int | None) -> NDArray[np.bool_]:
-    """Choose `count` of the candidate views, or all, at even steps in the order of their angles."""
+def evenly(candidates: Mask, angles: Array, count: int | None) -> Mask:
+    """Choose `count` of the candidate views, or all, at the even steps that a simulated scan would have."""
+    return _some(candidates, angles, count, over_whole_turn=True)
+
+
+def _some(candidates: Mask, angles: Array, count: int | None, over_whole_turn: bool = False) -> Mask:
+    """Choose views at even steps in the order of their angles, between the first and the last.
+
+    The step from the last view round to the first counts too if they are spread `over_whole_turn`.
+    """
     indices = np.flatnonzero(candidates)[np.argsort(angles[candidates], kind="stable")]
     if count is None or count >= len(indices):
         return candidates.copy()
     span = np.ptp(angles[indices])
     # After half a turn or a whole one, the last view would nearly repeat the first.
-    goes_round = any(span <= turn < span * (count + 1) / count for turn in (180, 360))
-    places = np.linspace(0, len(indices) - 1, count, endpoint=not goes_round)
+    turn = next((turn for turn in (180, 360) if span <= turn < span * (count + 1) / count), None)
+    steps = (len(indices) - 1) * (turn / span if turn and over_whole_turn else 1)
+    places = np.linspace(0, steps, count, endpoint=not turn)
     return np.isin(np.arange(len(angles)), indices[np.rint(places).astype(int)])
 
 
@@ -194,9 +203,9 @@ def errors_from_detail(scanner: ScanGeometry, scan: Sinograms, size: int) -> lis
     if factor < 2 or widest_gap > 180 / size:
         return [0.0] * len(scan.values)
     every = np.ones(len(angles), bool)
-    used = evenly(every, angles, round(scanner.turn))
+    used = _some(every, angles, round(scanner.turn))
     all_round = scanner.projector(factor * size, angles[used])
-    coarse = scanner.projector(size, angles[evenly(every, angles, _CHECKED_VIEWS)])
+    coarse = scanner.projector(size, angles[_some(every, angles, _CHECKED_VIEWS)])
     fine, errors = coarse.resized(factor * size), []
     for index, values in enumerate(scan.values):
         if scan.weights is not None:

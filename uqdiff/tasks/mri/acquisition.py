@@ -47,6 +47,7 @@ class CartesianMRI(Acquisition):
     def measuring(self, shape: Shape, geometry: Geometry) -> dict[str, Any]:
         sampled = np.broadcast_to(np.asarray(self._mask(shape, geometry)), shape[1:])
         about = {"noise": self.noise, "kspace": self.kspace, "sampled_share": round(float(sampled.mean()), 4)}
+        about["coils"] = None if geometry.coil_maps is None else len(geometry.coil_maps)
         return about | {"sampled_pattern": digest(np.packbits(sampled).tobytes())}
 
     def recorded(self, operator: Operator, source: Slice) -> Tensor | None:

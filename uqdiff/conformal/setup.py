@@ -1,0 +1,104 @@
+"""What a calibration holds for: the settings that must agree, and the words for a difference in them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from uqdiff.observation import Geometry, Physics
+from uqdiff.options import EvaluateOptions
+from uqdiff.runs.manifest import Json, Manifest
+from uqdiff.support.declaring import Kept, declared
+from uqdiff.tasks.presets import load_task
+
+NOISE, GRID_ERROR = "the noise level", "the grid's error"
+_SINCE_FORMAT_2 = ("air", "hardening", "is_scaled", "has_weights", "coils")
+_MADE_UP_LENGTHS = ("field_of_view", "bin_mm")
+_NAMES = {
+    "K": "The number of draws, K,",
+    "shape": "The images' shape",
+    "prior.weights": "The hash of the prior's weights",
+    "solver.name": "The solver",
+    "task.coils": "The number of coils",
+    "task.has_weights": "Whether the bins have weights",
+    "task.width_in_bins": "The image's width in bins",
+}
+
+
+def setup_of(manifest: Manifest, label: str, draws: int, geometry: Geometry) -> Json:
+    """Return all that decides the distribution of a solver's draws of a case, apart from the patient."""
+    identity, entry, code = manifest.identity, manifest.solvers[label], manifest.fingerprints
+    common = {"K": draws, "shape": identity["shape"], "data": identity["data"]}
+    if not manifest.command:  # other code made the draws, and its settings are unknown
+        return {"made_by": "other code", **common, "task": {"noise": manifest.task_settings["noise"]}}
+    task = load_task(manifest.task, stored=manifest.task_settings)
+    solver = {"name": entry["title"], "revision": entry["revision"], **entry["hyperparameters"]}
+    if entry["family"] == "custom":  # its title is a label, and its revision covers its code
+        del solver["name"]
+    prior = {"weights": identity["prior_hash"], "code": code.get("prior"), "precision": identity["precision"]}
+    further = declared(EvaluateOptions, Kept.IDENTITY).keys() & identity.keys() - {"seed", "precision"}
+    return {
+        "made_by": "uqdiff evaluate",
+        **{name: identity[name] for name in further},
+        "prior": prior,
+        **common,
+        "solver": solver,
+        "task": task.acquisition.measuring(manifest.shape, geometry) | {"operator": code.get("operator")},
+    }
+
+
+def measurement_statistics(case: Physics) -> dict[str, float]:
+    """Return the positive numbers in a solver's input that may vary between the patients of one scanner."""
+    noise = np.sqrt(max(case.noise**2 - case.grid_error**2, 0))
+    found = {NOISE: float(noise), GRID_ERROR: case.grid_error}
+    if (weights := case.geometry.weights) is not None:
+        found["the share of bins that have a weight"] = float(np.mean(weights > 0))
+        found["the unevenness of the bins' weights"] = float(np.square(weights[weights > 0]).mean())
+    if (maps := case.geometry.coil_maps) is not None:
+        power = np.square(abs(maps)).sum(0)
+        found["the coils' sensitivity"] = float(np.sqrt(power[power > 0].mean()))
+    return {name: value for name, value in found.items() if value > 0}
+
+
+def mismatches(fitted: Json, found: Json, is_measurement: bool, knows_noise: bool) -> list[str]:
+    """Describe each way in which the setup `found` differs from a calibration's, the scanner first.
+
+    If the calibration `knows_noise`, an estimated noise level is left to be compared as a number.
+    """
+    old, new = dict(fitted.get("task") or {}), dict(found["task"])
+    ignored = [key for key in _SINCE_FORMAT_2 if key not in old]
+    ignored += ["finer"] * is_measurement  # a real scan has all the detail there is
+    ignored += ["noise"] * (knows_noise and None in (old.get("noise"), new.get("noise")))
+    if (old.get("is_scaled") or new.get("is_scaled")) and all(
+        isinstance(task.get(key), float) for task in (old, new) for key in _MADE_UP_LENGTHS
+    ):
+        for task in (old, new):
+            task["width_in_bins"] = round(task["field_of_view"] / task["bin_mm"])
+        ignored += _MADE_UP_LENGTHS
+    for key in [*ignored, "is_scaled"]:
+        old.pop(key, None)
+        new.pop(key, None)
+    return [*_described({"task": old} | fitted | {"task": old}, found | {"task": new})]
+
+
+def _described(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**old, **new}:
+            yield from _described(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+    elif old != new:
+        if name == "task.angles":
+            name, old, new = _first_other_angle(old, new)
+        elif name == "task.finer":
+            old, new = old or 1, new or 1
+        here, there = ("not set" if value is None else value for value in (new, old))
+        yield f"{_NAMES.get(name, name)} is {here} here, and {there} in the calibration"
+
+
+def _first_other_angle(old: Any, new: Any) -> tuple[str, Any, Any]:
+    """A whole list of angles would bury the difference."""
+    if not (isinstance(old, list) and isinstance(new, list)):
+        return "The views' spacing", *("uneven" if isinstance(one, list) else one for one in (old, new))  # type: ignore[return-value]
+    if len(old) != len(new):
+        return "The number of views", len(old), len(new)
+    view = next(number for number, pair in enumerate(zip(old, new, strict=True)) if pair[0] != pair[1])
+    return f"The angle of view {view}", f"{old[view]}°", f"{new[view]}°"
