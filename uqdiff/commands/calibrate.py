@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqdiff.conformal.calibration import KIND, MARKED, Calibration
+from uqdiff.conformal.calibration import KIND, MARKED, MAX_BYTES, Calibration
 from uqdiff.conformal.fit import fit_calibration
 from uqdiff.conformal.risk import allowed_misses, patients_needed
 from uqdiff.conformal.sizes import bounds_of, patients_for_both_bounds
@@ -21,6 +21,7 @@ from uqdiff.support.files import write_json
 
 log = logging.getLogger(__name__)
 
+_OPENING_BYTES = 100  # hold the kind of file; a run's manifest has it further on
 _FEW_MISSES = 0.25  # of the share that the level allows; below this the worst pixels set the factors
 
 
@@ -28,7 +29,7 @@ def run_calibration(options: CalibrateOptions) -> Path:
     store = Store(options.run)
     label, entry = chosen_solver(store, options.solver)
     out = options.out or store.path / f"calibration-{label}.json"
-    if out.exists() and not (out.is_file() and f'"{KIND}"'.encode() in _start_of(out)):
+    if out.exists() and not (out.is_file() and _is_calibration(out)):
         raise UqdiffError(f"{out} exists and is not a calibration. Give --out a new .json file.")
     calibration = fit_calibration(store, label, entry, options.level)
     write_json(out, calibration.as_json())
@@ -44,10 +45,9 @@ def run_calibration(options: CalibrateOptions) -> Path:
     return out
 
 
-def _start_of(path: Path) -> bytes:
-    """A calibration names its kind there. One that is damaged may be overwritten too."""
-    with path.open("rb") as file:
-        return file.read(100)
+def _is_calibration(path: Path) -> bool:
+    """One that is damaged may be overwritten too."""
+    return path.stat().st_size <= MAX_BYTES and f'"{KIND}"'.encode() in path.read_bytes()[:_OPENING_BYTES]
 
 
 def _warn_of_few_patients(calibration: Calibration, has_lesions: bool) -> None:

@@ -36,7 +36,7 @@ class Coverage:
         error = np.full_like(half, np.inf) if truth is None else abs(truth - found.mean)
         by_pixel = np.stack([np.ones_like(half), error <= own_half, error <= half, 2 * own_half, 2 * half])
         groups = {ALL: np.ones_like(half, bool)} | found.groups
-        for sums, masks in ((self._sums, groups), (self._true_sums, _true_groups(found, truth))):
+        for sums, masks in ((self._sums, groups), (self._true_sums, true_groups(found, truth))):
             for group, mask in masks.items():
                 if mask.any():
                     sums[group][patient] = sums[group].get(patient, 0) + by_pixel[:, mask].sum(1)
@@ -75,7 +75,7 @@ class Coverage:
         return groups
 
 
-def _true_groups(found: Reconstruction, truth: Array | None) -> dict[str, NDArray[np.bool_]]:
+def true_groups(found: Reconstruction, truth: Array | None) -> dict[str, NDArray[np.bool_]]:
     """Group the pixels by the ground truth. The guarantee is not for these, but readers ask about them."""
     if truth is None or not found.domain.tissues:
         return {}

@@ -22,7 +22,7 @@ from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
 from uqdiff.support.declaring import Given, Kept, declared
 from uqdiff.support.errors import UqdiffError, choose
-from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, settings
+from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, plain, settings
 
 if TYPE_CHECKING:
     from uqdiff.tasks.presets import Task
@@ -115,7 +115,7 @@ def plan_from(
     task = load_task(options.task, changes, stored.task_settings if stored else None)
     if options.like and (options.measurement or task.acquisition.truth == "prior"):
         raise UqdiffError("--like simulates a scanner on --data. Leave out --measurement and task.truth.")
-    if options.measurement and getattr(task.acquisition, "lesion_mm", ()):
+    if options.measurement and plain(task.acquisition).get("lesion_mm"):
         raise UqdiffError("Lesions cannot be inserted into a --measurement. Use --task ct or ct_measured.")
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
         raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")

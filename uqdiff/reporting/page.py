@@ -44,7 +44,7 @@ def write_page(
         verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
         error_bars=[found for result in results if (found := _error_bars(result))],
-        lesions=[(result.heading, found) for result in results if (found := _lesion_tables(result))],
+        lesions=[(result.heading, own) for result in results if (own := _lesion_tables(result))],
         research_only=RESEARCH_ONLY,
         tables=tables,
     )

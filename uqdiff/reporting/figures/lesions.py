@@ -12,7 +12,7 @@ from uqdiff.regions import Array
 from uqdiff.reporting.figures.overview import Overview
 from uqdiff.reporting.figures.style import BASELINES, grid_figure, literal, log_axis, put_title
 from uqdiff.reporting.lesions import RESEARCH_ONLY, TRUTH, methods_of
-from uqdiff.reporting.results import Result, title
+from uqdiff.reporting.results import Result, headline, title
 
 _WINDOW_HU = (-1000, 200)
 _MOST_LESIONS = 12
@@ -37,11 +37,11 @@ class Gallery(Overview):
         )
         pixel = self.store.pixel_mm(self.case) or 1
         reach = max(math.ceil(0.8 * max(region.diameter(1) for region in regions)), 3)
-        about = (
+        legend = (
             f"Each picture is {(2 * reach + 1) * pixel:.0f} mm wide, and runs from {_WINDOW_HU[0]} to "
             f"{_WINDOW_HU[1]} HU. Its number is the mean within the lesion's outline, in HU."
         )
-        put_title(figure, f"{self.title}\n{about}\n{RESEARCH_ONLY}", self.summary)
+        put_title(figure, f"{self.title}\n{legend}\n{RESEARCH_ONLY}", self.summary)
         grid = figure.subplots(len(images), len(regions), squeeze=False)
         for column, region in zip(grid.T, regions, strict=True):
             assert region.inserted
@@ -76,9 +76,7 @@ def sizes_figure(result: Result) -> Figure | None:
     if not (methods := methods_of(result.summary)):
         return None
     figure, grid = grid_figure(len(_BY_SIZE), 2, (3.6, 2.6), 1.6)
-    put_title(
-        figure, f"Inserted lesions in {result.summary['patients']} patients. {RESEARCH_ONLY}", result.summary
-    )
+    put_title(figure, f"Inserted lesions in {headline(result.summary)}\n{RESEARCH_ONLY}", result.summary)
     for axes, (key, name) in zip(grid, _BY_SIZE.items(), strict=True):
         for number, (method, found) in enumerate(methods.items()):
             groups = [group for group in found["groups"] if group["hu"] is None]

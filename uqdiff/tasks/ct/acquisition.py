@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 MAX_VIEWS = 4000
 Finer = Annotated[int, Field(ge=1, le=8)]
-_Diameter, _Density = Annotated[float, Field(ge=1, le=100)], Annotated[float, Field(ge=-800, le=3000)]
+_Diameter = Annotated[float, Field(ge=1, le=100)]
+_Density = Annotated[float, Field(ge=-800, le=3000)]
 
 
 def _distinct(values: Any) -> Any:
