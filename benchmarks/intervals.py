@@ -7,6 +7,7 @@ Each RUN has one solver, and one slice of each patient. Every rival is calibrate
 
 import argparse
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ def local_contrast(found: Reconstruction) -> Array:
     return np.asarray(contrast + 0.1 * contrast.mean())
 
 
-RIVALS = {  # the scale of each, and whether it has a factor for each tissue
+RIVALS: dict[str, tuple[Callable[[Reconstruction], Array], bool]] = {
+    # the scale of each, and whether it has a factor for each tissue
     "the draws' spread, by tissue": (lambda found: found.scale, True),
     "the local contrast, by tissue": (local_contrast, True),
     "a constant for each tissue": (lambda found: np.ones_like(found.mean), True),

@@ -30,3 +30,8 @@ def trained_folder(name: str) -> Path:
 def calibrations() -> dict[str, Path]:
     """Return the files of the packaged calibrations, by name."""
     return {path.stem: path for path in sorted((_ROOT / "calibrations").glob("[!.]*.json"))}
+
+
+def comment(group: str, name: str) -> str:
+    """Return the first line of a preset's file, which says what it is."""
+    return (_ROOT / group / f"{name}.yaml").read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uqdiff.datamodules.formats import picture_files
+from uqdiff.datamodules.formats import lmdb_files
 from uqdiff.datamodules.magnitudes import is_magnitude_file, magnitude_volume
 from uqdiff.datamodules.multicoil import MultiCoilDataModule, Volume, prepared_slice
 from uqdiff.datamodules.scans import PreparedScan, Scan, file_key, has_suffix, remembered, walk
@@ -32,7 +32,7 @@ class FastMRIDataModule(MultiCoilDataModule):
         volumes: list[Scan] = []
         prepared = set()
         for path in progress(list(walk(self.root)), "Reading headers", unit="file"):
-            if path.name == picture_files.LMDB_FILE:
+            if path.name == lmdb_files.LMDB_FILE:
                 if (folder := path.absolute().parent.parent) not in prepared:
                     prepared.add(folder)
                     volumes += self._lmdb_volumes(folder, path)
@@ -103,11 +103,11 @@ class FastMRIDataModule(MultiCoilDataModule):
         return prepared_slice(name, mvue(kspace, maps), kspace, maps, notes)
 
     def _lmdb_volumes(self, folder: Path, found: Path) -> list[Volume]:
-        paths = [folder / name / picture_files.LMDB_FILE for name in _LMDB_FOLDERS]
+        paths = [folder / name / lmdb_files.LMDB_FILE for name in _LMDB_FOLDERS]
         if missing := [path.parent.name for path in paths if not path.is_file()]:
             raise UqdiffError(f"{found} needs the LMDB folders {' and '.join(missing)} beside its own.")
         source = [file_key(path) for path in paths]
-        items = picture_files.each_lmdb_item(paths[0], "<c8")
+        items = lmdb_files.each_lmdb_item(paths[0], "<c8")
         ids = remembered(paths[0], "items", lambda: [digest(item.tobytes()) for item in items])
         read = partial(self._read_lmdb, paths)
         return [  # an item has no identity but its values
@@ -118,9 +118,9 @@ class FastMRIDataModule(MultiCoilDataModule):
     def _read_lmdb(self, paths: list[Path], index: int) -> PreparedScan:
         image_path, kspace_path, maps_path = paths
         name = f"item {index}"
-        side = picture_files.square_side(picture_files.read_lmdb_item(image_path, index, "<c8"), image_path)
+        side = lmdb_files.square_side(lmdb_files.read_lmdb_item(image_path, index, "<c8"), image_path)
         kspace, maps = (
-            _checked(picture_files.read_lmdb_item(path, index, "<c8"), f"{path} {name}")
+            _checked(lmdb_files.read_lmdb_item(path, index, "<c8"), f"{path} {name}")
             for path in (kspace_path, maps_path)
         )
         if len(kspace) != len(maps) or len(kspace) % side**2:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from skimage.transform import resize_local_mean
-from skimage.util import img_as_float32
 
-from uqdiff.datamodules.formats import picture_files
+from uqdiff.datamodules.formats import lmdb_files
 from uqdiff.datamodules.formats.hounsfield import size_notes
 from uqdiff.datamodules.identity import slice_hashes
 from uqdiff.datamodules.patients import PatientDataModule
 from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, remembered, walk
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
+from uqdiff.support.pictures import SUFFIXES, as_floats, read_stack
 from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ class PictureDataModule(PatientDataModule):
     def find_scans(self) -> list[Scan]:
         scans, brightest = [], {}
         for path in progress(list(walk(self.root)), "Reading files", unit="file"):
-            is_lmdb = path.name == picture_files.LMDB_FILE
-            if not (is_lmdb or has_suffix(path, *picture_files.SUFFIXES)):
+            is_lmdb = path.name == lmdb_files.LMDB_FILE
+            if not (is_lmdb or has_suffix(path, *SUFFIXES)):
                 if path.name != "lock.mdb":
                     self.skipped.add_other(path)
                 continue
@@ -70,22 +70,22 @@ class PictureDataModule(PatientDataModule):
     def _describe(self, path: Path) -> dict[str, Any]:
         """Return each image's two kinds of hash, and for whole numbers the used share of their range."""
         images: Iterator[NDArray[Any]]
-        if path.name == picture_files.LMDB_FILE:
-            images = (_as_image(values, path) for values in picture_files.each_lmdb_item(path, "<f4"))
+        if path.name == lmdb_files.LMDB_FILE:
+            images = (_as_image(values, path) for values in lmdb_files.each_lmdb_item(path, "<f4"))
         else:
-            images = iter(picture_files.read_stack(path, self.channels))
+            images = iter(read_stack(path, self.channels))
         hashes, brightest = [], 0.0
         for stored in images:
             image = self._checked(stored, path)
-            values = stored if path.name == picture_files.LMDB_FILE else image  # as released priors name them
+            values = stored if path.name == lmdb_files.LMDB_FILE else image  # as released priors name them
             hashes.append((digest(values.tobytes()), slice_hashes([np.rint(255 * image).sum(0)])))
             brightest = max(brightest, float(image.max()) if stored.dtype.kind == "u" else 0)
         return {"images": hashes, "brightest": brightest}
 
     def _read(self, path: Path, number: int) -> Array:
-        if path.name == picture_files.LMDB_FILE:
-            return self._checked(_as_image(picture_files.read_lmdb_item(path, number, "<f4"), path), path)
-        return self._checked(picture_files.read_stack(path, self.channels)[number], path)
+        if path.name == lmdb_files.LMDB_FILE:
+            return self._checked(_as_image(lmdb_files.read_lmdb_item(path, number, "<f4"), path), path)
+        return self._checked(read_stack(path, self.channels)[number], path)
 
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
         """Check an image [H, W, C], and convert it to [channels, H, W] in [0, 1]."""
@@ -94,9 +94,7 @@ class PictureDataModule(PatientDataModule):
             raise UqdiffError(
                 f"{path} is {width} x {height} px. Images must be square, at most {self.largest_side} px."
             )
-        if image.dtype.kind != "f" and image.dtype.name not in ("bool", "uint8", "uint16"):
-            raise UqdiffError(f"{path} holds {image.dtype}. Save it as floats in [0, 1], uint8 or uint16.")
-        values = np.moveaxis(img_as_float32(image.astype(image.dtype.name)), 2, 0)
+        values = as_floats(image, path)
         if not (values.min() >= -_ROUNDING and values.max() <= 1 + _ROUNDING):
             raise UqdiffError(
                 f"{path} has values from {values.min():g} to {values.max():g}. Scale them to [0, 1]."
@@ -123,7 +121,7 @@ class PictureDataModule(PatientDataModule):
 
 
 def _as_image(values: NDArray[Any], path: Path) -> NDArray[Any]:
-    return values.reshape(-1, picture_files.square_side(values, path), 1)
+    return values.reshape(-1, lmdb_files.square_side(values, path), 1)
 
 
 def _check_range(brightest: Mapping[Path, float]) -> None:

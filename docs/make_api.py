@@ -15,7 +15,7 @@ PACKAGES = (
 )
 # The methods and properties that belong to the API. All others are internal, or Lightning's or PyTorch's.
 MEMBERS = {
-    "Run": "path cases solvers summary samples truth interval boxes",
+    "Run": "path cases solvers summary samples truth interval boxes to_dataframe",
     "Solver": "sample",
     "Problem": "shape misfit_gradient",
     "Operator": "forward measurement_size norm why_not_spectral spectral",

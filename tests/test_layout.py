@@ -16,7 +16,9 @@ API = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
 # Each may import only those before it.
 PLAIN = "configs support rng domains regions noise operators priors references observation solvers"
 PLAIN += " options sampling deepinverse metrics tasks"
-LAYERS = f"{PLAIN} datamodules runs conformal detection scoring exports reporting lightning".split()
+LAYERS = (
+    f"{PLAIN} datamodules runs conformal detection extra_scores scoring exports reporting lightning".split()
+)
 LAYERS += ["experiment", "commands", "api", "cli"]
 MODULES = {
     ".".join(("uqdiff", *file.relative_to(ROOT).with_suffix("").parts[top == "uqdiff" :])).removesuffix(

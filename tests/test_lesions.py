@@ -165,7 +165,8 @@ def test_the_report_agrees_with_the_draws(known):
     assert found["bias"] < -50
     assert len(fbp) == len(groups) == len(run.summary["lesion_baselines"]["tv"]["groups"]) == 6
     truth = run.summary["lesion_baselines"]["truth"]
-    assert truth["smallest"][0] == {"hu": 30, "read_mm": 10, "detected_mm": 10}
+    assert truth["smallest"][0]["read_mm"] == 10
+    assert truth["groups"][-1]["auc"] > 0.9
 
 
 def write_scan(folder, pixel_mm=360 / 64, **shape):

@@ -18,8 +18,9 @@ from uqdiff.reporting.figures.calibration import running_variance
 from uqdiff.reporting.figures.comparisons import accuracy_against_variance
 from uqdiff.reporting.figures.panels import top_of
 from uqdiff.reporting.figures.style import Palette
+from uqdiff.reporting.latex import latex
 from uqdiff.reporting.results import cautions, open_results
-from uqdiff.reporting.table_formats import Column, Table, comma_separated, latex, markdown
+from uqdiff.reporting.table_formats import Column, Table, comma_separated, markdown
 from uqdiff.reporting.tables import all_tables
 
 HOSTILE = "=<b>50%_$x$&{|}"
@@ -67,7 +68,16 @@ def test_the_tables_of_mri_and_scattering(mixtures):
         prior = mixtures(task.split("_")[0])
         run = uqdiff.evaluate(task=task, solver="ddrm", prior=prior, cases=2, draws=3, out=f"runs/{task}")
     tables = {table.name: table for table in all_tables(open_results([Path("runs")]))}
-    assert list(tables) == ["calibration", "accuracy", "table2", "table3", "table4", "table6"]
+    assert list(tables) == [
+        "results",
+        "calibration",
+        "accuracy",
+        "settings",
+        "table2",
+        "table3",
+        "table4",
+        "table6",
+    ]
     entry = run.summary["solvers"]["ddrm"]
     assert tables["table3"].rows[0][2] == (entry["psnr_max"], None, *entry["intervals"]["psnr_max"])
     by_case = [row[4].value for row in tables["table6"].rows if row[2] == "DDRM"]
@@ -104,7 +114,9 @@ def test_the_scatter_is_normalised_over_all_regimes(reported):
 def test_runs_that_cannot_be_compared_are_flagged(ct, change, reason):
     results = open_results([ct(out="a").path, ct(out="b", **change).path])
     assert [reason in caution for caution in cautions(results)] == ([True] if reason else [])
-    across_runs = [table for table in all_tables(results) if not table.name.startswith("regions_")]
+    across_runs = [
+        table for table in all_tables(results) if not table.name.startswith(("regions_", "settings"))
+    ]
     assert all("not comparable" in markdown(table) for table in across_runs if reason)
 
 
@@ -143,7 +155,7 @@ def test_a_name_stays_text_in_every_format(name):
     row = re.sub(r"\\.", "", markdown(table).splitlines()[-1])
     assert row.count("|") == 3
     assert not set(row) & set("<>[]*`$")
-    row = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[][*]\}", "", latex(table).splitlines()[-5])
+    row = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[][*]\}", "", latex(table).splitlines()[-4])
     assert re.findall(r"[][\\&%$#_{}~^]", row) == ["&", "\\", "\\"]
 
 

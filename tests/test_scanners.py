@@ -17,7 +17,7 @@ from uqdiff.datamodules.base import CaseRequest
 from uqdiff.datamodules.phantoms.discs import disc
 from uqdiff.domains import CT
 from uqdiff.metrics.ensemble import Ensemble
-from uqdiff.metrics.table import scores_of
+from uqdiff.metrics.table import METRICS, scores_of
 from uqdiff.metrics.target import Target
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case
@@ -247,7 +247,9 @@ def test_the_pooled_held_out_ratio_is_1_for_few_right_draws():
     rng, hidden = torch.Generator().manual_seed(0), from_function(lambda x: x[..., 32:], (1, 64, 64))
     truth, *draws = torch.randn(7, 1, 1, 64, 64, generator=rng).double()
     case = Case(0, None, held_out=uqdiff.Observation(hidden, Gaussian(0.01), hidden(truth)))
-    scores = scores_of(Ensemble(lambda: draws, Target(case, CT())), ["held_out_ratio", "held_out_pooled"])
+    scores = scores_of(
+        Ensemble(lambda: draws, Target(case, CT())), [METRICS["held_out_ratio"], METRICS["held_out_pooled"]]
+    )
     assert scores["held_out_pooled"] == pytest.approx(1, abs=0.14)
     assert scores["held_out_ratio"] == pytest.approx(
         7 / 6 * 5 / 3, abs=0.5

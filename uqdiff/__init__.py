@@ -18,6 +18,7 @@ if (_root / "pyproject.toml").is_file():  # a checkout: datamodules/ and configs
 from uqdiff.api import (  # noqa: E402
     benchmark,
     calibrate,
+    catalogue,
     evaluate,
     export,
     load_prior,
@@ -39,6 +40,7 @@ __all__ = [
     "UqdiffError",
     "benchmark",
     "calibrate",
+    "catalogue",
     "evaluate",
     "export",
     "load_prior",
@@ -63,6 +65,8 @@ else:
     def __getattr__(name: str) -> Any:
         """Import the names that need PyTorch on first use, so that `--help` answers at once."""
         modules = {"Observation": "observation", "Run": "runs.run", "sample": "sampling"}
+        if name == "list":  # the command's name, which `import *` must not bring in
+            return catalogue
         if name not in modules:
             raise AttributeError(f"module 'uqdiff' has no attribute {name!r}")
         return resolve_name(f"uqdiff.{modules[name]}:{name}")

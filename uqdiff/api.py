@@ -14,6 +14,7 @@ from uqdiff.support.declaring import Given, command
 if TYPE_CHECKING:
     from uqdiff.domains import Domain
     from uqdiff.priors.prior import Prior
+    from uqdiff.reporting.notebook import BenchmarkResults
     from uqdiff.runs.run import Run
 
 
@@ -43,10 +44,11 @@ def evaluate(given: Given[options.EvaluateOptions]) -> "Run":
 
 
 @command(options.BenchmarkOptions)
-def benchmark(given: Given[options.BenchmarkOptions]) -> dict[str, Any]:
+def benchmark(given: Given[options.BenchmarkOptions]) -> "BenchmarkResults":
     """Test whether solvers sample the posterior, on built-in problems or with your prior. It resumes.
 
-    It returns the contents of `benchmark.json`. Another solver with the same `out` joins the scorecard.
+    It returns the contents of `benchmark.json`, as a dictionary that a notebook shows as a table and that has
+    `to_dataframe()`. Another solver with the same `out` joins the scorecard.
     """
     from uqdiff.commands.benchmark import plan_benchmark, run_benchmark
 
@@ -138,7 +140,7 @@ def report(given: Given[options.ReportOptions]) -> Path:
     """
     from uqdiff.commands.report import run_report
 
-    return run_report(given.options.runs, given.options.out)
+    return run_report(given.options)
 
 
 @command(options.WorkspaceOptions)
@@ -147,6 +149,17 @@ def workspace(given: Given[options.WorkspaceOptions]) -> None:
     from uqdiff.commands.workspace import save_workspace
 
     save_workspace(given.options.entity)
+
+
+@command(options.ListOptions)
+def catalogue(given: Given[options.ListOptions]) -> dict[str, str]:
+    """List the built-in solvers, tasks, priors or metrics.
+
+    It returns each one's description, by name. On the command line it is `uqdiff list`.
+    """
+    from uqdiff.commands.catalogue import run_listing
+
+    return run_listing(given.options.kind)
 
 
 COMMANDS = (
@@ -161,6 +174,7 @@ COMMANDS = (
     calibrate,
     export,
     report,
+    catalogue,
     workspace,
 )
 

@@ -41,6 +41,10 @@ def _joined(value: Any) -> Any:
     return ",".join(value) if isinstance(value, list | tuple) else value
 
 
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
 def _slices_as_text(value: Any) -> str:
     if isinstance(value, range) and value.step == 1:
         value = f"{value.start}:{value.stop}"
@@ -62,6 +66,7 @@ def _no_array(value: Any) -> Any:
 
 
 Preset = Annotated[str, AfterValidator(preset_named)]
+Names = Annotated[list[str], BeforeValidator(_split), Field(min_length=1)]
 Precision = Literal["fp32", "bf16"]
 Profile = Annotated[str, one_of("profile", configs.names("studies"))]
 Suite = Annotated[str, one_of("suite", configs.names("suites"))]
@@ -134,6 +139,16 @@ class WithErrorBars(Options):
     )
     roi: Option[UserPath | None] = option(
         "FILE", "Regions to read, as boxes (.json, .yaml, .csv) or a mask (.npy, .png, .nii).",
+        default=None, kept=Kept.SCORING, group=Group.SCORING,
+    )
+
+
+@options
+class WithExtraMetrics(Options):
+    metric: Option[Any] = option(
+        "NAME[,NAME...]", "Further metrics: lpips, or file.py:name of a function(draws, truth) or of a "
+        "torchmetrics Metric. They are worked out from the stored draws, and a run keeps them.",
+        in_python="It may also be such a function or object, a list, or a mapping from names to these.",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
 
@@ -227,7 +242,7 @@ class OfStoredSolver(Options):
 
 
 @options
-class EvaluateOptions(WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentOptions):
+class EvaluateOptions(WithExtraMetrics, WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentOptions):
     groups: ClassVar = ("task", "prior", "solver", "solvers", "regions")
 
     measurement: Option[UserPath | None] = option(
@@ -277,8 +292,9 @@ class SweepOptions(EvaluateOptions):
 class TuneOptions(OfExams, ExperimentOptions):
     groups: ClassVar = ("task", "prior", "solver", "solvers", "search")
 
-    metric: Option[str] = option(
-        "NAME", "What to optimise: psnr, distance, crps, ssim, rmse, psnr_of_mean or rmse_of_mean.",
+    metric: Option[Any] = option(
+        "NAME", "What to optimise: one of `uqdiff list metrics`, such as crps or distance, or file.py:name.",
+        in_python="It may also be a function or a torchmetrics `Metric`.",
         default="psnr",
     )
     trials: Option[Annotated[int, Field(ge=1, le=10_000)]] = option(
@@ -442,7 +458,7 @@ class StudyOptions(Logged, OnDevices, Batched, Configured):
 
 
 @options
-class ScoreOptions(WithErrorBars, Logged):
+class ScoreOptions(WithExtraMetrics, WithErrorBars, Logged):
     groups: ClassVar = ("regions",)
 
     file: Option[Annotated[UserPath, BeforeValidator(_no_array)] | None] = option(
@@ -520,8 +536,29 @@ class ReportOptions(Options):
         in_python="It may also be a `Run`, or a list.",
         many=True, kw_only=False,
     )
+    solver: Option[Names | None] = option(
+        "A,B", "Show only these solvers, in this order.", in_python="It may also be a list.", default=None,
+    )
+    metric: Option[Names | None] = option(
+        "X,Y", "Show only these metrics in the tables, in this order: those of `uqdiff list metrics`, "
+        "or your own.",
+        in_python="It may also be a list.", default=None,
+    )
+    against: Option[str | None] = option(
+        "LABEL", "In the paired tests, compare each solver with this one only.", default=None,
+    )
+    tables_only: Option[bool] = option(
+        "", "Write only the tables, which takes seconds.", default=False, group=Group.OUTPUT,
+    )
     out: Option[UserPath | None] = option(
         "DIR", "The folder to write, by default reports/<hash>.", default=None, group=Group.OUTPUT,
+    )
+
+
+@options
+class ListOptions(Options):
+    kind: Option[Annotated[str, one_of("kind", ("solvers", "tasks", "priors", "metrics"))]] = option(
+        "KIND", "solvers, tasks, priors or metrics.", kw_only=False,
     )
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from uqdiff.conformal.apply import Bounds
 from uqdiff.detection import LesionScores
+from uqdiff.extra_scores import add_extras
 from uqdiff.metrics.baselines import (
     ANALYTIC,
     analytic_scores,
@@ -23,6 +24,7 @@ from uqdiff.metrics.baselines import (
 )
 from uqdiff.metrics.context import Context, prior
 from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.extra import OTHER_KEYS
 from uqdiff.metrics.pixels import LEVELS, conformal, expected_coverage, score_histogram
 from uqdiff.metrics.ranks import rank_tests
 from uqdiff.metrics.significance import intervals
@@ -49,10 +51,6 @@ log = logging.getLogger(__name__)
 
 _CHAIN = ("converged", "r_hat", "effective_draws")
 _LISTED_FAILURES = 5
-# What a solver's entry holds besides the metrics. Its diagnostics must not take any of these places.
-_OTHER_KEYS = ["solver", "title", "family", "revision", "hyperparameters", "left_out", "rank_tests", "checks"]
-_OTHER_KEYS += ["intervals", "variance_ratio_error", "calibration", "regions", "per_case", "variance_by_band"]
-_OTHER_KEYS += ["lesions"]
 
 
 def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str, Any]:
@@ -135,8 +133,17 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     if fit.fits is False:
         for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
             entry["verdict"] = with_unfit_prior(entry["verdict"], entry["matches_reference"])
+    add_extras(store, strict, _earlier_summary(store), {})
     write_json(store.path / SUMMARY, strict)
     return strict
+
+
+def _earlier_summary(store: Store) -> dict[str, Any] | None:
+    """Return the summary that is being replaced, unless there is none or it is damaged."""
+    try:
+        return store.summary()
+    except UqdiffError:
+        return None
 
 
 def _may_factorise(store: Store, builder: CaseBuilder) -> bool:
@@ -268,9 +275,7 @@ class Scorer:
         ]
         if self._context.sampler or not names:
             return {}
-        entry = (
-            entries_of(self.store.summary()).get(self.label) if (self.store.path / SUMMARY).exists() else None
-        )
+        entry = entries_of(earlier).get(self.label) if (earlier := _earlier_summary(self.store)) else None
         cases = entry["per_case"] if entry and entry["draws"] == self.draws else []
         if len(cases) < self.store.cases:
             log.warning(
@@ -307,7 +312,7 @@ class Scorer:
             totals[name] += float(np.nansum(recorded))
             counts[name] += int(np.isfinite(recorded).sum())
         means = {name: total / counts[name] for name, total in totals.items() if counts[name]}
-        for name in means.keys() & {*METRICS, *_OTHER_KEYS} - {*COSTS, "ess_mean", "ess_min"}:
+        for name in means.keys() & {*METRICS, *OTHER_KEYS} - {*COSTS, "ess_mean", "ess_min"}:
             log.info(
                 "%s: the summary has its own %s, so that diagnostic is %s.", self.label, name, renamed(name)
             )

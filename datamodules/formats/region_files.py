@@ -12,12 +12,12 @@ import numpy as np
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
-from uqdiff.datamodules.formats.picture_files import SUFFIXES, read_stack
 from uqdiff.regions import Array, Location, Region, looked_up
 from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.config import parse
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import require_small
+from uqdiff.support.pictures import SUFFIXES, read_stack
 from uqdiff.support.settings import CountOrZero, build, settings
 
 MAX_REGIONS = 100  # in one case

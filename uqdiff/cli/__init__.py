@@ -17,6 +17,7 @@ from uqdiff.support.declaring import Declaration, Group
 from uqdiff.support.errors import UqdiffError
 
 _GLIBC = {"MMAP_THRESHOLD": (-3, 2**25), "TRIM_THRESHOLD": (-1, 2**30)}  # mallopt's parameter, and bytes
+_NAMES = {"catalogue": "list"}  # in Python, `list` would hide the built-in type
 
 
 class _Formatter(logging.Formatter):
@@ -77,7 +78,12 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for function in COMMANDS:
         about = (function.__doc__ or "").partition("\n\n")[0]  # the rest is for callers in Python
-        command = commands.add_parser(function.__name__, help=about, description=about, allow_abbrev=False)
+        command = commands.add_parser(
+            _NAMES.get(function.__name__, function.__name__),
+            help=about,
+            description=about,
+            allow_abbrev=False,
+        )
         command.set_defaults(function=function)
         groups = {group: command.add_argument_group(group) for group in Group}
         for name, option in vars(function)["options"].items():

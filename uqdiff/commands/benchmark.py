@@ -2,8 +2,9 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from uqdiff.experiment.plan import (
     EXCHANGE,
@@ -20,6 +21,9 @@ from uqdiff.options import NETWORK, PRESETS, RELEASED_PRESETS, BenchmarkOptions,
 from uqdiff.support.declaring import Given, declared, gather
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import digest
+
+if TYPE_CHECKING:
+    from uqdiff.reporting.notebook import BenchmarkResults
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ def plan_benchmark(given: Given[BenchmarkOptions]) -> BenchmarkPlan:
     exams = _exams(given, own)
 
     common = {name: value for name, value in given.said.items() if name in declared(EvaluateOptions)}
-    common = {name: value for name, value in common.items() if value is not None and name != "preset"}
+    common.pop("preset", None)
     common |= {"solver": listed if options.solver is None else options.solver}
     common |= {"seed": options.seed, "wandb": "disabled", "out": None}
     if options.prior is None or "preset" in given.said:  # else the prior may choose
@@ -130,10 +134,11 @@ def _with_solvers(exams: dict[str, dict[str, EvaluatePlan]]) -> dict[str, dict[s
     return {exam: parts for exam, parts in exams.items() if all(one.selected for one in parts.values())}
 
 
-def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
+def run_benchmark(plan: BenchmarkPlan) -> "BenchmarkResults":
     """Return the contents of benchmark.json. Processes other than a cluster job's first return nothing."""
     from uqdiff.commands.evaluate import run_evaluation  # these import PyTorch
     from uqdiff.lightning.cluster import joined
+    from uqdiff.reporting.notebook import BenchmarkResults
     from uqdiff.reporting.publish import publish_benchmark, reserve_benchmark
     from uqdiff.reporting.scorecard import Scorecard
     from uqdiff.reporting.scorecard_views import as_text
@@ -152,7 +157,7 @@ def run_benchmark(plan: BenchmarkPlan) -> dict[str, Any]:
                     folders.setdefault(exam, {})[name] = run_evaluation(evaluation, shown=False).path
                 just_run.update(evaluation.selected)
         if not team.leads:
-            return {}
+            return BenchmarkResults()
         card = Scorecard.of_runs(folders, just_run, with_built_in=plan.options.prior is None)
         log.info("\n%s\n", as_text(card))
         return publish_benchmark(plan.out, card, plan.options)
@@ -162,10 +167,10 @@ def _without_failing_solvers(plan: EvaluatePlan) -> EvaluatePlan:
     """A user's solver that cannot run on a network, as one built on the reference, keeps its other exams."""
     from uqdiff.experiment.inputs import Inputs  # it imports PyTorch
 
-    selected = list(plan.selected)
+    selected, inputs = list(plan.selected), cache(partial(Inputs, plan, quiet=True))
     for label in (label for label in plan.selected if not plan.choices[label].built_in):
         try:
-            Inputs(plan, quiet=True).try_out(plan.choices[label].make())
+            inputs().try_out(plan.choices[label].make())
         except Exception as error:  # the user's code
             hint = f"A network has no problem.reference. --exam {NETWORK} shows the whole error."
             log.warning("%s is left out of this exam, since it fails with %r. %s", label, error, hint)

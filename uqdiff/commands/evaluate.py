@@ -4,8 +4,9 @@ import logging
 import math
 import platform
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import chain, islice
 from pathlib import Path
@@ -17,10 +18,12 @@ from uqdiff.experiment.inputs import Inputs, Selection
 from uqdiff.experiment.placement import Placement
 from uqdiff.experiment.plan import EvaluatePlan
 from uqdiff.experiment.resume import fill
+from uqdiff.extra_scores import addresses
 from uqdiff.lightning.cluster import joined
 from uqdiff.lightning.evaluation import Sampling
 from uqdiff.lightning.trainer import check_devices
 from uqdiff.metrics.context import Context
+from uqdiff.metrics.extra import Extra, load_extras
 from uqdiff.observation import Case
 from uqdiff.operators.base import LinearOperator
 from uqdiff.operators.total_variation import total_variation, usual_weight
@@ -29,7 +32,7 @@ from uqdiff.priors.adapters import FunctionModel
 from uqdiff.reporting.figures import Place, patterns
 from uqdiff.runs.create import new_manifest, open_for_writing, require_usable, set_aside
 from uqdiff.runs.identity import Identity
-from uqdiff.runs.manifest import Command, Manifest, address_of, is_run, read_manifest, stored_form
+from uqdiff.runs.manifest import SUMMARY, Command, Manifest, address_of, is_run, read_manifest, stored_form
 from uqdiff.runs.record import Record
 from uqdiff.runs.run import Run
 from uqdiff.runs.scans import unlike_training, what_was_done
@@ -53,6 +56,9 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
     Unless the run is to be `shown`, it is only scored: nothing is printed, plotted or logged.
     """
     options = plan.options
+    extras = load_extras(options.metric, choose_device(options.device))
+    if extras and plan.stored and options.out and not original and _asks_only_for_metrics(plan):
+        return _add_metrics(Store(options.out), plan, extras)
     needed = {*plan.selected, "exact", *(label for label, choice in plan.choices.items() if choice.overrides)}
     known = {
         label: choice.make() for label, choice in plan.choices.items() if label in needed or not plan.stored
@@ -76,7 +82,7 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
                 if original:
                     _require_same(identity, original)
                 require_usable(out, identity, patterns(Place.RUN))  # before a lock lands in a user's folder
-                manifest = _manifest(out, inputs, selection, identity, list(asked))
+                manifest = _manifest(out, inputs, selection, identity, list(asked), extras)
                 stack.enter_context(claimed(out))
                 if original and is_run(out):
                     _set_aside_earlier_repeat(Store(out), list(asked))
@@ -85,7 +91,28 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
         fill(store, inputs.builder, Sampling(inputs.sampler, solvers), team, inputs.device, options.devices)
         if team.leads:
             context = Context(store.manifest.options, inputs.sampler, inputs.device)
-            finish(store, inputs.builder, list(asked) if shown else None, options.wandb, context)
+            finish(store, inputs.builder, list(asked) if shown else None, options.wandb, context, extras)
+    return Run(store.path)
+
+
+def _asks_only_for_metrics(plan: EvaluatePlan) -> bool:
+    """Tell whether a command names a finished run, and nothing that could change its other results."""
+    assert plan.options.out
+    store, idle = Store(plan.options.out), {"metric", *declared(EvaluateOptions, Kept.NOT)}
+    is_finished = not _missing(store.path, store.manifest) and (store.path / SUMMARY).exists()
+    return is_finished and plan.given.said.keys() <= idle and not any(plan.given.groups.values())
+
+
+def _add_metrics(store: Store, plan: EvaluatePlan, extras: Mapping[str, Extra]) -> Run:
+    """This loads neither the prior nor the data nor the solvers."""
+    manifest = store.manifest
+    assert manifest.command
+    with joined(plan.options.device) as team, team.claim(store.path):
+        if team.leads:
+            options = manifest.command.options | {"metric": addresses(extras, manifest)}
+            replace(manifest, command=replace(manifest.command, options=options)).write(store.path)
+            context = Context(options, device=choose_device(plan.options.device))
+            finish(Store(store.path), None, store.labels, plan.options.wandb, context, extras)
     return Run(store.path)
 
 
@@ -105,7 +132,12 @@ def _set_aside_earlier_repeat(store: Store, asked: list[str]) -> None:
 
 
 def _manifest(
-    out: Path, inputs: Inputs, selection: Selection, identity: Identity, asked: list[str]
+    out: Path,
+    inputs: Inputs,
+    selection: Selection,
+    identity: Identity,
+    asked: list[str],
+    extras: Mapping[str, Extra],
 ) -> Manifest:
     """Describe the run as this command asks for it."""
     plan, prior = inputs.plan, inputs.prior
@@ -114,7 +146,7 @@ def _manifest(
     versions = {name: version(name) for name in ("torch", "numpy", "diffusers", "lightning")}
     command = Command(
         folder=str(Path.cwd().resolve()),
-        options=_kept_options(inputs, earlier),
+        options=_kept_options(inputs, earlier) | {"metric": addresses(extras, earlier)},
         solvers=_stored_solvers(in_out) | {label: plan.choices[label].record() for label in identity.solvers},
         shape=prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape,  # type: ignore[arg-type]
         range=plan.prior.range,

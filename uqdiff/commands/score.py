@@ -15,6 +15,7 @@ from uqdiff.domains import Plain, Shape
 from uqdiff.experiment.error_bars import with_error_bars
 from uqdiff.experiment.finish import finish
 from uqdiff.metrics.context import Context
+from uqdiff.metrics.extra import load_extras
 from uqdiff.noise import Gaussian
 from uqdiff.observation import Case, Geometry
 from uqdiff.operators.base import Operator
@@ -192,6 +193,7 @@ def run_scoring(told: Given[ScoreOptions]) -> Run:
     if isinstance(arrays.get("noise"), Gaussian):
         arrays = arrays | {"noise": arrays["noise"].sigma}
     label = checked_label(label) if label is not None else (file and file.stem.lstrip(".")) or "draws"
+    extras = load_extras(options.metric, torch.device("cpu"))
     given = _GivenDraws(arrays, str(file or "the call"))
     (cases, draws), data_hash = given.samples.shape[:2], given.hash()
     builder = CaseBuilder(OwnOperator(noise=given.noise, operator=given.operator), given.shape)
@@ -217,7 +219,7 @@ def run_scoring(told: Given[ScoreOptions]) -> Run:
         folder = store.chunks(label)
         for chunk in folder.missing(draws):
             folder.write(chunk, given.samples[np.ix_(chunk.cases, chunk.draws)], {})
-        finish(store, builder, [label], options.wandb, Context())
+        finish(store, builder, [label], options.wandb, Context(), extras)
     return Run(out)
 
 

@@ -18,7 +18,7 @@ from uqdiff.commands.train import TrainPlan, plan_training, run_training
 from uqdiff.domains import Toy, domain_class
 from uqdiff.experiment.plan import EvaluatePlan, plan_evaluation
 from uqdiff.lightning.cluster import joined
-from uqdiff.options import EvaluateOptions, StudyOptions, SweepOptions, TrainOptions
+from uqdiff.options import EvaluateOptions, ReportOptions, StudyOptions, SweepOptions, TrainOptions
 from uqdiff.priors.base import Model, Network
 from uqdiff.priors.loaders.folder import INFO, MODELS
 from uqdiff.priors.passes import CountingDenoiser, images_per_pass
@@ -130,7 +130,7 @@ def run_study(plan: StudyPlan) -> Path:
             for sweep in plan.sweeps:
                 run_sweep(sweep)
             if team.leads:
-                run_report(runs, plan.out / "report")
+                run_report(ReportOptions(runs=runs, out=plan.out / "report"))
     return plan.out
 
 

@@ -19,7 +19,7 @@ from uqdiff.support.files import digest
 log = logging.getLogger(__name__)
 
 MAX_POINTS = 50
-_FREE = ("draws", "solver", "over", *declared(SweepOptions, Kept.NOT))  # these name no new sweep
+_FREE = ("draws", "solver", "over", "metric", *declared(SweepOptions, Kept.NOT))  # these name no new sweep
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Choose solver settings on validation cases, and write them as a config file."""
 
 import logging
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ _EXCHANGE_CASES = 96
 _SUITE_DECIDES = ("task", "prior", "data", "operator")
 if TYPE_CHECKING:
     from uqdiff.experiment.inputs import Inputs
+    from uqdiff.metrics.table import Metric
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
     options = replace(options, **{name: chosen[name] for name in chosen.keys() & {"task", "preset"}})
     if options.suite and "metric" not in given.said:
         options = replace(options, metric=DISTANCE)
-    if is_distance := canonical(options.metric) == DISTANCE:
+    if is_distance := isinstance(options.metric, str) and canonical(options.metric) == DISTANCE:
         options = replace(options, **{k: v for k, v in _FOR_DISTANCE.items() if k not in given.said})
     if task.pop("split", "validation") != "validation":
         raise UqdiffError("Tuning runs on validation cases. Leave out task.split.")
@@ -97,24 +97,22 @@ def run_tuning(plan: TunePlan) -> Path:
     from uqdiff.experiment.inputs import Inputs  # these import PyTorch
     from uqdiff.experiment.placement import Placement
     from uqdiff.experiment.search import HEADING, Objective, Search, TrialLog
-    from uqdiff.metrics.table import METRICS
 
     options, evaluation = plan.options, plan.evaluations[0]
-    # The mean over single draws goes by its short name, as `psnr` does for `psnr_mean`.
-    tunable = {re.sub("(?<!_of)_mean$", "", name): metric for name, metric in METRICS.items() if metric.best}
-    del tunable["calibrated_interval_score"]  # a calibration holds for one setting only
-    metric = tunable[choose("metric", options.metric, tunable)]
+    metric, revision = _metric_of(options)
     known = {label: evaluation.choices[label].make() for label in evaluation.selected}
     inputs = [Inputs(one) for one in plan.evaluations]
     labels = [label for label in inputs[0].applicable(known) if label in plan.spaces]
-    how = _method(plan, inputs)
+    how = _method(plan, inputs, options.metric if revision is None else metric.name)
     trial_log, objective = TrialLog(plan.config, how), Objective(metric, inputs, options.passes)
     cases = [Placement(one, {}, []).identity(one.selection).of_run(one.count) for one in inputs]
     config: dict[str, Any] = {} if options.suite else {"task": {"name": evaluation.task.name, **plan.task}}
     config["solvers"] = {}
     for label in labels:
         choice, described = evaluation.choices[label], known[label].describe()
-        identity = digest(VERSION, metric.name, [options.draws, options.passes], cases, described)
+        identity = digest(
+            VERSION, metric.name + (revision or ""), [options.draws, options.passes], cases, described
+        )
         search = Search(choice, described["hyperparameters"], plan.spaces[label], objective, options)
         trials = search.run(trial_log, identity)
         scored = [trial for trial in trials if trial["value"] is not None]
@@ -123,8 +121,17 @@ def run_tuning(plan: TunePlan) -> Path:
                 "%s: every trial diverged, was refused or was over budget, so it has no settings.", label
             )
             continue
-        best = (max if metric.best == "max" else min)(scored, key=lambda trial: trial["value"])
-        log.info("%s: %s %.4g with %s", label, options.metric, best["value"], best["settings"])
+        best = min(scored, key=lambda trial: metric.loss(trial["value"]))
+        first = "no result" if trials[0]["value"] is None else f"{trials[0]['value']:.4g}"
+        log.info(
+            "%s: %s went from %s to %.4g, with %s",
+            label,
+            how["metric"],
+            first,
+            best["value"],
+            best["settings"],
+        )
+        how.setdefault("scores", {})[label] = {"first": trials[0]["value"], "best": best["value"]}
         named = {"solver": choice.target} if isinstance(choice.target, str) and choice.target != label else {}
         config["solvers"][label] = named | choice.preset | choice.overrides | best["settings"]
         header = yaml.safe_dump({HEADING: how}, sort_keys=False)
@@ -137,9 +144,35 @@ def run_tuning(plan: TunePlan) -> Path:
     return plan.config
 
 
-def _method(plan: TunePlan, inputs: "list[Inputs]") -> dict[str, Any]:
+def _metric_of(options: TuneOptions) -> "tuple[Metric, str | None]":
+    """Return the metric to optimise, and its revision if it is not built in."""
+    from uqdiff.metrics.extra import load_extras  # these import PyTorch
+    from uqdiff.metrics.table import METRICS, built_in_metrics
+    from uqdiff.support.devices import choose_device
+
+    if len(extras := load_extras(options.metric, choose_device(options.device))) > 1:
+        raise UqdiffError(f"Tuning takes one metric, not {' and '.join(extras)}.")
+    for extra in extras.values():
+        if extra.higher_is_better is None:
+            log.warning(
+                "%s does not say which is better, so it is minimised. Set its attribute higher_is_better.",
+                extra.name,
+            )
+        return replace(extra.row, best=extra.row.best or "min"), extra.revision
+    metrics = built_in_metrics()
+    metric = metrics[choose("metric", str(options.metric), metrics)]
+    can_be_computed = metric.function or metric.ratio or metric is METRICS[DISTANCE]
+    if not (metric.best and can_be_computed):
+        cure = "For the spread, use crps or spread_over_error."
+        raise UqdiffError(
+            f"Tuning cannot aim at {options.metric}, since a trial has no best value of it. {cure}"
+        )
+    return metric, None
+
+
+def _method(plan: TunePlan, inputs: "list[Inputs]", metric: str) -> dict[str, Any]:
     options = plan.options
-    how: dict[str, Any] = {"metric": options.metric, "trials": options.trials}
+    how: dict[str, Any] = {"metric": metric, "trials": options.trials}
     how |= {"cases": sum(one.count for one in inputs), "draws": options.draws}
     how |= {"data": inputs[0].selection.source, "prior": inputs[0].prior.origin.source, "seed": options.seed}
     if options.suite:

@@ -1,7 +1,7 @@
 """Fit a calibration on a stored run, one patient after another, and record what it holds for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: f
         grid_errors.append(about.grid_error)
         if (setup := setup_of(store.manifest, label, entry["draws"], about.geometry)) not in setups:
             setups.append(setup)
-        draws = partial(finite_draws, store, label, case, entry["draws"])
+        draws = partial(store.finite_draws, label, case, entry["draws"])
         return Example(case, one, torch.as_tensor(store.case_file.truth(case)), store.regions(case), draws)
 
     for cases in progress(by_patient.values(), "Calibrating", unit="patient"):
@@ -67,11 +67,6 @@ def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: f
         pixel_mm=float(np.median(pixels)) if pixels else None,
         grid_error=float(f"{np.median(grid_errors):.3g}"),
     )
-
-
-def finite_draws(store: Store, label: str, case: int, draws: int) -> Iterator[Tensor]:
-    for piece in map(torch.from_numpy, store.chunks(label).samples(case, draws)):
-        yield piece[piece.isfinite().flatten(1).all(1)]
 
 
 def _cases_by_patient(

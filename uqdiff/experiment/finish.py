@@ -1,42 +1,74 @@
 """The end of `evaluate` and of `score`: score the draws, print the table, plot and log."""
 
+import copy
 import logging
+from collections.abc import Mapping
 
+from uqdiff.extra_scores import add_extras, stored_extras
 from uqdiff.metrics.context import Context
+from uqdiff.metrics.extra import Extra
 from uqdiff.reporting.brief import format_brief, is_brief, next_step
 from uqdiff.reporting.publish import publish_run
 from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.terminal import format_error_bars, format_table
 from uqdiff.reporting.wandb import Mode, effective
-from uqdiff.runs.manifest import SUMMARY
+from uqdiff.runs.manifest import SUMMARY, Json
 from uqdiff.runs.store import Store, entries_of
-from uqdiff.scoring import summarise
+from uqdiff.scoring import current_summary, summarise
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import write_json
 from uqdiff.tasks.cases import CaseBuilder
 
 log = logging.getLogger(__name__)
 
 
 def finish(
-    store: Store, builder: CaseBuilder, labels: list[str] | None, mode: Mode | None, context: Context
+    store: Store,
+    builder: CaseBuilder | None,
+    labels: list[str] | None,
+    mode: Mode | None,
+    context: Context,
+    asked: Mapping[str, Extra],
 ) -> None:
     """Nothing is made again if it has been made from exactly these draws.
 
-    `labels` are the solvers to log. With None the draws are only scored.
+    `labels` are the solvers to log. With None the draws are only scored. Without a `builder` the stored
+    scores stay as they are, and only gain the metrics that are `asked` for.
     """
-    stamp = Stamp(store.path, "evaluate", store.state(), labels, effective(mode))
-    summary = store.summary() if stamp.holds else summarise(store, builder, context)
+    extras = stored_extras(store.manifest, asked, context.device) | dict(asked)
+    revisions = [{name: extra.about for name, extra in extras.items()}] if extras else []
+    stamp, failures = Stamp(store.path, "evaluate", store.state(), labels, effective(mode), *revisions), {}
+    if stamp.holds:
+        summary = store.summary()
+    else:
+        summary = summarise(store, builder, context) if builder else current_summary(store)
+    if extras and not stamp.holds:
+        failures = add_extras(store, summary, copy.deepcopy(summary), extras)
+        write_json(store.path / SUMMARY, summary)
+    for name in summary.get("metrics", ()):
+        if lacking := [label for label, entry in summary["solvers"].items() if name not in entry]:
+            log.warning("%s has no %s for these draws. Give that metric again.", ", ".join(lacking), name)
     if labels is not None:
-        log.info(
-            "\n%s\n", format_brief(store, summary) if is_brief(store, summary) else format_table(summary)
-        )
-        if error_bars := format_error_bars(store, summary):
-            log.info("%s\n", error_bars)
+        _print(store, summary)
     if not stamp.holds:
         figures = [] if labels is None else publish_run(store, summary, labels, mode)
-        if figures is not None:
+        if figures is not None and not failures:
             maps = [store.maps_path(label) for label in (None, *entries_of(summary))]
             stamp.write([store.path / SUMMARY, *maps, *figures])
     if labels is not None:
         log.info("Results are in %s: summary.json, figures/ and maps/.", store.path)
         if is_brief(store, summary):
             log.info("%s", next_step(store, summary))
+    for name in failures.keys() - asked.keys():
+        log.warning("%s", failures.pop(name))
+    if failures:
+        raise UqdiffError(
+            f"{' '.join(failures.values())} The draws and all other scores are kept in {store.path}. Mend "
+            "the metric, and run the command again."
+        )
+
+
+def _print(store: Store, summary: Json) -> None:
+    log.info("\n%s\n", format_brief(store, summary) if is_brief(store, summary) else format_table(summary))
+    if error_bars := format_error_bars(store, summary):
+        log.info("%s\n", error_bars)

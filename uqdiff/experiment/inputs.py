@@ -20,6 +20,7 @@ from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.exchange import usual_cases
 from uqdiff.observation import Case, Observation, Problem
 from uqdiff.options import slice_numbers
+from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.runs.manifest import CaseEntry
 from uqdiff.sampling import DrawOptions, Row, Sampler
@@ -35,6 +36,7 @@ from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.like import Scanner
 from uqdiff.tasks.own import OwnOperator, load_operator
+from uqdiff.tasks.pictures import Degradation
 
 log = logging.getLogger(__name__)
 
@@ -217,6 +219,8 @@ class Inputs:
             reason = self.sampler.why_unsupported(known[label], self.problem)
             if reason is None:
                 solvers[label] = known[label]
+                if caution := known[label].caution(self.problem):
+                    log.warning("%s: %s.", label, caution)
             elif label in self.plan.optional and not self.plan.choices[label].overrides:
                 log.info("Skipping %s: %s.", label, reason)
             else:
@@ -254,6 +258,13 @@ def hash_of_inputs(plan: EvaluatePlan) -> str:
 def _prior_at_size(given: Any, plan: EvaluatePlan) -> Prior:
     domain, size, shape = plan.task.domain(), plan.options.size, plan.prior.shape
     prior = find_prior(given, domain, shape or (domain.shape(size) if size else None), plan.prior)
+    file, acquisition = plan.options.measurement, plan.task.acquisition
+    is_free = (
+        isinstance(model := prior.model, PatchUNet) and plan.options.operator is None and not (size or shape)
+    )
+    if file and is_free and isinstance(acquisition, Degradation):
+        assert isinstance(model, PatchUNet)
+        return replace(prior, model=model.resized(*acquisition.size_for(file)))
     if size and prior.shape[1:] != (size, size):
         raise UqdiffError(
             f"--size is {size}, but the prior {prior.origin.source} has the shape {list(prior.shape)}. Leave "

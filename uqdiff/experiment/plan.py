@@ -169,7 +169,9 @@ def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> E
 
 
 def _is_ct(options: EvaluateOptions) -> bool:
-    return bool(configs.load("tasks", options.task)["acquisition"].endswith("CT")) and not options.operator
+    return (
+        bool(configs.load("tasks", options.task)["acquisition"].endswith("CT")) and options.operator is None
+    )
 
 
 def is_built_in(prior: object) -> bool:

@@ -35,6 +35,7 @@ from uqdiff.support.progress import progress
 log = logging.getLogger(__name__)
 
 _LENGTHS = ("steps", "iterations")  # the settings that make a solver longer
+_OF_REFERENCE = ("variance_ratio", "variance_map_error", "lesion_probability_error")
 DISTANCE = METRICS["distance"]
 FORMAT = 1
 HEADING = "Chosen on validation cases by uqdiff tune"  # the first line of a config that a search wrote
@@ -51,7 +52,7 @@ class ValidationCases:
         self._is_exchange = inputs.task_settings.exchangeability
         if metric is DISTANCE and self._is_exchange:
             self.targets = [Target(case, inputs.prior.domain) for case in cases]
-        elif metric is DISTANCE:
+        elif metric is DISTANCE or metric.name in _OF_REFERENCE:
             self._require_reference()
             self.targets = [inputs.target(case) for case in cases]
             if not all(target.exact and target.exact.converged for target in self.targets):
@@ -95,22 +96,24 @@ class ValidationCases:
         reference = self.inputs.problem.reference
         if reason := reference.why_unknown if reference else "this prior has none":
             cure = "Use --suite quick, or a mixture, sparse or lesions prior."
-            raise UqdiffError(f"--metric distance needs the true posterior, but {reason}. {cure}")
+            raise UqdiffError(f"--metric {self.metric.name} needs the true posterior, but {reason}. {cure}")
         if self.draws < LEAST_DRAWS:
-            raise UqdiffError(f"--metric distance needs at least {LEAST_DRAWS} draws.")
+            raise UqdiffError(f"--metric {self.metric.name} needs at least {LEAST_DRAWS} draws.")
 
     def _require_applicable(self) -> None:
         """Made-up draws show whether the metric applies to these cases, and whether one draw is enough."""
-        zeros = torch.zeros(2, *self.inputs.prior.shape)
-        if not self._scores(zeros, self.targets[0]):
+        made_up = torch.rand(
+            max(self.draws, 2), *self.inputs.prior.shape, generator=torch.Generator().manual_seed(0)
+        )
+        if not self._scores(made_up, self.targets[0]):
             raise UqdiffError(f"These cases have no {self.metric.heading}. Use --metric crps.")
-        if self.draws < 2 and not all(map(math.isfinite, self._scores(zeros[:1], self.targets[0]).values())):
+        if self.draws < 2 and not all(
+            map(math.isfinite, self._scores(made_up[:1], self.targets[0]).values())
+        ):
             raise UqdiffError(f"--metric {self.metric.name} needs at least 2 draws.")
 
     def _scores(self, samples: Tensor, target: Target) -> dict[str, Any]:
-        return scores_of(
-            Ensemble(lambda: [samples], target), self.metric.ratio or [self.metric.name], self._context
-        )
+        return scores_of(Ensemble(lambda: [samples], target), self.metric.parts, self._context)
 
 
 class Objective:
@@ -205,7 +208,7 @@ class Search:
         """Return every trial. A resumed search asks the same questions again, and looks up the answers."""
         label, study, trials = self._choice.label, self._study(), list[Trial]()
         distributions = {name: _distribution(values) for name, values in self._space.items()}
-        worst = -math.inf if self._objective.metric.best == "max" else math.inf
+        metric = self._objective.metric
         if stored := trial_log.known(label, identity):
             log.info("%s: resuming, with %d trials stored.", label, len(stored))
         for number in progress(range(self._options.trials), label, unit="trial"):
@@ -217,17 +220,16 @@ class Search:
                 }
             trials.append(self._trial(values, [*stored, *trials]))
             if asked:
-                study.tell(asked, worst if trials[-1]["value"] is None else trials[-1]["value"])
+                study.tell(asked, math.inf if (value := trials[-1]["value"]) is None else metric.loss(value))
             trial_log.save(label, identity, trials + stored[len(trials) : self._options.trials])
         return trials
 
     def _study(self) -> optuna.Study:
         options, level = self._options, optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        maximise = self._objective.metric.best == "max"
         startup = max(options.trials // 3, 1)
         sampler = optuna.samplers.TPESampler(seed=options.seed % 2**32, n_startup_trials=startup)
-        study = optuna.create_study(direction="maximize" if maximise else "minimize", sampler=sampler)
+        study = optuna.create_study(direction="minimize", sampler=sampler)
         optuna.logging.set_verbosity(level)
         return study
 

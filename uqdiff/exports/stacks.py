@@ -102,7 +102,8 @@ def volumes_of(store: Store, label: str, stack: Stack, draws: int) -> Iterator[t
     deviation = np.sqrt([own["variance"][0] for own in maps]) * scales[:, None, None]
     yield "deviation", (domain.physical_scale * deviation).astype(np.float32)
     each = [
-        (draw for piece in store.chunks(label).samples(case, draws) for draw in piece) for case in stack.cases
+        (draw.numpy() for piece in store.draws_of(label, case, draws) for draw in piece)
+        for case in stack.cases
     ]
     for number, slices in zip(count(), zip(*each, strict=True)):
         if np.isfinite(slices).all():

@@ -108,7 +108,7 @@ def spread_over_error(draws: Values, truth: Values) -> float:
 
 def _one(name: str, draws: Values, truth: Values) -> float:
     metric = METRICS[name]
-    return float(metric.pooled([scores_of(_ensemble(draws, truth, Plain()), metric.ratio or [name])]))
+    return float(metric.pooled([scores_of(_ensemble(draws, truth, Plain()), metric.parts)]))
 
 
 def _ensemble(

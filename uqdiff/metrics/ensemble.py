@@ -14,6 +14,7 @@ from uqdiff.metrics.features import BANDS
 from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
 from uqdiff.metrics.ranks import truth_ranks
 from uqdiff.metrics.target import Target
+from uqdiff.operators.fourier import FourierMagnitude, aligned
 
 _KEPT_VALUES = 2**18  # draws with no more values than this are read once and kept
 
@@ -50,6 +51,12 @@ class Ensemble:
         self, pieces: Callable[[], Iterable[Tensor]], target: Target, ties: np.random.Generator | None = None
     ) -> None:
         self._pieces, self.target, self._ties = pieces, target, ties or np.random.default_rng(0)
+        self.rotated: list[Tensor] = []  # in phase retrieval, which finite draws were turned to be scored
+        observation = target.case.observation
+        if observation and isinstance(observation.operator, FourierMagnitude) and target.truth is not None:
+            stored, truth = pieces, target.truth
+            self.rotated = [aligned(x, truth)[1][x.isfinite().flatten(1).all(1)] for x in stored()]
+            pieces = self._pieces = lambda: (aligned(piece, truth)[0] for piece in stored())
         kept, flags, values = [], [], 0
         for piece in pieces():
             flags.append(piece.isfinite().flatten(1).all(1))

@@ -204,3 +204,20 @@ def _by_class(values: Tensor, shares: Tensor) -> list[float]:
         float(values[classes == n].mean()) if n in classes else math.nan
         for n in range(len(_MATERIAL_EDGES) + 1)
     ]
+
+
+def mode_share(mode: str) -> Callable[[Ensemble], float | None]:
+    """In phase retrieval, a draw lands "upright" or "rotated", or is "stuck" away from the ground truth.
+
+    It is stuck if, once aligned, its RMSE is over half of the ground truth's standard deviation.
+    """
+
+    def share(e: Ensemble) -> float | None:
+        if not e.rotated:
+            return None
+        flat = (e.target.true_view - e.target.true_view.mean((1, 2), keepdim=True)).square().mean().sqrt()
+        is_stuck, is_rotated = e.accuracy["rmse"] > flat / 2, torch.cat(e.rotated)
+        found = {"upright": ~is_stuck & ~is_rotated, "rotated": ~is_stuck & is_rotated, "stuck": is_stuck}
+        return float(found[mode].double().mean())
+
+    return share

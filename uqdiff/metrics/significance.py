@@ -49,13 +49,18 @@ class Comparison(NamedTuple):
     p: float
 
 
-def compare(values: Mapping[str, Sequence[float | None]], patients: Sequence[str]) -> list[Comparison]:
+def compare(
+    values: Mapping[str, Sequence[float | None]], patients: Sequence[str], against: str | None = None
+) -> list[Comparison]:
     """Make a paired t-test over patients for every pair of solvers. `values` holds each one's, case by case.
 
+    With `against`, only the pairs with that solver are tested, and it is the second of each.
     The intervals and p-values are corrected for the number of pairs by Bonferroni's rule. So all intervals
     hold together with 95%, and one excludes 0 exactly when its p is below 0.05.
     """
     pairs, groups, found = list(combinations(values, 2)), np.array(patients), []
+    if against is not None:
+        pairs = [(label, against) for label in values if label != against and against in values]
     for first, second in pairs:
         by_case = np.array(values[first], float) - np.array(values[second], float)
         usable = np.isfinite(by_case)

@@ -1,6 +1,7 @@
 """Every metric, in one table that feeds the summary, the terminal, the report, W&B and `tune`."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class Metric:
     ratio: tuple[str, str] | None = None
     bounds: tuple[float, float] = (0, math.inf)
     deviation: str | None = None  # the metric that tables print after it, behind a ±
-    best: Literal["max", "min"] | None = None  # if `tune` can aim at it
+    best: Literal["max", "min", "one"] | None = None  # for `tune` and for tables; "one" is for a ratio
     legend: str = ""  # what its column in the terminal means
     needs: tuple[Need, ...] = ()  # from context.py
     asked_by: str | None = None  # the option that turns it on, if it is too costly for every run
@@ -57,6 +58,17 @@ class Metric:
 
     def is_wanted(self, context: Context) -> bool:
         return self.asked_by is None or bool(context.options.get(self.asked_by))
+
+    @property
+    def parts(self) -> "list[Metric]":
+        """The metrics that must be computed on each case for this one."""
+        return [METRICS[name] for name in self.ratio] if self.ratio else [self]
+
+    def loss(self, value: float) -> float:
+        """Return a number that is lower for a better value."""
+        if self.best == "one":
+            return abs(math.log(value)) if value > 0 else math.inf
+        return -value if self.best == "max" else value
 
     def pooled(self, cases: Sequence[Mapping[str, Any]]) -> Any:
         """Return the run's value, which is NaN where no case has a finite one."""
@@ -91,11 +103,11 @@ _ROWS = [
     Metric("psnr_mean", f.of_draws("psnr"), "PSNR (dB)", ".2f", _IMG | _ACC, bounds=_ANY,
            deviation="psnr_std", best="max", legend="of single draws"),
     Metric("psnr_std", f.of_draws("psnr", torch.std), "+-", ".2f", _IMG, legend="its deviation over draws"),
-    Metric("psnr_max", f.of_draws("psnr", torch.max), "max PSNR", ".2f", _ACC, bounds=_ANY),
+    Metric("psnr_max", f.of_draws("psnr", torch.max), "max PSNR", ".2f", _ACC, bounds=_ANY, best="max"),
     Metric("ssim_mean", f.of_draws("ssim"), "SSIM", ".3f", _IMG | _ACC, bounds=(-1, 1), deviation="ssim_std",
            best="max"),
     Metric("ssim_std", f.of_draws("ssim", torch.std)),
-    Metric("ssim_max", f.of_draws("ssim", torch.max), "max SSIM", ".3f", _ACC, bounds=(-1, 1)),
+    Metric("ssim_max", f.of_draws("ssim", torch.max), "max SSIM", ".3f", _ACC, bounds=(-1, 1), best="max"),
     Metric("pixel_variance", f.pixel_variance, "pixel variance", ".2e", _IMG | _ACC,
            legend="over the draws, in the data's units squared"),
     Metric("psnr_of_mean", f.of_mean("psnr"), "PSNR of mean", ".2f", _IMG | _ACC, bounds=_ANY, best="max",
@@ -105,7 +117,7 @@ _ROWS = [
     Metric("rmse", f.of_draws("rmse"), "RMSE", ".3g", _VEC | _ACC, best="min",
            legend="of single draws, in the data's units"),
     Metric("rmse_of_mean", f.of_mean("rmse"), "RMSE of mean", ".3g", _VEC | _ACC, best="min"),
-    Metric("box_psnr", f.of_draws("box_psnr"), "box PSNR", ".2f", _IMG | _ACC, bounds=_ANY,
+    Metric("box_psnr", f.of_draws("box_psnr"), "box PSNR", ".2f", _IMG | _ACC, bounds=_ANY, best="max",
            legend="within the tumour boxes, in dB"),
     Metric("box_variance", f.over_pixels("variance", "box"), "box variance", ".2e", _IMG | _ACC),
     Metric("var_observed", f.by_subspace("var_observed"), "observed variance", ".3g", _VEC | _ACC,
@@ -113,20 +125,26 @@ _ROWS = [
     Metric("var_null", f.by_subspace("var_null"), "null variance", ".3g", _VEC | _ACC,
            legend="along a direction that is not measured"),
     Metric("null_over_observed", None, "null / observed", ".3g", _VEC, ratio=("var_null", "var_observed")),
+    Metric("upright_share", f.mode_share("upright"), "upright", ".2f", _IMG | _ACC, bounds=_SHARE,
+           legend="the share of draws that found the picture as it is"),
+    Metric("rotated_share", f.mode_share("rotated"), "rotated", ".2f", _IMG | _ACC, bounds=_SHARE,
+           legend="the share that found it rotated by 180 degrees, and were turned back to be scored"),
+    Metric("stuck_share", f.mode_share("stuck"), "stuck", ".2f", _IMG | _ACC, bounds=_SHARE, best="min",
+           legend="the share whose RMSE is over half of the picture's standard deviation"),
     Metric("verdict", None, "verdict", "", _CAL, "run"),
     Metric("distance", None, "distance", ".3g", _IMG | _VEC | _CAL, "run", best="min",
            legend="from the true posterior, in tolerances; below 1 is within them all"),
-    Metric("variance_ratio", None, "variance ratio", ".3g", _IMG | _VEC | _CAL,
+    Metric("variance_ratio", None, "variance ratio", ".3g", _IMG | _VEC | _CAL, best="one",
            ratio=("variance", "exact_variance"), legend="over the true posterior's; 1 is right"),
-    Metric("variance_map_error", f.variance_map_error, "map error", ".2f", _CAL),
+    Metric("variance_map_error", f.variance_map_error, "map error", ".2f", _CAL, best="min"),
     Metric("mean_error", f.mean_error),
-    Metric("misfit", f.misfit, "χ²/m", ".3g", _IMG | _VEC | _CAL,
+    Metric("misfit", f.misfit, "χ²/m", ".3g", _IMG | _VEC | _CAL, best="one",
            legend="the draws' squared residual over the noise's variance; about 1 is right"),
     Metric("lesion_probability_error", f.lesion_probability_error, "lesion error", ".3f", _IMG | _CAL, "rms",
-           bounds=_SHARE, legend="the RMS error of the lesions' probabilities"),
+           bounds=_SHARE, best="min", legend="the RMS error of the lesions' probabilities"),
     Metric("score_ksd", stein.of_case, "Score-KSD", ".3g", _IMG | _VEC | _CAL, needs=(prior, device),
-           asked_by="ksd", legend="the kernel Stein discrepancy; lower is better"),
-    Metric("spread_over_error", None, "spread / error", ".3g", _IMG | _VEC | _CAL,
+           asked_by="ksd", best="min", legend="the kernel Stein discrepancy; lower is better"),
+    Metric("spread_over_error", None, "spread / error", ".3g", _IMG | _VEC | _CAL, best="one",
            ratio=("spread", "squared_error"),
            legend="the squared error that the draws predict, over the real one; 1 is right"),
     Metric("coverage", f.over_pixels("coverage"), "coverage", ".3f", _IMG | _VEC | _CAL, bounds=_SHARE,
@@ -138,14 +156,14 @@ _ROWS = [
     Metric("calibrated_interval_score", None, "calibrated interval score", ".3g", _CAL, best="min",
            is_length=True),
     Metric("crps", f.by_order("crps"), "CRPS", ".3g", _CAL, best="min"),
-    Metric("ause", f.ause, "AUSE", ".2f", _CAL),
+    Metric("ause", f.ause, "AUSE", ".2f", _CAL, best="min"),
     Metric("held_out_ratio", f.held_out_ratio, "held-out ratio", ".2f", _CAL),
-    Metric("held_out_pooled", f.held_out_pooled, "pooled held-out ratio", ".2f", _IMG | _CAL,
+    Metric("held_out_pooled", f.held_out_pooled, "pooled held-out ratio", ".2f", _IMG | _CAL, best="one",
            legend="the squared error on measurements kept back, over the predicted one; 1 is right"),
     Metric("matthews", f.matthews, "Matthews", ".3f", _IMG | _ACC, bounds=(-1, 1), best="max",
            legend="the correlation of the mean's material with the truth's; 1 is perfect"),
-    Metric("material_brier", f.brier, "Brier", ".4f", _CAL, bounds=_SHARE),
-    Metric("material_spread_over_error", None, "material: spread / error", ".3g", _IMG | _CAL,
+    Metric("material_brier", f.brier, "Brier", ".4f", _CAL, bounds=_SHARE, best="min"),
+    Metric("material_spread_over_error", None, "material: spread / error", ".3g", _IMG | _CAL, best="one",
            ratio=("material_spread", "material_brier"),
            legend="the predicted Brier score of a pixel's material, over the real one; 1 is right"),
     Metric("material_curve", f.observed_shares, pooling="curve"),
@@ -187,9 +205,34 @@ _ROWS = [
 METRICS = {metric.name: metric for metric in _ROWS}
 
 
-def shown_in(place: Shown) -> list[str]:
+def built_in_metrics() -> dict[str, Metric]:
+    """Return the numbers that have a heading.
+
+    The mean over single draws goes by its short name, as `psnr`.
+    """
+    named = [
+        metric
+        for metric in METRICS.values()
+        if metric.heading and metric.format and metric.name != "psnr_std"
+    ]
+    return {re.sub("(?<!_of)_mean$", "", metric.name): metric for metric in named}
+
+
+def extra_row(name: str, about: Mapping[str, Any], function: Callable[..., Any] | None = None) -> Metric:
+    """Return the row of a metric that `--metric` added, given what a summary records `about` it."""
+    best: Any = {True: "max", False: "min", None: None}[about["higher_is_better"]]
+    return Metric(name, function, about["heading"], ".3g", _IMG | _VEC | _ACC, bounds=_ANY, best=best)
+
+
+def metrics_of(*summaries: Mapping[str, Any]) -> dict[str, Metric]:
+    """Return the built-in rows, and those of the summaries' extra metrics."""
+    extras = {name: about for summary in summaries for name, about in summary.get("metrics", {}).items()}
+    return METRICS | {name: extra_row(name, about) for name, about in extras.items()}
+
+
+def shown_in(place: Shown, *summaries: Mapping[str, Any]) -> list[str]:
     """List the metrics that have a column in `place`."""
-    return [name for name, metric in METRICS.items() if place in metric.shown]
+    return [name for name, metric in metrics_of(*summaries).items() if place in metric.shown]
 
 
 def pooled_by(*kinds: str) -> list[Metric]:
@@ -197,12 +240,12 @@ def pooled_by(*kinds: str) -> list[Metric]:
 
 
 def scores_of(
-    ensemble: Ensemble, names: Iterable[str] | None = None, context: Context | None = None
+    ensemble: Ensemble, metrics: Iterable[Metric] | None = None, context: Context | None = None
 ) -> Scores:
-    """Compute the named metrics of one case, or all that are wanted. Those that do not apply are left out."""
+    """Compute these metrics of one case, or all that are wanted. Those that do not apply are left out."""
     context, scores = context or Context(), Scores()
     wanted = [metric for metric in METRICS.values() if metric.is_wanted(context)]
-    for metric in wanted if names is None else [METRICS[name] for name in names]:
+    for metric in wanted if metrics is None else metrics:
         needed = [need(context) for need in metric.needs]
         can_run = all(item is not None for item in needed)
         if metric.function and can_run and (value := metric.function(ensemble, *needed)) is not None:

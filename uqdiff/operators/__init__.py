@@ -3,6 +3,7 @@
 from uqdiff.operators.base import LinearOperator, Operator
 from uqdiff.operators.ct import FanBeam, ParallelBeam
 from uqdiff.operators.diagonal import SVD
+from uqdiff.operators.fourier import FourierMagnitude
 from uqdiff.operators.function import from_function
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
@@ -15,6 +16,7 @@ __all__ = [
     "Born",
     "Downsample",
     "FanBeam",
+    "FourierMagnitude",
     "LinearOperator",
     "Mask",
     "Matrix",

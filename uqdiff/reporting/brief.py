@@ -3,7 +3,7 @@
 import math
 import shlex
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from uqdiff.conformal.risk import patients_needed
@@ -11,7 +11,7 @@ from uqdiff.domains import CT
 from uqdiff.metrics.table import mean_over
 from uqdiff.metrics.verdict.wording import ENOUGH_PATIENTS
 from uqdiff.reporting.figures.style import BASELINES
-from uqdiff.reporting.results import headline, title
+from uqdiff.reporting.results import baselines_of, headline, title
 from uqdiff.reporting.terminal import aligned
 from uqdiff.runs.store import Store
 
@@ -51,9 +51,17 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
     heading = f"{headline(summary)}, with the preset {store.manifest.options['preset']}"
-    table = "\n".join([heading, *aligned([*_HEADINGS, *rows])])
+    table = "\n".join([heading, *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
     sentences = "\n".join(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
     return "\n\n".join([table, textwrap.fill(_LEGEND, _WIDTH), sentences])
+
+
+def _extra_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    rows = {BASELINES.get(name, name): row for name, row in baselines_of(summary).items()}
+    rows |= {title(label, entry): entry for label, entry in summary["solvers"].items()}
+    for name, about in summary.get("metrics", {}).items():
+        values = (f"{method} {row[name]:.3g}" for method, row in rows.items() if row.get(name) is not None)
+        yield textwrap.fill(f"{about['heading']}: {', '.join(values)}", _WIDTH, subsequent_indent="  ")
 
 
 def _verdict(entry: Mapping[str, Any], patients: int) -> str:

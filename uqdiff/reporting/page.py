@@ -19,7 +19,7 @@ from uqdiff.reporting.figures.windows import WindowPanel
 from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
 from uqdiff.reporting.results import Result, cautions, prior_notices, title
 from uqdiff.reporting.table_formats import Table
-from uqdiff.reporting.tables import listing
+from uqdiff.reporting.tables import extra_names, listing
 from uqdiff.support import VERSION
 from uqdiff.support.files import atomic
 
@@ -41,7 +41,11 @@ def write_page(
         path,
         figures,
         cautions=[*prior_notices(results), *cautions(results)],
-        verdicts=[(result, listing("", "", [result], _VERDICT)) for result in results],
+        verdicts=[
+            (result, listing("", "", [result], [*_VERDICT, *extra_names([result])])) for result in results
+        ],
+        has_exact=any("exact" in result.entries for result in results),
+        has_distance=any(result.has("distance") for result in results),
         viewed=[_viewed(result) for result in results if is_picture(result.store)],
         error_bars=[found for result in results if (found := _error_bars(result))],
         lesions=[(result.heading, own) for result in results if (own := _lesion_tables(result))],
@@ -73,15 +77,27 @@ def _error_bars(result: Result) -> dict[str, Any] | None:
 
 def render(template: str, path: Path, figures: Sequence[Saved], **values: Any) -> Path:
     """Fill in one of this package's templates, and write the page piece by piece as it is made."""
+    pictures = ((one.caption, _address(one.files[0].read_bytes())) for one in figures if one.caption)
+    with atomic(path) as temporary:
+        page = _template(template).stream(version=VERSION, figures=pictures, **values)
+        page.dump(str(temporary), encoding="utf-8")
+    return path
+
+
+def fragment(heading: str, table: Table, sentences: Sequence[str], picture: Path | None) -> str:
+    """Return a table and a picture as HTML for a notebook."""
+    address = picture and _address(picture.read_bytes())
+    return _template("fragment.html").render(
+        heading=heading, shown=table, sentences=sentences, picture=address
+    )
+
+
+def _template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    pictures = ((one.caption, _address(one.files[0].read_bytes())) for one in figures if one.caption)
-    with atomic(path) as temporary:
-        page = environment.get_template(template).stream(version=VERSION, figures=pictures, **values)
-        page.dump(str(temporary), encoding="utf-8")
-    return path
+    return environment.get_template(name)
 
 
 def _viewed(result: Result) -> dict[str, Any]:

@@ -10,18 +10,21 @@ from typing import Any
 from uqdiff.metrics.table import pooled_by
 from uqdiff.options import BenchmarkOptions
 from uqdiff.reporting.figures import Place, Saved, patterns, save_figures
+from uqdiff.reporting.latex import latex
 from uqdiff.reporting.lesions import planning_table
+from uqdiff.reporting.notebook import BenchmarkResults
 from uqdiff.reporting.page import PAGE, render
 from uqdiff.reporting.results import Result, open_results
 from uqdiff.reporting.scorecard import FORMAT, Scorecard
 from uqdiff.reporting.scorecard_views import as_records, as_tables
 from uqdiff.reporting.stamp import Stamp
-from uqdiff.reporting.tables import FULL, listing, notes, paired
+from uqdiff.reporting.table_formats import Table, comma_separated, markdown
+from uqdiff.reporting.tables import FULL, extra_names, listing, notes, paired
 from uqdiff.reporting.terminal import as_text
 from uqdiff.reporting.wandb import Mode, Tracker, effective
 from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
-from uqdiff.support.files import digest, write_json
+from uqdiff.support.files import digest, write_json, write_text
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,11 @@ def publish_run(
         images = {one.key: one.files[0] for one in figures if one.solver in ("", label)}
         logged.append(_track(store, summary, label, images, mode))
     return files_of(figures) if all(logged) else None
+
+
+def save_table(table: Table, folder: Path) -> list[Path]:
+    texts = {"md": markdown(table), "csv": comma_separated(table), "tex": latex(table)}
+    return [write_text(folder / f"{table.name}.{suffix}", text) for suffix, text in texts.items()]
 
 
 def files_of(figures: Iterable[Saved]) -> list[Path]:
@@ -64,6 +72,7 @@ def _track(
         config=config | {"hyperparameters": entry["hyperparameters"]},
     )
     values = {metric.name: entry[metric.name] for metric in pooled_by("number", "rms", "run")}
+    values |= {name: entry.get(name) for name in summary.get("metrics", ())}
     values["prior_fits"] = summary["prior_fits"]
     values |= {f"baseline_{name}": summary["baseline"][name] for name in ("psnr", "ssim")}
     values |= {f"tv_{name}": summary["tv"][name] for name in ("psnr", "ssim") if summary.get("tv")}
@@ -95,8 +104,11 @@ def publish_sweep(out: Path, axis: str, points: Sequence[tuple[Path, str, tuple[
         return
     stamp.clear()
     caption = f"{' and '.join(dict.fromkeys(r.task for r in results))} against {axis}."
-    written = listing("sweep", caption, results, _SWEEP_COLUMNS, notes(results), axis).save(out)
-    written += planning.save(out) if planning else []
+    written = save_table(
+        listing("sweep", caption, results, [*_SWEEP_COLUMNS, *extra_names(results)], notes(results), axis),
+        out,
+    )
+    written += save_table(planning, out) if planning else []
     written += files_of(save_figures(Place.SWEEP, out, results, (axis, values)))
     listed = [{"value": name, "run": run.name} for name, run in zip(names, runs, strict=True)]
     stamp.write([*written, write_json(out / "sweep.json", {"setting": axis, "points": listed})])
@@ -106,7 +118,7 @@ def reserve_benchmark(out: Path) -> None:
     Stamp(out, "benchmark").reserve([RESULTS, PAGE, "tables/*", *patterns(Place.BENCHMARK)])
 
 
-def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> dict[str, Any]:
+def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> BenchmarkResults:
     """Return the contents of benchmark.json. Nothing is written again for the very same results."""
     about = {"suite": options.suite, "seed": options.seed}
     results = {
@@ -124,7 +136,7 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
         ]
         written = [
             write_json(out / RESULTS, results),
-            *(path for t in tables for path in t.save(out / "tables")),
+            *(path for t in tables for path in save_table(t, out / "tables")),
         ]
         sparse_first = sorted(card.results, key=lambda result: result.name != "sparse")
         figures = save_figures(Place.BENCHMARK, out, sparse_first, card)
@@ -149,4 +161,4 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
         if not tracker.failed:
             stamp.write([*written, *files_of(figures)])
     log.info("Results are in %s: %s, %s, tables/ and figures/.", out, PAGE, RESULTS)
-    return results
+    return BenchmarkResults.of(results, card, out)

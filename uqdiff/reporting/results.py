@@ -42,7 +42,7 @@ class Result:
         return entries_of(self.summary)
 
     def has(self, metric: str) -> bool:
-        return any(entry[metric] is not None for entry in self.entries.values())
+        return any(entry.get(metric) is not None for entry in self.entries.values())
 
 
 def open_results(paths: Sequence[Path]) -> list[Result]:

@@ -1,31 +1,17 @@
-"""A table as Markdown, CSV and LaTeX. Names from users stay text in each."""
+"""A table and its forms as Markdown and CSV. Names from users stay text in each."""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
-from uqdiff.support.files import write_text
-
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break it would open an argument
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "χ": r"$\chi$",
-    "²": r"$^2$",
-}
+ARROWS = {"max": "↑", "min": "↓", "one": "→ 1"}
+_BOLD = (
+    "Bold marks the best solver of a run, and those that a paired test at the 5% level cannot tell from it."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +21,12 @@ class Column:
     group: str = ""  # a heading over neighbouring columns
     deviation: bool = False  # its estimates have a deviation over the draws
     interval: bool = False  # its estimates have a 95% interval
+    best: str | None = None  # "max", "min" or "one"
+    has_one_unit: bool = True  # or else each row has its own, and its own number of decimals
+
+    @property
+    def arrow(self) -> str:
+        return ARROWS.get(self.best or "", "")
 
     @property
     def name(self) -> str:
@@ -60,22 +52,24 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[Sequence[Value]]
     notes: Sequence[str] = ()
+    bold: Collection[tuple[int, int]] = ()  # the cells, by row and column
 
     @property
     def texts(self) -> list[list[str]]:
-        return [[_text(*pair) for pair in zip(row, self.columns, strict=True)] for row in self.rows]
+        return [[text_of(*pair) for pair in zip(row, self.columns, strict=True)] for row in self.rows]
 
     @property
     def groups(self) -> list[tuple[str, int]]:
         """Each heading of the upper row, with the number of columns under it."""
         return [(group, len(list(run))) for group, run in groupby(c.group for c in self.columns)]
 
-    def save(self, folder: Path) -> list[Path]:
-        texts = {"md": markdown(self), "csv": comma_separated(self), "tex": latex(self)}
-        return [write_text(folder / f"{self.name}.{suffix}", text) for suffix, text in texts.items()]
+    @property
+    def legend(self) -> list[str]:
+        """Explain the marks that only LaTeX and HTML show."""
+        return [_BOLD] * bool(self.bold)
 
 
-def _text(value: Value, column: Column) -> str:
+def text_of(value: Value, column: Column) -> str:
     if isinstance(value, Estimate):
         mean, deviation, low, high = (None if part is None else format(part, column.spec) for part in value)
         return " ".join(
@@ -114,26 +108,3 @@ def comma_separated(table: Table) -> str:
         lines = [[*line, " ".join(table.notes) if i else "notes"] for i, line in enumerate(lines)]
     csv.writer(buffer := io.StringIO()).writerows(map(inert, line) for line in lines)
     return buffer.getvalue()
-
-
-def latex(table: Table) -> str:
-    """Write a table that needs the LaTeX packages booktabs and adjustbox."""
-
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))
-
-    rows = [[escaped(c.heading) for c in table.columns], *([escaped(t) for t in row] for row in table.texts)]
-    if any(group for group, _ in table.groups):
-        rows.insert(0, [rf"\multicolumn{{{n}}}{{c}}{{{escaped(group)}}}" for group, n in table.groups])
-    lines = [" & ".join(row) + r" \\" for row in rows]
-    lines.insert(len(rows) - len(table.rows), r"\midrule")
-    opening = [
-        r"% \usepackage{booktabs,adjustbox}",
-        r"\begin{table*}\centering",
-        rf"\caption{{{escaped(' '.join([table.caption, *table.notes]))}}}",
-        r"\begin{adjustbox}{max width=\textwidth}",
-        rf"\begin{{tabular}}{{{''.join('r' if c.spec else 'l' for c in table.columns)}}}",
-        r"\toprule",
-    ]
-    closing = [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table*}"]
-    return "\n".join([*opening, *lines, *closing]) + "\n"

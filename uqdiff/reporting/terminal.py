@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uqdiff.metrics.pixels import expected_coverage
-from uqdiff.metrics.table import METRICS, Metric, Shown, shown_in
+from uqdiff.metrics.table import Metric, Shown, metrics_of, shown_in
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
 from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
 from uqdiff.reporting.results import baselines_of, headline, warnings_of
@@ -23,12 +23,14 @@ def format_table(summary: Mapping[str, Any]) -> str:
         lines.append(("analytic", summary["exact"]["analytic"]))
     has_psnr = any(row.get("psnr_mean") is not None for _, row in lines)
     has_truth = any(row.get("rmse") is not None for _, row in lines)
-    columns = shown_in(Shown.VECTORS if has_truth and not has_psnr else Shown.IMAGES)
+    columns = shown_in(Shown.VECTORS if has_truth and not has_psnr else Shown.IMAGES, summary)
     if any(entry["draws"] != summary["draws"] for entry in solvers.values()):
         columns.append("draws")
     width = max(map(len, solvers), default=0)
     verdicts = [f"{label.ljust(width)}  {with_outcome(entry)}" for label, entry in solvers.items()]
-    metrics = [METRICS[name] for name in columns if any(row.get(name) is not None for _, row in lines)]
+    metrics = [
+        metrics_of(summary)[name] for name in columns if any(row.get(name) is not None for _, row in lines)
+    ]
     coverage = f"{expected_coverage(summary['draws']):.2f}"
     legend = [f"  {m.heading}: {m.legend.replace('{coverage}', coverage)}" for m in metrics if m.legend]
     notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []

@@ -54,6 +54,10 @@ class CaseFile:
     def truth(self, index: int) -> NDArray[np.float32] | None:
         return self._arrays(index, ["truth"]).get("truth")
 
+    def image(self, index: int, key: str) -> NDArray[np.float32]:
+        """Return the "baseline" or the "tv" reconstruction."""
+        return self._arrays(index, [key])[key]
+
     def tv(self, index: int) -> NDArray[np.float32] | None:
         return self._arrays(index, ["tv"]).get("tv")
 

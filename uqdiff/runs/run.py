@@ -1,12 +1,14 @@
 """A stored run, as users read it."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uqdiff.observation import Box
+from uqdiff.runs.manifest import SUMMARY
 from uqdiff.runs.store import Store, read_maps
 from uqdiff.support.errors import UqdiffError, choose
 
@@ -23,6 +25,15 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows this. Reporting lies above this layer, so it is found by name."""
+        is_scored = (self.path / SUMMARY).exists()
+        return resolve_name("uqdiff.reporting.notebook:run_as_html")(self._store) if is_scored else None
+
+    def to_dataframe(self, per_case: bool = False) -> Any:
+        """Return the metrics as a pandas DataFrame: a row for each method, or for each solver and case."""
+        return resolve_name("uqdiff.reporting.notebook:run_as_frame")(self._store, per_case)
 
     @property
     def path(self) -> Path:

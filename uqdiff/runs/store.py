@@ -1,16 +1,18 @@
 """The files of a run, for the package's own use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from uqdiff.domains import USUAL_FIELD_MM, Domain, domain_class
 from uqdiff.observation import Box
+from uqdiff.operators.fourier import aligned
 from uqdiff.options import EvaluateOptions
 from uqdiff.regions import Location, Region, RegionSettings
 from uqdiff.runs.chunks import ChunkFolder
@@ -43,6 +45,18 @@ class Store:
     def chunks(self, label: str, cases: int | None = None) -> ChunkFolder:
         """Return the draws of a solver, for the first `cases` cases or for those asked for."""
         return ChunkFolder(self.path / "draws" / label, cases or self.cases, self.manifest.chunk)
+
+    def draws_of(self, label: str, case: int, draws: int) -> Iterator[Tensor]:
+        """Yield a case's first `draws` draws in pieces, as they are scored. Phase retrieval's are aligned."""
+        is_phase = (
+            "oversampling" in self.manifest.task_settings and not self.manifest.identity["own_operator"]
+        )
+        truth = self.case_file.truth(case) if is_phase else None
+        for piece in map(torch.from_numpy, self.chunks(label).samples(case, draws)):
+            yield piece if truth is None else aligned(piece, torch.from_numpy(truth))[0]
+
+    def finite_draws(self, label: str, case: int, draws: int) -> Iterator[Tensor]:
+        return (piece[piece.isfinite().flatten(1).all(1)] for piece in self.draws_of(label, case, draws))
 
     def maps_path(self, label: str | None) -> Path:
         """Return the file of a solver's maps, or for None that of the truth's, baseline's and reference's."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from uqdiff.solvers.daps import DAPS as DAPS
     from uqdiff.solvers.ddnm import DDNM as DDNM
     from uqdiff.solvers.ddrm import DDRM as DDRM
+    from uqdiff.solvers.dds import DDS as DDS
     from uqdiff.solvers.diffpir import DiffPIR as DiffPIR
     from uqdiff.solvers.dps import DPS as DPS
     from uqdiff.solvers.exact import Exact as Exact
@@ -35,6 +36,7 @@ SOLVERS = {
     "ddrm": "uqdiff.solvers.ddrm:DDRM",
     "ddnm": "uqdiff.solvers.ddnm:DDNM",
     "diffpir": "uqdiff.solvers.diffpir:DiffPIR",
+    "dds": "uqdiff.solvers.dds:DDS",
     "pnpdm": "uqdiff.solvers.pnpdm:PnPDM",
     "fps": "uqdiff.solvers.fps:FPS",
     "mcgdiff": "uqdiff.solvers.mcgdiff:MCGDiff",

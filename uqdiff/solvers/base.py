@@ -70,6 +70,10 @@ class Solver(ABC):
             return "it needs a linear operator"
         return why_svd_is_missing(problem) if self.needs_spectral else None
 
+    def caution(self, problem: Problem) -> str | None:
+        """Return a warning about these settings on `problem`, or None. It is asked before any work."""
+        return None
+
     def objection(self, problem: Problem) -> str | None:
         """The name that `why_unsupported` had in release 0.2. A user's subclass may override either."""
         return self.why_unsupported(problem)

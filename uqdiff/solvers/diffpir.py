@@ -12,7 +12,7 @@ from uqdiff.solvers.base import Family, Steps
 from uqdiff.solvers.matrix_free import RidgeSolver
 from uqdiff.solvers.schedules import edm_levels, transitions
 from uqdiff.solvers.steps import eta_step
-from uqdiff.support.settings import Fraction, Positive, settings
+from uqdiff.support.settings import CountOrZero, Fraction, Positive, added, settings
 
 NOISELESS_SIGMA_Y = 1e-3
 
@@ -28,6 +28,8 @@ class DiffPIR(RidgeSolver):
         steps: The number of noise levels.
         lam: The weight of the prior against the data in the proximal step (the publication's lambda).
         zeta: The share of fresh noise in each step's variance, from 0 to 1.
+        prox_steps: With a non-linear operator, the steps of gradient descent that solve the proximal
+            problem. 0 takes the publication's single step, which is unstable unless `lam` is large.
     """
 
     title = "DiffPIR"
@@ -36,6 +38,7 @@ class DiffPIR(RidgeSolver):
     steps: Steps = 100
     lam: Positive = 1.0
     zeta: Fraction = 1.0
+    prox_steps: CountOrZero = added(0)
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         levels = edm_levels(self.steps)
@@ -59,4 +62,20 @@ class DiffPIR(RidgeSolver):
             return denoised + operator.spectral.v(gain * (problem.ybar - operator.spectral.vt(denoised)))
         if isinstance(operator, LinearOperator):
             return denoised + self.ridge(problem, problem.y - operator.forward(denoised), rho)
-        return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step
+        if not self.prox_steps:
+            return denoised - problem.misfit_gradient(denoised) / (2 * rho)  # the published first-order step
+        w = denoised
+        for _ in range(self.prox_steps):
+            w = w - (problem.misfit_gradient(w) / 2 + rho * (w - denoised)) / (problem.operator_norm**2 + rho)
+        return w
+
+    def caution(self, problem: Problem) -> str | None:
+        if self.prox_steps or isinstance(problem.operator, LinearOperator):
+            return None
+        noise = problem.sigma_y or NOISELESS_SIGMA_Y
+        if self.lam >= (stable := (problem.operator_norm * edm_levels(1)[0] / noise) ** 2 / 2):
+            return None
+        return (
+            f"its published step for a non-linear operator overshoots unless lam is above {stable:.2g}, so "
+            "it may diverge. Set solver.prox_steps=10 to solve that step by gradient descent"
+        )

@@ -44,8 +44,14 @@ class LikelihoodSolver(RidgeSolver):
 
     def step_objection(self, problem: Problem, radii: list[float], decays: list[float]) -> str | None:
         linear, tau = isinstance(problem.operator, LinearOperator), self._tau(problem)
+        if self.gamma is None and not linear:
+            step = 0.5 / ((problem.operator_norm / tau) ** 2 + 1 / min(radii) ** 2) if tau else 1e-5
+            return (
+                "a non-linear operator needs Langevin steps; set gamma, their size, as in --set "
+                f"solver.gamma={step:.1e}"
+            )
         if self.gamma is None:
-            return None if linear else "a non-linear operator needs the Langevin loop; set gamma"
+            return None
         if tau == 0:
             return "Langevin steps need a positive tau; set tau, or set gamma to null for the exact draw"
         stiffness = (problem.operator_norm / tau) ** 2 if linear else 0

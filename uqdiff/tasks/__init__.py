@@ -3,7 +3,7 @@
 from uqdiff.tasks.base import Acquisition
 from uqdiff.tasks.ct.acquisition import CTAcquisition, PhysicalCT, SparseViewCT
 from uqdiff.tasks.mri.acquisition import CartesianMRI
-from uqdiff.tasks.pictures import Deblurring, Inpainting, SuperResolution
+from uqdiff.tasks.pictures import Deblurring, Inpainting, PhaseRetrieval, SuperResolution
 from uqdiff.tasks.scatter import BornScattering
 from uqdiff.tasks.toy import ToyAcquisition
 
@@ -14,6 +14,7 @@ __all__ = [
     "CartesianMRI",
     "Deblurring",
     "Inpainting",
+    "PhaseRetrieval",
     "PhysicalCT",
     "SparseViewCT",
     "SuperResolution",

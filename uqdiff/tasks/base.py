@@ -138,4 +138,4 @@ class Acquisition:
 
     def read(self, path: Path, shape: Shape) -> "tuple[Acquisition, list[Slice]]":
         """Read a user's measurements. Returns these settings as the file has them, and a slice for each."""
-        raise UqdiffError("--measurement needs an imaging task or --operator.")
+        raise UqdiffError("This task reads no --measurement. Use another imaging task, or --operator.")

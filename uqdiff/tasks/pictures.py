@@ -1,5 +1,6 @@
-"""The usual tests on photographs: inpainting, deblurring and super-resolution."""
+"""The usual tests on photographs: inpainting, deblurring, super-resolution and phase retrieval."""
 
+import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -12,17 +13,87 @@ from pydantic import Field
 
 from uqdiff.domains import Domain, Shape
 from uqdiff.observation import Geometry
+from uqdiff.operators.fourier import FourierMagnitude
 from uqdiff.operators.pictures import Blur, Downsample, Mask
 from uqdiff.rng import Purpose, stream
 from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
-from uqdiff.support.settings import Positive, settings
-from uqdiff.tasks.base import Acquisition
+from uqdiff.support.pictures import as_floats, read_stack
+from uqdiff.support.settings import MAX_SIZE, Positive, settings
+from uqdiff.tasks.base import Acquisition, Slice
+
+log = logging.getLogger(__name__)
+
+_PLAUSIBLE = (-0.5, 1.5)  # the values of a noisy picture in [0, 1]
 
 
 @settings
-class Inpainting(Acquisition):
+class Degradation(Acquisition):
+    """An acquisition whose measurement is a picture. Of a user's picture, nothing is held out."""
+
+    @property
+    def shrinkage(self) -> int:
+        return 1
+
+    def size_for(self, path: Path) -> tuple[int, int]:
+        """Return the height and the width of the image that the picture in `path` shows."""
+        height, width = (self.shrinkage * side for side in read_stack(path, 3).shape[1:3])
+        if max(height, width) > MAX_SIZE:
+            raise UqdiffError(
+                f"{path} asks for an image of {width} x {height} px, and the limit is {MAX_SIZE} px a side. "
+                "Crop it."
+            )
+        return height, width
+
+    def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
+        if (size := self.size_for(path)) != tuple(shape[1:]):
+            raise UqdiffError(
+                f"{path} asks for an image of {size[1]} x {size[0]} px, and the prior's is {shape[2]} x "
+                f"{shape[1]} px. A measurement is never resized. Use a patch prior without --size, since "
+                "that takes any size: python train.py --task pictures --model patch"
+            )
+        slices = []
+        for index, stored in enumerate(read_stack(path, shape[0])):
+            values, is_opaque = _colours(as_floats(stored, path), shape[0], path)
+            measured, geometry = self._measured(values, is_opaque, path)
+            slices.append(Slice(path.name, f"measurement {index}", geometry=geometry, measurement=measured))
+        return self, slices
+
+    def _measured(
+        self, values: NDArray[Any], is_opaque: NDArray[Any], path: Path
+    ) -> tuple[NDArray[Any], Geometry]:
+        if not is_opaque.all():
+            raise UqdiffError(
+                f"{path} has transparent pixels, which have no value. --task inpaint fills those."
+            )
+        return _plausible(values.ravel(), path), Geometry()
+
+
+def _colours(values: NDArray[Any], channels: int, path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Split a picture [C, H, W] into as many channels as the prior has, and the mask of its opaque pixels."""
+    colours, is_opaque = (
+        (values[:-1], values[-1] == 1) if len(values) in (2, 4) else (values, np.ones(values.shape[1:], bool))
+    )
+    if channels not in (1, 3) or (channels == 1 and (colours != colours[0])[:, is_opaque].any()):
+        raise UqdiffError(
+            f"{path} is in colour, and the prior has {channels} channel{'s' * (channels > 1)}. Use a colour "
+            "prior."
+        )
+    return np.broadcast_to(colours[:channels], (channels, *is_opaque.shape)), is_opaque
+
+
+def _plausible(values: NDArray[Any], path: Path) -> NDArray[np.float64]:
+    values = numbers(values, str(path))
+    if not _PLAUSIBLE[0] < np.quantile(values, 0.05) <= np.quantile(values, 0.95) < _PLAUSIBLE[1]:
+        raise UqdiffError(
+            f"{path} has values from {values.min():g} to {values.max():g}. Scale them to [0, 1]."
+        )
+    return values
+
+
+@settings
+class Inpainting(Degradation):
     """Some pixels are missing. It also takes the arguments of `Acquisition`.
 
     Args:
@@ -41,7 +112,28 @@ class Inpainting(Acquisition):
             return self
         return replace(self, mask=str(_located(self.mask)), file_hash=digest(_read(self.mask).tobytes()))
 
+    def _measured(
+        self, values: NDArray[Any], is_opaque: NDArray[Any], path: Path
+    ) -> tuple[NDArray[Any], Geometry]:
+        """The missing pixels are the transparent ones, and those that the user's mask hides."""
+        is_usual = self.mask in ("box", "random")
+        if is_usual and not is_opaque.all():
+            seen = is_opaque
+        else:
+            seen = is_opaque & self.make_operator(values.shape, Geometry()).mask.numpy()
+            if is_usual and np.nanstd(values[:, ~seen], axis=1).max() > 2 * (self.noise or 0):
+                log.warning(
+                    "%s does not say which pixels are missing, so task.mask=%s is taken, but the pixels "
+                    "that it hides are not blank. Make the missing ones transparent, or set task.mask to a "
+                    "file.",
+                    *(path, self.mask),
+                )
+        log.info("%.0f%% of the pixels of %s are missing.", 100 * (1 - seen.mean()), path)
+        return _plausible(values[:, seen].ravel(), path), Geometry(sampled=seen)
+
     def make_operator(self, shape: Shape, geometry: Geometry) -> Mask:
+        if geometry.sampled is not None:
+            return Mask(geometry.sampled, shape)
         if self.mask == "random":
             places = stream(0, Purpose.MASK).permutation(math.prod(shape[1:])).reshape(shape[1:])
             return Mask(places >= (self.missing or 0.7) * places.size, shape)
@@ -61,7 +153,7 @@ class Inpainting(Acquisition):
 
 
 @settings
-class Deblurring(Acquisition):
+class Deblurring(Degradation):
     """The image is blurred, as if it wrapped round its edges. It also takes the arguments of `Acquisition`.
 
     Args:
@@ -91,7 +183,7 @@ class Deblurring(Acquisition):
 
 
 @settings
-class SuperResolution(Acquisition):
+class SuperResolution(Degradation):
     """The image is shrunk. It also takes the arguments of `Acquisition`.
 
     Args:
@@ -104,6 +196,24 @@ class SuperResolution(Acquisition):
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> Downsample:
         return Downsample(self.factor, shape, self.average)
+
+    @property
+    def shrinkage(self) -> int:
+        return self.factor
+
+
+@settings
+class PhaseRetrieval(Acquisition):
+    """The magnitudes of the Fourier transform are measured. It also takes the arguments of `Acquisition`.
+
+    Args:
+        oversampling: The image is first padded with zeros, to this many times its side.
+    """
+
+    oversampling: Annotated[float, Field(ge=1, le=4)] = 2.0
+
+    def make_operator(self, shape: Shape, geometry: Geometry) -> FourierMagnitude:
+        return FourierMagnitude(shape, self.oversampling)
 
 
 def _located(name: str) -> Path:

@@ -133,7 +133,7 @@ def reliability_figure(summaries: Sequence[Mapping[str, Any]]) -> Figure | None:
 def running_variance(result: Result, label: str) -> NDArray[np.float64]:
     """Return the variance [K - 1, pixels] of the first 2, 3, ... finite draws of case 0, at seeded pixels."""
     domain, parts = result.store.domain, []
-    for piece in result.store.chunks(label).samples(0, result.entries[label]["draws"]):
+    for piece in (x.numpy() for x in result.store.draws_of(label, 0, result.entries[label]["draws"])):
         views = torch.from_numpy(piece[np.isfinite(piece).all((1, 2, 3))]).double()
         flat = domain.view(views).flatten(1).numpy()
         parts.append(flat[:, stream(0, Purpose.PREVIEW).permutation(flat.shape[1])[:PIXELS]])

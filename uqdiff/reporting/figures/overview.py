@@ -62,8 +62,8 @@ class Overview(WindowPanel):
         return figure
 
     def _two_draws(self, label: str) -> list[tuple[int, Any]]:
-        pieces = self.store.chunks(label).samples(self.case, self.summary["solvers"][label]["draws"])
-        numbered = enumerate(draw for piece in pieces for draw in piece)
+        pieces = self.store.draws_of(label, self.case, self.summary["solvers"][label]["draws"])
+        numbered = enumerate(draw.numpy() for piece in pieces for draw in piece)
         return list(islice((pair for pair in numbered if np.isfinite(pair[1]).all()), 2))
 
     def _add_scale(self, axes: Axes, width: int) -> None:

@@ -172,10 +172,11 @@ class SpreadPanel(Panel):
             return {"image": Cell(None, "diverged")}
         entry, maps = self._entries[label], self.maps[label]
         row = self._moments(maps["mean"], maps["variance"], entry["per_case"][self.case].get("psnr_of_mean"))
-        pieces = self.store.chunks(label).samples(self.case, entry["draws"])
-        finite = (draw for piece in pieces for draw in piece if np.isfinite(draw).all())
+        finite = (
+            draw for piece in self.store.finite_draws(label, self.case, entry["draws"]) for draw in piece
+        )
         for number, draw in enumerate(islice(finite, DRAWS), start=1):
-            view = self._domain.view(torch.from_numpy(draw)).numpy()
+            view = self._domain.view(draw).numpy()
             row[f"image {number}"] = Cell(self._physical(view), f"draw {number}")
         return row
 

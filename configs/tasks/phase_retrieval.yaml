@@ -1,0 +1,9 @@
+# Pictures from the magnitudes of their Fourier transform. The operator is not linear.
+domain: pictures
+acquisition: uqdiff.tasks:PhaseRetrieval
+dataset: photos
+presets: phase
+published: null
+cases: 4
+task:
+  noise: 0.05

@@ -1,0 +1,127 @@
+"""Add the metrics of `--metric` to a run's summary. That takes only the stored draws and ground truths."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from uqdiff.metrics.ensemble import Ensemble
+from uqdiff.metrics.extra import Extra, load_extras
+from uqdiff.metrics.significance import intervals
+from uqdiff.metrics.table import extra_row
+from uqdiff.metrics.target import Target
+from uqdiff.observation import Case
+from uqdiff.rng import Purpose, stream
+from uqdiff.runs.manifest import PYTHON_OBJECT, Json, Manifest, address_of
+from uqdiff.runs.store import Store, entries_of
+from uqdiff.support.errors import UqdiffError
+from uqdiff.support.files import finite
+from uqdiff.support.progress import progress
+
+log = logging.getLogger(__name__)
+
+
+def addresses(asked: Mapping[str, Extra], earlier: Manifest | None) -> dict[str, str | None] | None:
+    """Return the option `metric` as a manifest stores it. A run keeps the metrics that it has had."""
+    before = (earlier and earlier.options.get("metric")) or {}
+    return before | {name: address_of(extra.address) for name, extra in asked.items()} or None
+
+
+def stored_extras(manifest: Manifest, asked: Mapping[str, Extra], device: torch.device) -> dict[str, Extra]:
+    """Load a run's other metrics. One that cannot be loaded keeps the values that it has."""
+    extras: dict[str, Extra] = {}
+    for name, address in (manifest.options.get("metric") or {}).items():
+        if name not in asked and address != PYTHON_OBJECT and manifest.command:
+            try:
+                extras |= load_extras({name: manifest.command.located(address)}, device)
+            except UqdiffError as error:
+                log.warning("%s The run keeps its values of %s.", error, name)
+    return extras
+
+
+def add_extras(
+    store: Store, summary: Json, earlier: Json | None, extras: Mapping[str, Extra]
+) -> dict[str, str]:
+    """Fill in `summary`, and return the error of each metric that failed.
+
+    Values come from the `earlier` summary wherever the draws and the metric are the same.
+    """
+    known, failures = dict((earlier or {}).get("metrics", {})), {}
+    summary["metrics"] = {}
+    for name, about in (known | {name: extra.about for name, extra in extras.items()}).items():
+        reusable = _rows(earlier) if earlier and known.get(name) == about else {}
+        try:
+            values = {
+                key: _values(store, key, row, reusable.get(key), name, extras.get(name))
+                for key, row in _rows(summary).items()
+            }
+        except UqdiffError as error:
+            failures[name], values = str(error), {}
+        for key, row in _rows(summary).items():
+            _put(store, row, name, about, values.get(key))
+        summary["metrics"] |= {name: about} if values else {}
+    if extras and store.case_file.truth(0) is None:
+        log.warning("A metric of --metric needs a ground truth, and this run has none.")
+    return failures
+
+
+def _rows(summary: Json) -> dict[tuple[str, bool], Json]:
+    """Return the entries by (name, whether it is a solver's). A baseline's name is that of its map."""
+    baselines = {(key, False): summary[key] for key in ("baseline", "tv") if summary.get(key)}
+    return {(label, True): entry for label, entry in entries_of(summary).items()} | baselines
+
+
+def _values(
+    store: Store, key: tuple[str, bool], row: Json, earlier: Json | None, name: str, extra: Extra | None
+) -> list[float | None] | None:
+    """Return a solver's or a baseline's value for each case, or None if it has none."""
+    label, is_solver = key
+    is_same = earlier and earlier.get("draws") == row.get("draws") and name in earlier
+    if (
+        not is_solver
+        and earlier
+        and [c.get("weight") for c in earlier["per_case"]] != [c.get("weight") for c in row["per_case"]]
+    ):
+        is_same = False
+    values = [case.get(name) for case in earlier["per_case"][: store.cases]] if earlier and is_same else []
+    if extra and (is_solver or extra.is_of_single_images):
+        for case in progress(range(len(values), store.cases), f"{name} of {label}", unit="case"):
+            pieces = (
+                partial(store.draws_of, label, case, row["draws"])
+                if is_solver
+                else partial(_baseline, store, label, case)
+            )
+            values.append(extra.value(_ensemble(store, case, pieces)) if row["per_case"][case] else None)
+    return values if len(values) == store.cases else None
+
+
+def _baseline(store: Store, key: str, case: int) -> list[Tensor]:
+    return [torch.from_numpy(store.case_file.image(case, key))[None]]
+
+
+def _ensemble(store: Store, case: int, pieces: Callable[[], Iterable[Tensor]]) -> Ensemble:
+    truth = store.case_file.truth(case)
+    return Ensemble(
+        pieces, Target(Case(case, None, None if truth is None else torch.from_numpy(truth)), store.domain)
+    )
+
+
+def _put(store: Store, row: Json, name: str, about: Json, values: list[float | None] | None) -> None:
+    """Enter a metric's values with their mean and its interval, or with None take them out."""
+    for holder in (row, *row["per_case"], row.get("intervals", {})):
+        holder.pop(name, None)
+    if values is None:
+        return
+    for case, value in zip(row["per_case"], finite(values), strict=True):
+        case |= {name: value} if case else {}
+    metric = extra_row(name, about)
+    row[name] = finite(metric.pooled(row["per_case"]))
+    if 0 < (lost := sum(bool(case) and case[name] is None for case in row["per_case"])) < len(values):
+        log.warning(
+            "%d of the %d cases have no finite %s, and are left out of its mean.", lost, len(values), name
+        )
+    if "intervals" in row:
+        rng = stream(store.manifest.seed, Purpose.BOOTSTRAP)
+        row["intervals"] |= intervals(row["per_case"], store.patients, [metric], rng)
