@@ -16,9 +16,10 @@ from uqdiff.datamodules.phantoms.knee import COILS, NOISE, coil_maps
 from uqdiff.datamodules.scans import PreparedScan, file_key, has_suffix, remembered
 from uqdiff.operators.kspace import crop, fft, ifft
 from uqdiff.support.arrays import numbers, read_arrays
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError, reading
 from uqdiff.support.files import digest, require_small
 
+_RINGING = 0.2  # resampling leaves less than this share of the voxels below 0, and by less of the peak
 _LEAST_BRIGHTNESS = 0.2  # of the volume's; a darker slice lies outside the body
 
 
@@ -58,21 +59,20 @@ def _read(path: Path, state: str) -> NDArray[np.float32]:
     """Return axial slices [S, rows, columns]. `state` changes when the file does."""
     given = read_arrays(path, "magnitude")["magnitude"] if has_suffix(path, ".npz") else _nifti(path)
     values = numbers(given, f"The volume in {path}", np.float32)
-    if values.ndim != 3 or values.min() < -0.01 * values.max() or not values.any():
+    is_signed = values.min() < -_RINGING * values.max() or np.mean(values < -0.01 * values.max()) > _RINGING
+    if values.ndim != 3 or is_signed or not values.any():
         raise UqdiffError(f"{path} must hold magnitudes [slices, rows, columns], not negative and not all 0.")
-    return values
+    return values.clip(min=0) if values.min() < -0.01 * values.max() else values
 
 
 def _nifti(path: Path) -> NDArray[Any]:
     """Turn the volume so that a slice has the front at the top, and the patient's left on the right."""
-    try:
+    with reading(path, "a NIfTI volume"):
         image: Any = nibabel.squeeze_image(nibabel.load(path))
-        require_small("its volume", 8 * np.prod(image.shape, dtype=float))
+        require_small(path, 8 * np.prod(image.shape, dtype=float))
         if len(image.shape) != 3:
-            raise ValueError(f"it is {list(image.shape)}, not one volume")
+            raise BadFileError(f"it is {list(image.shape)}, not one volume")
         return np.asarray(nibabel.as_closest_canonical(image).dataobj).T[:, ::-1, ::-1]
-    except Exception as error:  # nibabel and gzip share no exception type
-        raise UqdiffError(f"Cannot read {path} as a NIfTI volume: {str(error).rstrip('.')}.") from None
 
 
 def _simulated(path: Path, content: str, size: int, index: int) -> PreparedScan:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from uqdiff.datamodules.formats import lmdb_files
 from uqdiff.datamodules.formats.hounsfield import size_notes
 from uqdiff.datamodules.identity import slice_hashes
 from uqdiff.datamodules.patients import PatientDataModule
-from uqdiff.datamodules.scans import Array, PreparedScan, Scan, has_suffix, remembered, walk
+from uqdiff.datamodules.scans import Array, PreparedScan, Scan, file_key, has_suffix, remembered, walk
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
 from uqdiff.support.pictures import SUFFIXES, as_floats, read_stack
@@ -85,7 +85,7 @@ class PictureDataModule(PatientDataModule):
     def _read(self, path: Path, number: int) -> Array:
         if path.name == lmdb_files.LMDB_FILE:
             return self._checked(_as_image(lmdb_files.read_lmdb_item(path, number, "<f4"), path), path)
-        return self._checked(read_stack(path, self.channels)[number], path)
+        return self._checked(_latest_stack(path, self.channels, file_key(path))[number], path)
 
     def _checked(self, image: NDArray[Any], path: Path) -> Array:
         """Check an image [H, W, C], and convert it to [channels, H, W] in [0, 1]."""
@@ -118,6 +118,12 @@ class PictureDataModule(PatientDataModule):
         return PreparedScan(
             resized[None].astype(np.float32), [name], notes=size_notes(image.shape[-1], self.size)
         )
+
+
+@lru_cache(maxsize=1)
+def _latest_stack(path: Path, channels: int, state: str) -> NDArray[Any]:
+    """A stack's images are read one after another. `state` changes when the file does."""
+    return read_stack(path, channels)
 
 
 def _as_image(values: NDArray[Any], path: Path) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from skimage import data
 
 import uqdiff
 from uqdiff import UqdiffError
+from uqdiff.deepinverse import from_physics, noise_of
 from uqdiff.priors import from_flow, from_noise, from_score, from_v
 
 MEAN, VARIANCE, SHAPE = 0.2, 0.3, (1, 16, 16)
@@ -149,3 +151,77 @@ def test_a_model_from_the_hub_inpaints_a_photograph():
     summary = uqdiff.load_run("run").summary
     assert summary["solvers"]["ddnm"]["rmse_of_mean"] < 0.8 * summary["baseline"]["rmse"]
     assert math.isclose(summary["solvers"]["ddnm"]["misfit"], 1, abs_tol=0.7)
+
+
+def guided(seed):
+    """Random weights in the layout of a guided-diffusion UNet of two levels."""
+    generator, state = torch.Generator().manual_seed(seed), {}
+    layers = {"time_embed.0": (64, 32), "time_embed.2": (64, 64), "input_blocks.0.0": (32, 3, 3, 3)}
+    layers |= {"out.0": (32,), "out.2": (3, 32, 3, 3), "middle_block.1.norm": (64,)}
+    layers |= {"middle_block.1.qkv": (192, 64, 1), "middle_block.1.proj_out": (64, 64, 1)}
+    blocks = {"input_blocks.1.0": (32, 32), "input_blocks.2.0": (32, 32), "input_blocks.3.0": (32, 64)}
+    blocks |= {"middle_block.0": (64, 64), "middle_block.2": (64, 64), "output_blocks.0.0": (128, 64)}
+    blocks |= {"output_blocks.1.0": (96, 64), "output_blocks.1.1": (64, 64), "output_blocks.2.0": (96, 32)}
+    for name, (a, b) in (blocks | {"output_blocks.3.0": (64, 32)}).items():
+        parts = {
+            "in_layers.0": (a,),
+            "in_layers.2": (b, a, 3, 3),
+            "emb_layers.1": (2 * b, 64),
+            "out_layers.0": (b,),
+        }
+        parts |= {"out_layers.3": (b, b, 3, 3)} | ({"skip_connection": (b, a, 1, 1)} if a != b else {})
+        layers |= {f"{name}.{part}": shape for part, shape in parts.items()}
+    for name, shape in layers.items():
+        state[f"{name}.weight"] = 0.1 * torch.randn(shape, generator=generator) + (len(shape) == 1)
+        state[f"{name}.bias"] = torch.zeros(shape[0])
+    return state
+
+
+def loaded(stored, **settings):
+    torch.save(stored, "weights.pt")
+    return uqdiff.load_prior("weights.pt", shape=(3, 8, 8), settings=settings)
+
+
+def test_averaged_weights_come_before_raw_ones_under_any_name(caplog):
+    raw, average = guided(0), guided(1)
+    layouts = [{"model": raw, key: average} for key in ("ema", "model_ema", "ema_model", "ema_state_dict")]
+    layouts += [
+        {"model_state_dict": average, "epoch": 3},
+        {"current_model_state": raw, "state_dict": average},
+    ]
+    layouts += [{"ema": {"online_model": raw, "ema_model": average}}]
+    assert {loaded(stored).origin.hash for stored in layouts} == {loaded(average).origin.hash}
+    assert "raw ones are taken" not in caplog.text
+    assert (
+        loaded({"model": raw, "ema": {"shadow_params": [*average.values()]}}).origin.hash
+        == loaded(raw).origin.hash
+    )
+    assert "raw ones are taken" in caplog.text
+    assert "assumed: prior.head_channels=64 prior.attention_order=legacy prior.schedule=linear" in caplog.text
+
+
+@pytest.mark.parametrize("order", ["legacy", "new"])
+def test_attention_has_the_heads_and_the_order_that_are_set(order):
+    state, x = guided(0), torch.randn(2, 64, 4, 4, generator=torch.Generator().manual_seed(0))
+    prior = loaded(state, heads=4, attention_order=order)
+    normed = torch.nn.functional.group_norm(x, 32, state["middle_block.1.norm.weight"]).flatten(2)
+    qkv = torch.nn.functional.conv1d(normed, state["middle_block.1.qkv.weight"])
+    q, k, v = (
+        qkv.reshape(8, 48, 16).chunk(3, 1)
+        if order == "legacy"
+        else (p.reshape(8, 16, 16) for p in qkv.chunk(3, 1))
+    )
+    mixed = torch.einsum("bts,bcs->bct", (q.mT @ k / 4).softmax(-1), v).reshape(2, 64, 16)
+    wanted = x + torch.nn.functional.conv1d(mixed, state["middle_block.1.proj_out.weight"]).view_as(x)
+    torch.testing.assert_close(prior.model.unet.mid_block.attentions[0](x), wanted, atol=1e-4, rtol=0)
+    assert prior.origin.hash != loaded(state).origin.hash
+    with pytest.raises(UqdiffError, match="preconditioning does not apply"):
+        loaded(state, preconditioning="vp")
+
+
+def test_a_deepinverse_noise_or_sensor_function_is_refused_unless_it_does_nothing():
+    assert noise_of(SimpleNamespace(noise_model=lambda y: y)) is None
+    with pytest.raises(UqdiffError, match="noise model <lambda>"):
+        noise_of(SimpleNamespace(noise_model=lambda y: y + torch.randn_like(y)))
+    with pytest.raises(UqdiffError, match="sensor_model"):
+        from_physics(SimpleNamespace(A=lambda x: x, sensor_model=lambda y: y.clamp(max=1)), SHAPE)

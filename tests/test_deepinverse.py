@@ -66,10 +66,41 @@ def test_the_sizes_of_edms_song_unet_are_read_from_its_weights(kind):
     theirs = randomised(
         deepinv.models.NCSNpp(kind, img_resolution=16, pretrained=None, pixel_std=0.5, **sizes)
     )
+    for module in theirs.modules():  # as EDM's own code has it
+        if isinstance(module, torch.nn.GroupNorm):
+            module.num_groups = min(32, module.num_channels // 4)
     safetensors.torch.save_file(
         {key: v.contiguous() for key, v in theirs.state_dict().items()}, "net.safetensors"
     )
     assert_same(uqdiff.load_prior("net.safetensors"), theirs)
+
+
+@pytest.mark.parametrize("kind", ["vp", "ve", "iddpm"])
+@pytest.mark.parametrize("family", ["ADMUNet", "NCSNpp"])
+def test_edms_other_preconditionings(family, kind):
+    """The levels are made from the times, which is the other way round than the loader goes."""
+    sizes = {"model_channels": 128, "channel_mult": (1, 1), "num_blocks": 1, "attn_resolutions": []}
+    theirs = randomised(getattr(deepinv.models, family)(img_resolution=8, pretrained=None, **sizes))
+    steps = np.array([30, 400, 900])
+    levels = torch.cat([torch.logspace(4, -2, 1000), torch.zeros(1)])
+    times, sigmas = {
+        "vp": (steps, np.sqrt(np.expm1(19.9 / 2 * (steps / 999) ** 2 + 0.1 * steps / 999))),
+        "ve": (steps / 300 - 2, 2 * np.exp(steps / 300 - 2)),
+        "iddpm": (steps, levels[999 - steps].numpy()),
+    }[kind]
+    time_of = dict(zip(sigmas.tolist(), times.tolist(), strict=True))
+
+    def denoise(x, sigma):
+        gain, sign = (1, 1) if kind == "ve" else ((1 + sigma**2) ** -0.5, -1)
+        return x + sign * sigma * theirs.forward_unet(gain * x, torch.full([len(x)], float(time_of[sigma])))
+
+    state = {f"model.{key}": values for key, values in theirs.state_dict().items()}
+    torch.save(state | ({"u": levels} if kind == "iddpm" else {}), "net.pt")
+    assert_same(
+        uqdiff.load_prior("net.pt", settings={} if kind == "iddpm" else {"preconditioning": kind}),
+        denoise,
+        time_of,
+    )
 
 
 def test_dpss_guided_diffusion_unet():

@@ -1,5 +1,7 @@
 """Exported files, as SimpleITK and tifffile read them back."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -123,3 +125,30 @@ def test_bad_options_are_refused(ct):
         uqdiff.export(run, solver="ddrm", draws=3)
     with pytest.raises(UqdiffError, match="nifti"):
         uqdiff.export(run, solver="ddrm", format="nifty")
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
+@pytest.mark.parametrize("task", ["ct", "scatter_180"])
+def test_dicom_passes_its_validator_and_can_be_exported_twice(task, mixtures):
+    write_scan("upright")
+    for file in Path("scan").iterdir():
+        source = pydicom.dcmread(file)
+        source.PatientName, source.StudyDate, source.SliceThickness = "Doe^Jane", "20200102", 2.5
+        source.save_as(file)
+    options = {"prior": mixtures(task.split("_")[0]), "data": "scan" if task == "ct" else None}
+    run = uqdiff.evaluate(task=task, solver="ddrm", cases=1, draws=2, set={"solver.steps": 2}, **options)
+    uqdiff.export(run, format="dicom", draws=2)
+    files = sorted(uqdiff.export(run, format="dicom").rglob("*.dcm"))
+    assert [file.parent.name for file in files] == ["deviation", "mean", "truth"]
+    for file in files:
+        assert "Error" not in (
+            said := subprocess.run(["dciodvfy", file], capture_output=True, text=True).stderr
+        ), said
+    if task == "ct":
+        mean = pydicom.dcmread(files[1])
+        kept = ("StudyInstanceUID", "PatientName", "StudyDate", "SliceThickness")
+        assert [mean.get(tag) for tag in kept] == [source.get(tag) for tag in kept]
+        assert mean.WindowCenter == [-600, 40]
+        Path("scan").rename("moved")
+        uqdiff.export(run, format="dicom")
+        assert pydicom.dcmread(files[1]).StudyInstanceUID != source.StudyInstanceUID

@@ -1,12 +1,17 @@
 """Raw MRI from BART and ISMRMRD files, correlated coil noise, and volumes of magnitudes."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
+import h5py
 import ismrmrd
 import nibabel
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from makers import coil_scene, fft2c
 
 import uqdiff
@@ -16,7 +21,7 @@ from uqdiff.domains import MRI
 from uqdiff.operators.coil_maps import coarse_espirit, espirit
 from uqdiff.operators.kspace import mvue
 from uqdiff.tasks.cases import CaseBuilder
-from uqdiff.tasks.mri.files import read_raw
+from uqdiff.tasks.mri.formats import read_raw
 from uqdiff.tasks.presets import load_task
 
 COILS, ROWS, COLUMNS = 4, 32, 32
@@ -138,3 +143,100 @@ def test_magnitude_volumes_train_a_prior_in_any_orientation():
     prior = uqdiff.train(task="mri", data="heads", model="mixture", size=16, set=small)
     run = uqdiff.evaluate(task="mri_x4", data="heads", prior=prior, solver="ddrm", cases=1, draws=2)
     assert run.summary["solvers"]["ddrm"]["psnr_of_mean"] > 10
+
+
+def write_readouts(kspace, shown_rows, habits, repetitions=1):
+    """Pixels are 5 mm.
+
+    Each habit adds readouts that are no part of the image, or stores some in another way.
+    """
+    rows, columns = kspace.shape[1:]
+    encoded, shown = (
+        f"<matrixSize><x>{x}</x><y>{columns}</y><z>1</z></matrixSize>"
+        f"<fieldOfView_mm><x>{5 * x}</x><y>{5 * columns}</y><z>5</z></fieldOfView_mm>"
+        for x in (rows, shown_rows)
+    )
+    encoding = f"""<encoding><encodedSpace>{encoded}</encodedSpace><reconSpace>{shown}</reconSpace>
+        <encodingLimits/><trajectory>cartesian</trajectory></encoding>"""
+    readouts = []
+    for repetition, column in np.ndindex(repetitions, columns):
+        is_reversed, padding = "REVERSE" in habits and column % 2, 2 * ("discard" in habits)
+        line = np.pad(
+            (1 + repetition) * kspace[:, :: -1 if is_reversed else 1, column],
+            [(0, 0), (padding, 0)],
+            constant_values=9,
+        )
+        centre = rows // 2 + padding * (not is_reversed)
+        one = ismrmrd.Acquisition.from_array(
+            line.astype(np.complex64), center_sample=centre, discard_pre=padding
+        )
+        one.idx.kspace_encode_step_1, one.idx.repetition = column, repetition
+        one.flags = is_reversed << ismrmrd.ACQ_IS_REVERSE - 1
+        readouts.append(one)
+    for habit in sorted(habits - {"REVERSE", "discard"}):
+        readouts.append(ismrmrd.Acquisition.from_array(np.ones((len(kspace), 8), np.complex64)))
+        if habit == "encoding":
+            readouts[-1].encoding_space_ref = 1
+        else:
+            readouts[-1].set_flag(getattr(ismrmrd, f"ACQ_IS_{habit}"))
+    with ismrmrd.File("scan.h5", "w") as file:
+        file["dataset"].acquisitions = readouts
+        file["dataset"].header = ismrmrd.xsd.CreateFromDocument(
+            '<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><experimentalConditions><H1resonanceFrequency_Hz>1'
+            f"</H1resonanceFrequency_Hz></experimentalConditions>{2 * encoding}</ismrmrdHeader>"
+        )
+
+
+OTHERS = ["NOISE_MEASUREMENT", "SURFACECOILCORRECTIONSCAN_DATA", "PHASE_STABILIZATION", "PHASECORR_DATA"]
+
+
+@given(st.sets(st.sampled_from([*OTHERS, "REVERSE", "discard", "encoding"])), st.integers(1, 2))
+def test_ismrmrd_gives_the_same_kspace_whatever_else_it_holds(habits, repetitions):
+    write_readouts(KSPACE[:, :, 12:20], ROWS, habits, repetitions)
+    arrays = read_raw(Path("scan.h5"), repetitions - 1)
+    assert np.array_equal(arrays["kspace"][0], repetitions * KSPACE[:, :, 12:20])
+    assert "noise" not in arrays  # it is too short
+    if repetitions > 1:
+        with pytest.raises(UqdiffError, match=r"task\.repetition"):
+            read_raw(Path("scan.h5"))
+
+
+def zero_filled(path, size, **settings):
+    task, (first, *_) = load_task("mri_x4", {"held_out": 0} | settings).acquisition.read(
+        Path(path), (2, size, size)
+    )
+    case = CaseBuilder(task, (2, size, size)).measure(first, 0, 0)
+    return np.hypot(*task.baseline(case.observation)[0].numpy())
+
+
+def test_all_of_the_reconspace_is_kept():
+    """A head of 40 x 28 px lies in a field of 44 x 32, whose readout is oversampled twofold."""
+    v, u = np.mgrid[-44:44, -16:16]
+    _, maps = coil_scene(88, 32, COILS)
+    write_readouts(fft2c(maps / (1 + np.exp(30 * (np.hypot(v / 20, u / 14) - 1)))), 44, set())
+    image = zero_filled("scan.h5", 32, noise=0.01)
+    assert np.sum(image[:, 16] > 0.5 * image[16, 16]) == pytest.approx(40 * 32 / 44, abs=1.5)
+
+
+def run_tool(command):
+    if not shutil.which(command.split()[0]):
+        pytest.skip(f"{command.split()[0]} is not installed")
+    subprocess.run(command.split(), check=True, capture_output=True)
+
+
+def test_a_file_of_ismrmrds_own_gives_the_transpose_of_its_own_image():
+    run_tool("ismrmrd_generate_cartesian_shepp_logan -m 48 -c 4 -n 0.01 -C -o scan.h5")
+    image = zero_filled("scan.h5", 48)
+    run_tool("ismrmrd_recon_cartesian_2d scan.h5")
+    with h5py.File("scan.h5") as file:
+        assert np.corrcoef(image.T.ravel(), file["dataset/cpp/data"][()].ravel())[0, 1] > 0.98
+    run_tool("ismrmrd_generate_cartesian_shepp_logan -m 48 -c 4 -a 2 -w 16 -o fast.h5")
+    sampled = read_raw(Path("fast.h5"), 1)["kspace"][0].any((0, 1))
+    assert sampled.tolist() == [line % 2 == 1 or 16 <= line < 32 for line in range(48)]
+
+
+def test_a_file_of_barts_own_gives_its_own_image():
+    for command in ("phantom -x 48 -k -s 4 scan", "fft -i -u 3 scan coils", "rss 8 coils image"):
+        run_tool(f"bart {command}")
+    theirs = abs(np.fromfile("image.cfl", "<c8")).reshape(48, 48, order="F")
+    assert np.corrcoef(zero_filled("scan.cfl", 48).ravel(), theirs.ravel())[0, 1] > 0.98

@@ -3,7 +3,7 @@
 Their arguments are declared in options.py. Each imports PyTorch only once those have been checked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -184,6 +184,7 @@ def load_prior(
     domain: "str | Domain | None" = None,
     shape: Sequence[int] | None = None,
     value_range: Sequence[float] | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> "Prior":
     """Load a prior, to call as `prior(x, sigma)` or to give to `sample` and `evaluate`.
 
@@ -197,10 +198,12 @@ def load_prior(
         shape: The [C, H, W] of a denoiser that has no `shape` attribute, of guided-diffusion's weights, of
             a built-in prior, or of a patch prior at another size than it was trained at.
         value_range: The two values in the data's units that a foreign network sees as -1 and 1.
+        settings: What a file of weights cannot state, such as `{"preconditioning": "vp"}` or `{"heads": 4}`.
+            They are the `prior.*` settings that docs/extending.md lists.
     """
     from uqdiff.experiment.priors import load_for_user
 
-    return load_for_user(source, domain, shape, value_range)
+    return load_for_user(source, domain, shape, value_range, settings)
 
 
 def load_run(path: StrPath) -> "Run":

@@ -34,14 +34,24 @@ def is_physics(item: object) -> bool:
 def noise_of(physics: Any) -> float | None:
     """Return the deviation of a physics' Gaussian noise, or None if it has no noise."""
     model = physics.noise_model
-    if not _is_a(model, "NoiseModel") or _is_a(model, "ZeroNoise"):
+    if _is_a(model, "ZeroNoise") or (not _is_a(model, "NoiseModel") and _changes_nothing(model)):
         return None
     if not _is_a(model, "GaussianNoise") or torch.as_tensor(model.sigma).numel() != 1:
         raise UqdiffError(
-            f"The physics has {type(model).__name__}, and only Gaussian noise of one level is taken over. "
-            "To approximate it by that, set task.noise."
+            f"The physics has the noise model {getattr(model, '__name__', type(model).__name__)}, and only "
+            "Gaussian noise of one level is taken over. To approximate it by that, set task.noise."
         )
     return float(model.sigma)
+
+
+def _changes_nothing(model: Any) -> bool:
+    """Tell whether a noise model or a sensor model hands a measurement back as it is."""
+    y = 100 * torch.randn(1, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+    try:
+        with torch.random.fork_rng([]):
+            return model is None or torch.equal(model(y.clone()), y)
+    except Exception:  # the user's code; it needs a real measurement, so it does something to one
+        return False
 
 
 class _LinearPhysics(LinearFunction):
@@ -63,6 +73,11 @@ def from_physics(physics: Any, shape: Shape) -> Operator:
         physics: Any `deepinv.physics.Physics` whose measurement is one tensor.
         shape: The images' [C, H, W].
     """
+    if not _changes_nothing(getattr(physics, "sensor_model", None)):
+        raise UqdiffError(
+            "The physics has a sensor_model, which acts after the noise, and solvers cannot take that. If "
+            "the noise may come last, give --operator the function lambda x: physics.sensor(physics.A(x))."
+        )
     operator = from_function(physics.A, shape)
     if not isinstance(operator, LinearFunction):
         return operator

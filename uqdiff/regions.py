@@ -3,7 +3,7 @@
 import base64
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -56,12 +56,16 @@ class Grid:
         """Return the (row, column) [..., 2] of positions [..., 3]."""
         return np.asarray((points - self.origin) @ np.linalg.pinv(self.axes))
 
-    def coverage(self, is_inside: Callable[[Array], NDArray[np.bool_]]) -> Array:
-        """Return the share [H, W] of each pixel that lies in a set, which is given by a test of positions."""
+    def samples(self) -> Array:
+        """Return positions [H * n, W * n, 3] that lie evenly within each pixel."""
         count = max(_SAMPLES // max(self.shape), 2)
         rows, columns = ((np.arange(side * count) + 0.5) / count - 0.5 for side in self.shape)
-        inside = is_inside(self.points(np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)))
-        return np.asarray(inside.reshape(self.shape[0], count, self.shape[1], count).mean((1, 3)))
+        return self.points(np.stack(np.meshgrid(rows, columns, indexing="ij"), -1))
+
+    def shares(self, is_inside: NDArray[np.bool_]) -> Array:
+        """Return the share [H, W] of each pixel that lies in a set, given which of `samples` do."""
+        count = len(is_inside) // self.shape[0]
+        return np.asarray(is_inside.reshape(self.shape[0], count, self.shape[1], count).mean((1, 3)))
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class Location:
 
     def shrunk(self, mask: NDArray[Any]) -> Array:
         """Move a mask from the source's pixels on to the image's, as the share of each that it covers."""
-        return self.grid.coverage(lambda points: looked_up(mask != 0, self.source.pixels(points)))
+        return self.grid.shares(looked_up(mask != 0, self.source.pixels(self.grid.samples())))
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -96,11 +100,11 @@ class Location:
         return cls(**{**stored, "grid": Grid(**stored["grid"]), "source": Grid(**stored["source"])})
 
 
-def looked_up(mask: NDArray[np.bool_], indices: Array) -> NDArray[np.bool_]:
-    """Return the entries of `mask` that are nearest to `indices` [..., axes], and False outside it."""
+def looked_up(mask: NDArray[Any], indices: Array) -> NDArray[Any]:
+    """Return the entries of `mask` that are nearest to `indices` [..., axes], and 0 outside it."""
     nearest = np.rint(indices).astype(int)
     is_within = np.asarray(((nearest >= 0) & (nearest < mask.shape)).all(-1))
-    return np.asarray(is_within & mask[tuple(np.moveaxis(nearest * is_within[..., None], -1, 0))])
+    return np.asarray(is_within * mask[tuple(np.moveaxis(nearest * is_within[..., None], -1, 0))])
 
 
 @dataclass(frozen=True)

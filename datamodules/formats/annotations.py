@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from skimage.draw import polygon2mask
 
 from uqdiff.regions import Location, Region
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError
 from uqdiff.support.files import require_small
 
 MAX_OUTLINE_BYTES, MAX_BOX_BYTES = 20_000_000, 1_000_000
@@ -43,8 +43,10 @@ def read_outlines(path: Path) -> dict[str, list[Outline]] | None:
             for uid, outline in by_slice.items():
                 outlines[uid].append(outline)
         return dict(outlines)
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise UqdiffError(f"The XML file {path} cannot be read ({error}).") from None
+    except (ElementTree.ParseError, LookupError, ValueError):
+        raise UqdiffError(
+            f"The XML file {path} cannot be read: it is truncated, or an outline is damaged."
+        ) from None
 
 
 def _text(element: ElementTree.Element, name: str) -> str:
@@ -109,17 +111,16 @@ def read_annotations(path: Path) -> list[Annotation]:
         width, height = (float(root.findtext(f"{{*}}size/{{*}}{side}") or 0) for side in ("width", "height"))
         grid = (width, height) if width > 0 and height > 0 else None
         return [_annotation(item, grid) for item in root.findall("{*}object")]
-    except (ElementTree.ParseError, LookupError) as error:
-        raise UqdiffError(
-            f"The box file {path} is not XML in UTF-8 or in its stated encoding ({error})."
-        ) from None
+    except (ElementTree.ParseError, LookupError):
+        raise UqdiffError(f"The box file {path} is not XML in UTF-8 or in its stated encoding.") from None
     except ValueError as error:
-        raise UqdiffError(f"The box file {path} cannot be used: {error}.") from None
+        reason = error if isinstance(error, BadFileError) else "a size or an edge is not a number"
+        raise UqdiffError(f"The box file {path} cannot be used: {reason}.") from None
 
 
 def _annotation(item: ElementTree.Element, grid: tuple[float, float] | None) -> Annotation:
     texts = [item.findtext(f"{{*}}bndbox/{{*}}{edge}") for edge in ("xmin", "ymin", "xmax", "ymax")]
     xmin, ymin, xmax, ymax = edges = [float(text or "nan") for text in texts]
     if not (all(map(math.isfinite, edges)) and xmin < xmax and ymin < ymax):
-        raise ValueError(f"xmin, ymin, xmax, ymax = {texts} is not a box")
+        raise BadFileError(f"xmin, ymin, xmax, ymax = {texts} is not a box")
     return Annotation((item.findtext("{*}name") or "").strip(), (xmin, ymin, xmax, ymax), grid)

@@ -20,7 +20,7 @@ from uqdiff.datamodules.formats.hounsfield import Frame, require_hounsfield, who
 from uqdiff.datamodules.identity import slice_hashes, uid_hashes
 from uqdiff.datamodules.scans import CACHE_REVISION, Array, PreparedScan, Scan, Skipped, file_key, remembered
 from uqdiff.regions import Grid, Location
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError
 from uqdiff.support.files import cache_path, digest, write_json
 from uqdiff.support.progress import progress
 
@@ -137,8 +137,7 @@ def read_hu(path: Path) -> Array:
     except UqdiffError:
         raise
     except Exception as error:  # the decoders share no exception type
-        reason = " ".join(str(error).split())
-        raise UqdiffError(f"Cannot decode the pixels of {path}: {reason}. {_REMEDY}") from None
+        raise UqdiffError(f"Cannot decode the pixels of {path}, which are damaged. {_REMEDY}") from error
     cure = "Give it the right RescaleSlope and RescaleIntercept."
     require_hounsfield(hu, path, cure, is_rescaled=bool(dataset.get("RescaleIntercept")))
     return hu
@@ -166,13 +165,16 @@ def _classify(path: Path) -> str | tuple[Any, ...]:
         with warnings.catch_warnings(action="ignore"):  # about the spelling of values that we do not use
             return _read_header(path)
     except Exception as error:  # a cut-off header fails in many ways
-        raise UqdiffError(f"{path} is truncated or damaged ({error}). {_REMEDY}") from None
+        reason = (
+            f": {error}" if isinstance(error, BadFileError) else ", or lacks a tag that every CT slice has"
+        )
+        raise UqdiffError(f"{path} is truncated or damaged{reason}. {_REMEDY}") from None
 
 
 def _read_header(path: Path) -> str | tuple[Any, ...]:
     header = pydicom.dcmread(path, defer_size=1024)
     if not header:
-        raise ValueError("it has no header")
+        raise BadFileError("it has no header")
     modality = header.get("Modality")
     if modality != "CT" and (modality or header.file_meta.get("MediaStorageSOPClassUID") != CTImageStorage):
         return f"{modality or 'non-image'} files"
@@ -202,7 +204,7 @@ def _read_header(path: Path) -> str | tuple[Any, ...]:
         return "non-axial slices"
     shape, spacing = (header.Rows, header.Columns), [*map(float, header.get("PixelSpacing") or (1, 1))]
     if reason := why_bad_spacing(shape, spacing):
-        raise ValueError(reason)
+        raise BadFileError(reason)
     series = str(header.SeriesInstanceUID)
     patient = str(header.get("PatientID") or "").strip() or str(header.get("StudyInstanceUID") or series)
     z = float(np.sign(normal[2]) * normal @ np.array(header.ImagePositionPatient, dtype=float))
@@ -224,10 +226,10 @@ def _turning(axes: Any) -> tuple[bool, tuple[bool, bool]]:
 def _check_complete(path: Path, header: pydicom.Dataset) -> None:
     """Notice a cut-off download now, without decoding: the slice may never be among those prepared."""
     if "PixelData" not in header:
-        raise ValueError("it has no pixel data")
+        raise BadFileError("it has no pixel data")
     syntax = header.file_meta.TransferSyntaxUID
     if syntax.is_encapsulated or syntax.is_deflated:
         return  # pydicom has read to their end marker, or it would not have kept the element
     pixels: Any = header.get_item("PixelData", keep_deferred=True)
     if pixels.value_tell + pixels.length > path.stat().st_size:
-        raise ValueError("its pixel data ends early")
+        raise BadFileError("its pixel data ends early")

@@ -55,5 +55,5 @@ def _transaction(path: Path) -> Iterator[Any]:
                 raise lmdb.Error("it ends early")
             with environment.begin() as items:
                 yield items
-    except lmdb.Error as error:
-        raise UqdiffError(f"{path} is truncated or not an LMDB file ({error}). Download it again.") from None
+    except lmdb.Error:
+        raise UqdiffError(f"{path} is truncated or not an LMDB file. Download it again.") from None

@@ -1,9 +1,9 @@
 """The files that `--roi` takes: boxes, or a mask. docs/intervals.md describes them."""
 
-import csv
-import io
+import logging
+import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,17 +12,22 @@ import numpy as np
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
-from uqdiff.regions import Array, Location, Region, looked_up
-from uqdiff.support.arrays import numbers, read_arrays
+from uqdiff.regions import Array, Grid, Location, Region, looked_up
 from uqdiff.support.config import parse
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError, canonical, reading, unknown
 from uqdiff.support.files import require_small
-from uqdiff.support.pictures import SUFFIXES, read_stack
+from uqdiff.support.masks import Labels, labels_of, read_mask
+from uqdiff.support.pictures import SUFFIXES
 from uqdiff.support.settings import CountOrZero, build, settings
+from uqdiff.support.spreadsheets import read_rows
+
+log = logging.getLogger(__name__)
 
 MAX_REGIONS = 100  # in one case
 MAX_TEXT_BYTES = 1_000_000
 LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # NIfTI's x and y run the other way than DICOM's
+_TABLES = (".csv", ".tsv", ".txt")
+_LISTED = 8  # regions, in the line that says what was found
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 Locations = Sequence[Location | None]  # of each case
 
@@ -30,7 +35,7 @@ Locations = Sequence[Location | None]  # of each case
 @settings
 class _Box:
     box: tuple[float, float, float, float]
-    name: str | None = None
+    name: str | int | float | None = None
     case: CountOrZero | None = None  # None means every case
     pixels: Literal["image", "source"] = "image"
 
@@ -40,7 +45,7 @@ def read_regions_file(path: Path, shape: Sequence[int], locations: Locations) ->
     if not path.is_file():
         raise UqdiffError(f"--roi {path} is not a file.")
     name = path.name.lower()
-    if name.endswith((".json", ".yaml", ".yml", ".csv")):
+    if name.endswith((".json", ".yaml", ".yml", *_TABLES)):
         boxes = _read_boxes(path, len(locations))
         regions = [[*_placed(boxes, case, shape, place, path)] for case, place in enumerate(locations)]
     elif name.endswith((".nii", ".nii.gz")):
@@ -57,12 +62,20 @@ def read_regions_file(path: Path, shape: Sequence[int], locations: Locations) ->
         raise UqdiffError(f"{path} marks no pixel of these cases.")
     if max(map(len, regions)) > MAX_REGIONS:
         raise UqdiffError(f"{path} gives one case more than the limit of {MAX_REGIONS} regions.")
+    case, own = next(pair for pair in enumerate(regions) if pair[1])
+    sizes = ", ".join(f"{region.name} ({region.size:.4g} px)" for region in own[:_LISTED])
+    log.info(
+        "Regions in %s, on case %d: %s.",
+        path,
+        case,
+        sizes + f" and {len(own) - _LISTED} more" * (len(own) > _LISTED),
+    )
     return regions
 
 
 def _read_boxes(path: Path, cases: int) -> list[_Box]:
     require_small(path, path.stat().st_size, MAX_TEXT_BYTES)
-    listed = _rows(path) if path.suffix.lower() == ".csv" else parse(path.read_bytes(), str(path))
+    listed = _rows(path) if path.suffix.lower() in _TABLES else parse(path.read_bytes(), str(path))
     if isinstance(listed, dict) or (isinstance(listed, list) and listed and all(map(np.isscalar, listed))):
         listed = [listed]
     if not isinstance(listed, list):
@@ -74,13 +87,30 @@ def _read_boxes(path: Path, cases: int) -> list[_Box]:
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
-    try:
-        reader = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")), skipinitialspace=True)
-        rows = [{key.strip().lower(): value for key, value in row.items() if value} for row in reader]
-        return [{"box": [row.pop(edge) for edge in _EDGES]} | row for row in rows]
-    except (UnicodeDecodeError, KeyError, AttributeError, csv.Error):
-        columns = ",".join(_EDGES)
-        raise UqdiffError(f"{path} must be UTF-8 text with commas, and the columns {columns}.") from None
+    """A column that says nothing about a box is left out by name. One that may be misspelt is refused."""
+    rows, known = read_rows(path), {canonical(name): name for name in (*_EDGES, "name", "case", "pixels")}
+    columns = {name: known.get(canonical(name)) for name in (rows[0] if rows else ())}
+    if rows and (missing := [edge for edge in _EDGES if edge not in columns.values()]):
+        raise UqdiffError(f"{path} has no column {missing[0]}. Its first line must name {', '.join(_EDGES)}.")
+    others = [name for name, meaning in columns.items() if not meaning and not name.startswith("Unnamed")]
+    free = [name for name in known if name not in columns.values()]
+    for name in (name for name in others if get_close_matches(name.lower(), free, cutoff=0.8)):
+        raise unknown(f"column in {path}:", name, free)
+    if others:
+        log.warning(
+            "%s: the columns %s are not used. To give a box to one case, name that column case.",
+            path,
+            ", ".join(others),
+        )
+    boxes = []
+    for row in rows:
+        cells = {meaning: row[name] for name, meaning in columns.items() if meaning}
+        edges = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", cells.pop(edge)) for edge in _EDGES]  # a decimal comma
+        boxes.append(
+            {"box": edges}
+            | {key: cell.lower() if key == "pixels" else cell for key, cell in cells.items() if cell}
+        )
+    return boxes
 
 
 def _placed(
@@ -98,7 +128,9 @@ def _placed(
                 f"{list(one.box)} in {path} is not [xmin, ymin, xmax, ymax] "
                 f"within {width} x {height} px.{cure}"
             )
-        region = Region.of_box(one.name or f"region {number}", one.box, (height, width))
+        region = Region.of_box(
+            f"region {number}" if one.name is None else str(one.name), one.box, (height, width)
+        )
         yield Region(region.name, source.shrunk(region.weights >= 0.5)) if source else region
 
 
@@ -111,28 +143,18 @@ def _located(location: Location | None, path: Path) -> Location:
     return location
 
 
-def _labelled(values: NDArray[Any], path: Path) -> dict[str, NDArray[np.bool_]]:
-    """Split a mask by its values. 0 is the background."""
-    labels = np.unique(values[values != 0])
-    if len(labels) > MAX_REGIONS or (labels % 1).any() or (labels < 0).any():
-        raise UqdiffError(
-            f"{path} is not a mask. It must hold 0 outside, and in each of at most {MAX_REGIONS} regions one "
-            "whole number."
-        )
-    return {f"region {int(label) if len(labels) > 1 else 1}": values == label for label in labels}
+def _names(labels: Labels) -> dict[int, str]:
+    """Name each label but 0."""
+    present = [int(label) for label in np.unique(labels) if label]
+    return {label: f"region {label if len(present) > 1 else 1}" for label in present}
 
 
 def _from_masks(path: Path, shape: Sequence[int], locations: Locations) -> list[list[Region]]:
-    if path.suffix.lower() in (".npy", ".npz"):
-        masks = numbers(read_arrays(path, "mask")["mask"], str(path), np.float32)
-    else:
-        pictures = read_stack(path, 1)
-        masks = pictures[..., :3].max(-1) * (pictures[..., 3] > 0 if pictures.shape[-1] == 4 else 1)
-        if len(np.unique(masks)) > 16:  # a brush with soft edges, or JPEG
-            raise UqdiffError(
-                f"{path} has many shades, so it is not a mask. Save it with hard edges, as PNG."
-            )
-    masks = masks.reshape(-1, *np.atleast_2d(masks).shape[-2:])
+    masks = read_mask(path)
+    if any(np.all(mask[[0, -1]]) and np.all(mask[:, [0, -1]]) and not mask.all() for mask in masks):
+        log.warning(
+            "A region of %s runs all round its edge. It may be inverted: the background must be black.", path
+        )
     if len(masks) not in (1, len(locations)):
         raise UqdiffError(
             f"{path} holds {len(masks)} masks. Give one, or one for each of the {len(locations)} cases."
@@ -141,11 +163,9 @@ def _from_masks(path: Path, shape: Sequence[int], locations: Locations) -> list[
     for case, location in enumerate(locations):
         mask = masks[case % len(masks)]
         if mask.shape == tuple(shape):
-            regions.append([Region(name, one.astype(float)) for name, one in _labelled(mask, path).items()])
+            regions.append([Region(name, (mask == k).astype(float)) for k, name in _names(mask).items()])
         elif location and mask.shape == tuple(location.source.shape):
-            regions.append(
-                [Region(name, location.shrunk(one)) for name, one in _labelled(mask, path).items()]
-            )
+            regions.append([Region(name, location.shrunk(mask == k)) for k, name in _names(mask).items()])
         else:
             wanted = f"{list(shape)}" + (
                 f" or the scan's own {list(location.source.shape)}" if location else ""
@@ -156,26 +176,27 @@ def _from_masks(path: Path, shape: Sequence[int], locations: Locations) -> list[
 
 def _from_nifti(path: Path, locations: Locations) -> list[list[Region]]:
     """The mask is laid on each case by its position in the patient."""
-    try:
+    with reading(path, "a NIfTI volume"):
         image: Any = nibabel.load(path)
-        require_small("its volume", 8 * np.prod(image.shape, dtype=float))
+        require_small(path, 8 * np.prod(image.shape, dtype=float))
+        if np.prod(image.shape[3:]) > 1:
+            raise BadFileError(f"it is {list(image.shape)}, and a mask is one volume")
         values, to_index = (
             np.asarray(image.dataobj).reshape((*image.shape, 1)[:3]),
             np.linalg.inv(image.affine),
         )
-    except Exception as error:  # nibabel and gzip share no exception type
-        raise UqdiffError(f"Cannot read {path} as one NIfTI volume: {str(error).rstrip('.')}.") from None
+    labels = labels_of(values.T, path).T
+    names = _names(labels)
+    if len(names) > MAX_REGIONS:
+        raise UqdiffError(f"{path} has {len(names)} labels, and the limit is {MAX_REGIONS}.")
 
-    def is_inside(mask: NDArray[np.bool_], points: Array) -> NDArray[np.bool_]:
-        return looked_up(mask, apply_affine(to_index, LPS_TO_RAS * points))
+    def on_grid(grid: Grid) -> list[Region]:
+        found = looked_up(labels, apply_affine(to_index, LPS_TO_RAS * grid.samples()))
+        return [Region(name, grid.shares(found == k)) for k, name in names.items() if (found == k).any()]
 
-    masks, grids = _labelled(values, path), [_located(location, path).grid for location in locations]
-    regions = [
-        [Region(name, grid.coverage(partial(is_inside, mask))) for name, mask in masks.items()]
-        for grid in grids
-    ]
-    if masks and not any(region.size for own in regions for region in own):
-        number = _fullest_slice(values, image.affine)
+    regions = [on_grid(_located(location, path).grid) for location in locations]
+    if names and not any(regions):
+        number = _fullest_slice(labels, image.affine)
         raise UqdiffError(
             f"{path} marks no pixel of these cases. It is largest on its slice {number}, counted from 0 by "
             f"rising z. If it has the scan's slices, add --slices {number}."

@@ -39,6 +39,7 @@ from uqdiff.runs.scans import unlike_training, what_was_done
 from uqdiff.runs.store import Store
 from uqdiff.solvers import SOLVERS
 from uqdiff.support import VERSION
+from uqdiff.support.checkpoint_settings import stated
 from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.devices import choose_device, device_name
 from uqdiff.support.errors import UqdiffError
@@ -151,6 +152,7 @@ def _manifest(
         shape=prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape,  # type: ignore[arg-type]
         range=plan.prior.range,
         window=plan.prior.window,
+        assumed=stated(plan.prior),
         distinct_positions=inputs.distinct_positions,
     )
     manifest = new_manifest(

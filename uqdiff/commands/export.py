@@ -1,16 +1,18 @@
 """Write one solver's maps as NIfTI, DICOM or TIFF."""
 
+import glob
 import logging
 from pathlib import Path
 
 from uqdiff.domains import CT
 from uqdiff.exports.stacks import Stack, stacks_of, volumes_of
-from uqdiff.exports.writers import DicomWriter, write_nifti, write_tiff
+from uqdiff.exports.writers import DicomWriter, source_slices, write_nifti, write_tiff
 from uqdiff.options import ExportOptions
+from uqdiff.reporting.stamp import Stamp
 from uqdiff.runs.store import Store, read_maps
 from uqdiff.scoring import chosen_solver
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import claimed, file_name, require_free
+from uqdiff.support.files import claimed, digest, file_name
 from uqdiff.support.progress import progress
 
 log = logging.getLogger(__name__)
@@ -30,14 +32,25 @@ def run_export(options: ExportOptions) -> Path:
         log.warning("%s diverged on %d cases, which are left out.", label, store.cases - len(cases))
     stacks, out = _fitting(stacks_of(store, cases), kind), options.out or store.path / f"{kind}-{label}"
     folders = [out / f"case{min(stack.cases):03d}_{file_name(stack.patient)}" for stack in stacks]
-    require_free(out, [folder.name for folder in folders])
-    unit = f" in {store.domain.unit}" if store.domain.unit else ""
+    unit, is_ct = f" in {store.domain.unit}" if store.domain.unit else "", isinstance(store.domain, CT)
+    series = {stack.locations[0].series for stack in stacks if stack.locations[0].study and kind == "dicom"}
+    sources = source_slices(Path(data) if (data := store.manifest.options.get("data")) else None, series)
+    if series - sources.keys():
+        log.warning(
+            "The source scans are no longer where the run found them, so the export starts a new study."
+        )
+    # Another solver's or run's export in the same folder is not this one's to replace.
+    stamp, written = Stamp(out, f"export-{digest(store.manifest.id, label, kind)[:8]}"), list[Path]()
     with claimed(out):
+        stamp.reserve(glob.escape(folder.name) for folder in folders)
+        stamp.clear()
         for stack, folder in progress([*zip(stacks, folders, strict=True)], "Exporting", unit="volume"):
             writers = {"nifti": write_nifti, "tiff": write_tiff}
-            write = writers.get(kind) or DicomWriter(stack, isinstance(store.domain, CT))
+            write = writers.get(kind) or DicomWriter(stack, is_ct, sources.get(stack.locations[0].series))
             for name, volume in volumes_of(store, label, stack, draws):
-                write(folder / name, volume, stack, f"uqdiff {name}{unit}, {label}")
+                path = write(folder / name, volume, stack, f"uqdiff {name}{unit}, {label}")
+                written += sorted(path.glob("*.dcm")) if path.is_dir() else [path]
+        stamp.write(written)
     if not all(stack.is_sized for stack in stacks):
         log.warning("The run does not say where its images lie, so they get 1 mm pixels at the origin.")
     elif not all(stack.is_located for stack in stacks):

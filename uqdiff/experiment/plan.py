@@ -20,6 +20,7 @@ from uqdiff.conformal.calibration import is_packaged, read_calibration
 from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
 from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
+from uqdiff.support.checkpoint_settings import Assumed
 from uqdiff.support.declaring import Given, Kept, declared
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, plain, settings
@@ -38,8 +39,8 @@ _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
 
 @settings
-class PriorSettings:
-    """The `prior.*` settings.
+class PriorSettings(Assumed):
+    """The `prior.*` settings, with those of `Assumed`.
 
     Args:
         shape: The [C, H, W] of a callable, a checkpoint or a built-in prior.
@@ -52,6 +53,7 @@ class PriorSettings:
     window: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        Assumed.__post_init__(self)
         if any(ends and ends[0] >= ends[1] for ends in (self.range, self.window)):
             raise ValueError("range and window must be [low, high]")
 
@@ -105,6 +107,7 @@ def plan_from(
     presets = solver_presets(options.task, options.preset, is_patch_for_ct(options, bool(stored)))
     choices, selected, optional = select_solvers(asked, groups["solvers"], groups["solver"], presets, records)
     earlier = {"shape": command.shape, "range": command.range, "window": command.window} if command else {}
+    earlier |= command.assumed if command else {}
     prior = build(PriorSettings, earlier | groups["prior"], "prior.")
 
     from uqdiff.tasks.presets import load_task  # it imports PyTorch

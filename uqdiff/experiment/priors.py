@@ -30,6 +30,7 @@ from uqdiff.priors.sparse import SparseConfig, fit_sparse
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.runs.manifest import PYTHON_OBJECT
 from uqdiff.support import user_code
+from uqdiff.support.checkpoint_settings import Assumed, stated
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import cache_path, digest
 from uqdiff.support.fingerprint import behaviour, fingerprint
@@ -51,24 +52,26 @@ def default_prior(domain: type[Domain]) -> Path | None:
 
 
 def load_for_user(
-    source: Any, domain: str | Domain | None, shape: Sequence[int] | None, ends: Any = None
+    source: Any, domain: str | Domain | None, shape: Sequence[int] | None, ends: Any = None, more: Any = None
 ) -> Prior:
     """Load a prior that the user will hold, and seal it so that an evaluation notices if it is edited."""
     if isinstance(domain, str):
         domain = domain_class(choose("domain", domain, configs.names("priors")))()
     is_code = callable(source) or user_code.is_import_path(source)
     usual = Plain() if is_code else CT() if is_built_in(source) else Generic()
-    prior = find_prior(source, domain or usual, shape, build(PriorSettings, {"range": ends}, ""))
+    prior = find_prior(
+        source, domain or usual, shape, build(PriorSettings, {"range": ends, **(more or {})}, "")
+    )
     announce_prior(prior)
     return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
 
 
-def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, stated: PriorSettings) -> Prior:
+def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, own: PriorSettings) -> Prior:
     """Return the prior that `given` stands for, which must suit `domain`. None is the built-in one."""
-    if stated.window:
+    if own.window:
         if not isinstance(domain, CT):
             raise UqdiffError("prior.window is for CT.")
-        domain = replace(domain, window=stated.window)
+        domain = replace(domain, window=own.window)
     address = given if user_code.is_import_path(given) else PYTHON_OBJECT
     given = user_code.load(given) if user_code.is_import_path(given) else given
     if isinstance(given, Prior):
@@ -78,17 +81,21 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, stated: 
     elif given is None or is_built_in(given):
         prior = built_in_prior((given or DEFAULT).removeprefix(BUILT_IN), domain, shape)
     else:
-        prior = _from_files(given, domain, shape)
+        prior = _from_files(given, domain, shape, own)
     if shape and isinstance(prior.model, PatchUNet):
         prior = replace(prior, model=prior.model.resized(*image_shape(shape)[1:]))
+    if (said := stated(own)) and not (
+        isinstance(given, str | os.PathLike) and Path(given).expanduser().is_file()
+    ):
+        raise UqdiffError(f"prior.{next(iter(said))} is for a file of weights. Leave it out.")
     is_foreign = prior.model.kind == Model.kind
-    if (stated.range or stated.window) and not is_foreign:
+    if (own.range or own.window) and not is_foreign:
         raise UqdiffError(
             "prior.range and prior.window are for a prior from elsewhere. This one knows its own."
         )
-    if stated.range:
-        origin = replace(prior.origin, hash=digest(prior.origin.hash, stated.range))
-        prior = replace(prior, model=Rescaled(prior.model, prior.domain, stated.range), origin=origin)
+    if own.range:
+        origin = replace(prior.origin, hash=digest(prior.origin.hash, own.range))
+        prior = replace(prior, model=Rescaled(prior.model, prior.domain, own.range), origin=origin)
     if is_foreign and not isinstance(given, Prior):
         warn_unless_denoiser(prior.model, f"The denoiser {prior.origin.source}")
     _require_suitable(prior, domain)
@@ -118,7 +125,7 @@ def _require_suitable(prior: Prior, domain: Domain) -> None:
         )
 
 
-def _from_files(given: Any, domain: Domain, shape: Sequence[int] | None) -> Prior:
+def _from_files(given: Any, domain: Domain, shape: Sequence[int] | None, assumed: Assumed) -> Prior:
     if not isinstance(given, str | os.PathLike) or not (name := str(os.fspath(given))):
         raise UqdiffError(
             f"--prior is {given!r}. Give a folder, a file, a hub ID, module:name or a callable."
@@ -130,7 +137,7 @@ def _from_files(given: Any, domain: Domain, shape: Sequence[int] | None) -> Prio
             task = "" if domain.takes_any_prior else f" --task {domain.name}"
             raise UqdiffError(f"--prior {name} does not exist. Make it with: python train.py{task}")
         path = diffusers.download(name)
-    prior = load_files(path, name, domain, image_shape(shape) if shape else None)
+    prior = load_files(path, name, domain, image_shape(shape) if shape else None, assumed)
     return replace(prior, origin=replace(prior.origin, address=user_code.absolute(name)))
 
 

@@ -152,5 +152,6 @@ def _require_importable(data: MissingDraws) -> None:
         pickle.dumps(data)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise UqdiffError(
-            f"With --devices, define your own code at the top level of a module ({error})."
-        ) from None
+            "With --devices, define your own code at the top level of a module, so that workers can import "
+            "it."
+        ) from error

@@ -2,29 +2,32 @@
 
 import gzip
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import tifffile
-from pydicom import Dataset, FileMetaDataset
+from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from uqdiff.datamodules.formats.region_files import LPS_TO_RAS
+from uqdiff.datamodules.scans import walk
 from uqdiff.exports.stacks import Stack, Volume
 from uqdiff.regions import Grid
 from uqdiff.support import VERSION
 from uqdiff.support.files import atomic
 
-# The standard asks for these, and lets them be empty. A run does not keep a patient's name or dates.
-_UNKNOWN = (
-    *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "Laterality"),
-    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator", "SliceThickness"),
+# The standard asks for these, and lets them be empty. They must agree between all images of a study.
+_OF_STUDY = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID"),
+    *("AccessionNumber", "ReferringPhysicianName"),
 )
 _UNKNOWN_IN_CT = ("PatientPosition", "KVP", "AcquisitionNumber")
+_CT_WINDOWS = {"lung": (-600, 1500), "soft tissue": (40, 400)}  # the centre and the width, in HU
 _FIRST_SERIES = 9001
 
 
@@ -67,21 +70,32 @@ def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
 
 
 class DicomWriter:
-    """Writes the volumes of one stack. Where its source had no study or coordinates, they share new ones."""
+    """Writes the volumes of one stack. They join the study of the `source` slice, or else share a new one."""
 
-    def __init__(self, stack: Stack, is_ct: bool) -> None:
-        self._stack, self._is_ct, self._number = stack, is_ct, _FIRST_SERIES
-        self._study = stack.locations[0].study or generate_uid(prefix=None)
+    def __init__(self, stack: Stack, is_ct: bool, source: Dataset | None = None) -> None:
+        self._stack, self._is_ct, self._number, self._source = (
+            stack,
+            is_ct,
+            _FIRST_SERIES,
+            source or Dataset(),
+        )
+        self._study = self._source.get("StudyInstanceUID") or generate_uid(prefix=None)
         self._frame = stack.locations[0].frame_of_reference or generate_uid(prefix=None)
 
     def __call__(self, folder: Path, volume: Volume, stack: Stack, about: str) -> Path:
         # A power of two, such that the values just fit in 16 bits. For CT that is well below 1 HU.
         slope = 2.0 ** math.ceil(math.log2((float(abs(volume).max()) or 1) / 32767))
         series, self._number = generate_uid(prefix=None), self._number + 1
+        low, high = float(volume.min()), float(volume.max())
+        is_anatomy = self._is_ct and folder.name != "deviation"
+        windows = [*_CT_WINDOWS.values()] if is_anatomy else [((low + high) / 2, max(high - low, slope))]
         for number, (image, location) in enumerate(zip(volume, stack.locations, strict=True), start=1):
             dataset = self._header(about, location.grid)
             dataset.SeriesInstanceUID, dataset.InstanceNumber = series, number
             dataset.RescaleSlope, dataset.RescaleIntercept = _decimals([slope, 0])
+            dataset.WindowCenter, dataset.WindowWidth = map(_decimals, zip(*windows, strict=True))
+            if not is_anatomy:  # the usual function takes no width below 1
+                dataset.VOILUTFunction = "LINEAR_EXACT"
             dataset.set_pixel_data(np.rint(image / slope).astype(np.int16), "MONOCHROME2", 16)
             with atomic(folder / f"{number:04d}.dcm") as temporary:
                 dataset.save_as(temporary, enforce_file_format=True)
@@ -91,22 +105,37 @@ class DicomWriter:
         dataset, now = Dataset(), datetime.now()
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        for name in _UNKNOWN + _UNKNOWN_IN_CT * self._is_ct:
-            setattr(dataset, name, None)
         dataset.SpecificCharacterSet = "ISO_IR 192"
+        for name in (*_OF_STUDY, "PositionReferenceIndicator", "Laterality", *_UNKNOWN_IN_CT * self._is_ct):
+            setattr(dataset, name, str(self._source.get(name) or "") or None)
+        step = abs(float(self._stack.step @ grid.normal))
+        dataset.SliceThickness = self._source.get("SliceThickness") or _decimals([step])[0]
         dataset.SOPClassUID = CTImageStorage if self._is_ct else SecondaryCaptureImageStorage
         dataset.Modality, dataset.RescaleType = ("CT", "HU") if self._is_ct else ("OT", "US")
         if not self._is_ct:
-            dataset.ConversionType = "SYN"
+            dataset.ConversionType, dataset.PatientOrientation = "SYN", None
         dataset.ImageType, dataset.DerivationDescription = ["DERIVED", "SECONDARY", "AXIAL"], about
         dataset.Manufacturer, dataset.SoftwareVersions = "uqdiff", VERSION
         dataset.SeriesDescription, dataset.SeriesNumber = _short_text(about), self._number
-        dataset.PatientID = _short_text(self._stack.patient)
+        if not self._source:
+            dataset.PatientID = _short_text(self._stack.patient)
         dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
         dataset.StudyInstanceUID, dataset.FrameOfReferenceUID = self._study, self._frame
         dataset.PixelSpacing, dataset.ImagePositionPatient = _decimals(grid.spacing), _decimals(grid.origin)
         dataset.ImageOrientationPatient = _decimals((grid.axes / grid.spacing[:, None])[::-1].ravel())
         return dataset
+
+
+def source_slices(data: Path | None, series: Collection[str]) -> dict[str, Dataset]:
+    """Find a header of each of these series in a run's data. A run itself keeps no name and no date."""
+    found: dict[str, Dataset] = {}
+    for path in walk(data) if data and data.exists() else ():
+        if len(found) == len(series):
+            break
+        with suppress(Exception):  # whatever else lies there
+            if (header := dcmread(path, stop_before_pixels=True)).SeriesInstanceUID in series:
+                found.setdefault(header.SeriesInstanceUID, header)
+    return found
 
 
 def _decimals(values: Iterable[float]) -> list[DSfloat]:

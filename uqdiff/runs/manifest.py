@@ -53,6 +53,7 @@ class Command:
     shape: tuple[int, int, int] | None = None  # this and the next two are the `prior.*` settings
     range: tuple[float, float] | None = None
     window: tuple[float, float] | None = None
+    assumed: Json = field(default_factory=dict)  # the other `prior.*` settings, which are for a checkpoint
     distinct_positions: bool = False  # runs of release 0.1 may show one position twice
 
     def located(self, address: Any) -> Any:
@@ -164,7 +165,13 @@ def read_manifest(path: Path) -> Manifest:
             case.setdefault("marks", [digest("patient", case["patient"])])
         return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
     except (UqdiffError, LookupError, TypeError, AttributeError) as error:
-        reason = f"It has no {error}." if isinstance(error, KeyError) else error
+        reason = (
+            f"It has no {error}."
+            if isinstance(error, KeyError)
+            else error
+            if isinstance(error, UqdiffError)
+            else ""
+        )
         raise UqdiffError(f"{path / MANIFEST} is damaged or was not written by uqdiff. {reason}") from None
 
 

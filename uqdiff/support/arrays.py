@@ -83,8 +83,8 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         )
     try:
         return np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UqdiffError(f"{name} is not an array of numbers ({error}).") from None
+    except (ValueError, TypeError, RuntimeError):
+        raise UqdiffError(f"{name} is not an array of numbers. Its rows may differ in length.") from None
 
 
 def numbers(given: Any, name: str, dtype: type = np.float64, only_finite: bool = True) -> NDArray[Any]:

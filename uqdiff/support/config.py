@@ -1,8 +1,12 @@
 """Read the settings that users type, in a config file or after `--set`, without the surprises of YAML 1.1."""
 
+import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +23,14 @@ MAX_DEPTH = 3  # solvers.<label>.<hyperparameter>
 
 # These keys name an option when they hold a plain value, and a group of settings when they hold a mapping.
 SHARED_KEYS = ("task", "solver", "model", "data", "prior")
+
+_CURES = {  # by a part of the parser's message
+    "'\\t'": "Indent with spaces, not with tabs",
+    "double-quoted": "Put a Windows path in single quotes",
+    "single document": "Remove the --- between its parts",
+    "constructor": "Remove the tag that starts with !",
+}
+_USUAL_CURE = "Check its brackets, quotes and indentation, and put text that holds a colon in quotes"
 
 StrPath = str | PathLike[str]
 Assignments = Mapping[str, Any] | Iterable[str]
@@ -94,8 +106,16 @@ def _leaves(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
             yield from _leaves(value, f"{prefix}{key}.")
+        elif isinstance(value, str) and re.search(r"[\b\f\n\r\t]\w", value):
+            raise UqdiffError(
+                f"{prefix}{key} holds a backslash that starts an escape. Write a Windows path with /."
+            )
         else:
             yield f"{prefix}{key}", None if isinstance(value, Mapping) else value
+
+
+class _Mistake(yaml.MarkedYAMLError):
+    """Its `problem` is in this package's words."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -111,7 +131,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+                raise _Mistake(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
@@ -123,7 +143,7 @@ def _whole_number(loader: Any, node: Any) -> int:
 def _text(loader: Any, node: Any) -> str:
     if node.style == '"' and re.search(r"[\x00-\x1f\x85\xa0\u2028\u2029]", node.value):
         problem = "a backslash between double quotes starts an escape; put a Windows path in single quotes"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        raise _Mistake(problem=problem, problem_mark=node.start_mark)
     return str(node.value)
 
 
@@ -139,7 +159,13 @@ _Loader.add_constructor(_TEXT, _text)
 
 
 def parse(text: str | bytes, what: str) -> Any:
-    """Return the value of YAML text. `what` names it in messages."""
+    """Return the value of YAML text, or of JSON, whose tabs and escapes YAML would refuse.
+
+    `what` names it in messages.
+    """
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text, object_pairs_hook=partial(_once_each, what)), dict | list):
+            return value
     try:
         return yaml.load(text, _Loader)
     except yaml.reader.ReaderError as error:
@@ -147,7 +173,14 @@ def parse(text: str | bytes, what: str) -> Any:
             f"{what} is not text in UTF-8, at byte {error.position}. Save it as UTF-8."
         ) from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        cure = " Indent with spaces, not with tabs." if "'\\t'" in reason else ""
-        cure = " Put a Windows path in single quotes." if "double-quoted" in reason else cure
-        raise UqdiffError(f"{what} is not valid YAML: {reason}.{cure}") from None
+        mark = getattr(error, "problem_mark", None)
+        where = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        cure = next((cure for sign, cure in _CURES.items() if sign in str(error)), _USUAL_CURE)
+        cure = f": {error.problem}" if isinstance(error, _Mistake) else f". {cure}"
+        raise UqdiffError(f"{what} is not valid YAML{where}{cure}.") from None
+
+
+def _once_each(what: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise UqdiffError(f"{what} is ambiguous: {twice[0]!r} is set twice.")
+    return dict(pairs)

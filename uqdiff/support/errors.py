@@ -1,7 +1,8 @@
 """The error for mistakes that the user can put right, such as a misspelt name or a missing extra."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -44,6 +45,26 @@ def imported(module: str, purpose: str, extra: str) -> Any:
     """Return `module`, or say which of the package's extras brings it."""
     try:
         return import_module(module)
-    except ImportError as error:
-        lack = f"{purpose} needs {module.partition('.')[0]} ({error})."
-        raise UqdiffError(f'{lack} Install it with: pip install "uqdiff[{extra}]"') from None
+    except (ImportError, RuntimeError) as error:  # one that was built for another PyTorch raises the second
+        lack = f"{purpose} needs {module.partition('.')[0]}, which is missing or does not suit this PyTorch."
+        raise UqdiffError(f'{lack} Install it with: pip install "uqdiff[{extra}]"') from error
+
+
+class BadFileError(ValueError):
+    """Within `reading`, this gives the reason in the project's own words, as in "it has no header"."""
+
+
+@contextmanager
+def reading(path: object, what: str, cure: str = "Save or download it again.") -> Iterator[None]:
+    """Name the file in any error of a reader.
+
+    Libraries share no type of error, and their text helps no user.
+    """
+    try:
+        yield
+    except (UqdiffError, PermissionError, MemoryError):
+        raise
+    except BadFileError as error:
+        raise UqdiffError(f"Cannot read {path} as {what}: {error}.") from None
+    except Exception as error:
+        raise UqdiffError(f"Cannot read {path}: it is truncated, damaged, or not {what}. {cure}") from error

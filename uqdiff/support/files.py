@@ -124,8 +124,8 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     try:
         value: dict[str, Any] = json.loads(path.read_bytes())
         too_new = value["format"] > newest
-    except (ValueError, KeyError, TypeError) as error:
-        raise UqdiffError(f"{path} is damaged or was not written by uqdiff ({error!r}).") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise UqdiffError(f"{path} is damaged or was not written by uqdiff.") from None
     if too_new:
         raise UqdiffError(f"{path} has format {value['format']}, newer than this release's. Upgrade uqdiff.")
     return value

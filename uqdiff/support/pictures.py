@@ -1,32 +1,31 @@
 """Read picture files and `.npy` arrays as stacks of images."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from skimage.util import img_as_float32
 
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError, reading
+from uqdiff.support.files import require_small
 
 SUFFIXES = (".npy", ".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
-_WHITE_IS_ZERO = 0
+_WHITE_IS_ZERO, _PLANES = 0, 2  # values of TIFF tags
 
 
 def read_stack(path: Path, channels: int) -> NDArray[Any]:
     """Read a file's images as [N, H, W, C]. For a prior of 3 `channels`, an array [3, H, W] is one image."""
-    try:
+    with reading(path, "a picture or an array", "Repair or remove it."):
         values = (
             np.load(path, mmap_mode="r", allow_pickle=False)
             if path.suffix.lower() == ".npy"
             else _pages(path)
         )
-    except Exception as error:  # the decoders share no exception type
-        reason = (str(error) or repr(error)).splitlines()[0].rstrip(".")
-        raise UqdiffError(f"Cannot read {path}: {reason}. Repair or remove it.") from None
     if values.ndim == 3 and channels == 3 and len(values) in (3, 4) and values.shape[-1] > 4:
         values = values[None]
     if values.ndim == 4 and values.shape[1] <= 4 < values.shape[3]:
@@ -38,15 +37,49 @@ def read_stack(path: Path, channels: int) -> NDArray[Any]:
     return np.reshape(values, (-1, *values.shape[-3:]))
 
 
+def tiff_pages(path: Path, planes_are_pages: bool = False) -> NDArray[Any]:
+    """Return the values of every page [N, H, W] or [N, H, W, C], as they are stored.
+
+    tifffile stores a stack of three or four pages as the planes of one colour page, unless told otherwise.
+    """
+    with tifffile.TiffFile(path) as file:
+        require_small(f"{path}, unpacked,", sum(series.nbytes for series in file.series))
+        parts = []
+        for series in file.series:
+            values = series.asarray()
+            is_colour = series.axes[-1] == "S" or ("S" in series.axes and not planes_are_pages)
+            values = np.moveaxis(values, series.axes.index("S"), -1) if is_colour else values
+            parts.append(values.reshape(-1, *values.shape[-2 - is_colour :]))
+    return _joined(parts)
+
+
+def _joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
+        raise BadFileError("its pages differ in size or in type")
+    return np.concatenate(parts)
+
+
 def _pages(path: Path) -> NDArray[Any]:
-    try:
-        with Image.open(path) as file:
-            pages = [file] if file.format == "MPO" else ImageSequence.Iterator(file)  # the rest are previews
-            return np.stack([_as_shown(page) for page in pages])
-    except UnidentifiedImageError:
-        if path.suffix.lower() not in (".tif", ".tiff"):
-            raise
-        return tifffile.imread(path)  # Pillow has no 64-bit and no coloured floats
+    if path.suffix.lower() in (".tif", ".tiff") and _is_beyond_pillow(path):
+        return values[..., None] if (values := tiff_pages(path)).ndim == 3 else values
+    with Image.open(path) as file:
+        pages = [file] if file.format == "MPO" else ImageSequence.Iterator(file)  # the rest are previews
+        return _joined([_as_shown(page)[None] for page in pages])
+
+
+def _is_beyond_pillow(path: Path) -> bool:
+    """Pillow garbles or lacks deep planes, 64 bits and coloured floats, and inverts an array of booleans."""
+    with tifffile.TiffFile(path) as file:
+        page, has_one_header = (
+            file.pages.first,
+            len(file.pages) == 1 and file.series[0].size > file.pages.first.size,
+        )
+        is_deep_colour = page.samplesperpixel > 1 and page.bitspersample > 8
+        is_planar = page.planarconfig == _PLANES or page.bitspersample > 16
+        is_boolean = page.bitspersample == 1 and file.is_shaped
+        return bool(
+            (is_deep_colour and is_planar) or page.bitspersample == 64 or is_boolean or has_one_header
+        )
 
 
 def _as_shown(page: Image.Image) -> NDArray[Any]:

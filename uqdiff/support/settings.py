@@ -1,7 +1,7 @@
 """Typed settings: frozen dataclasses that are checked on construction and saved as plain JSON."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
@@ -18,6 +18,24 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
 CountOrZero = Annotated[int, Field(ge=0, le=10_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+_WANTED = {  # by pydantic's type of error, or the first word of that
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:,}",
+    "too_short": "a list of at least {min_length}",
+    "too_long": "a list of at most {max_length}",
+    "literal": "{expected}",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "string": "text",
+    "path": "a path",
+    "tuple": "a list",
+    "list": "a list",
+    "dict": "a mapping",
+}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -37,13 +55,31 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
         built = cls(**values)
     except pydantic.ValidationError as failure:
         error = failure.errors()[0]
-        reason = error["msg"].removeprefix("Value error, ")
+        own = [
+            one for one in failure.errors() if one["loc"][:1] == error["loc"][:1]
+        ]  # one for each type allowed
+        reason = _reason(own)
         where = f"{prefix}{error['loc'][0]} = {error['input']!r}" if error["loc"] else prefix.rstrip(".")
         raise UqdiffError(f"Bad setting {where}: {reason}.") from None
     for key, given in values.items():
         if _has_truth_value(given) and not _has_truth_value(getattr(built, key)):
             raise UqdiffError(f"Bad setting {prefix}{key} = {given!r}: it must be a number, not yes or no.")
     return built
+
+
+def _reason(errors: Sequence[Any]) -> str:
+    """Say what a value must be. The checks of this package give their own words."""
+    for error in errors:
+        if error["type"] == "value_error":
+            return str(error["ctx"]["error"])
+    if errors[0]["type"] == "missing":
+        return "it is missing" if len(errors[0]["loc"]) == 1 else "it has too few values"
+    wanted = (
+        _WANTED.get(one["type"]) or _WANTED.get(one["type"].split("_")[0], "of another kind")
+        for one in errors
+    )
+    texts = (text.format_map(one.get("ctx", {})) for text, one in zip(wanted, errors, strict=True))
+    return f"it must be {', or '.join(dict.fromkeys(texts))}"
 
 
 def _has_truth_value(value: object) -> bool:

@@ -17,8 +17,9 @@ from uqdiff.operators.fourier import FourierMagnitude
 from uqdiff.operators.pictures import Blur, Downsample, Mask
 from uqdiff.rng import Purpose, stream
 from uqdiff.support.arrays import numbers, read_arrays
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, reading
 from uqdiff.support.files import digest
+from uqdiff.support.masks import read_mask
 from uqdiff.support.pictures import as_floats, read_stack
 from uqdiff.support.settings import MAX_SIZE, Positive, settings
 from uqdiff.tasks.base import Acquisition, Slice
@@ -110,7 +111,9 @@ class Inpainting(Degradation):
     def for_domain(self, domain: Domain) -> Acquisition:
         if self.mask in ("box", "random"):
             return self
-        return replace(self, mask=str(_located(self.mask)), file_hash=digest(_read(self.mask).tobytes()))
+        values = _read_mask(self.mask)
+        log.info("%s hides %d of its %d pixels.", self.mask, np.sum(values == 0), values.size)
+        return replace(self, mask=str(_located(self.mask)), file_hash=digest(values.tobytes()))
 
     def _measured(
         self, values: NDArray[Any], is_opaque: NDArray[Any], path: Path
@@ -144,12 +147,7 @@ class Inpainting(Degradation):
                 for side, own in zip(shape[1:], hidden, strict=True)
             ]
             return Mask(np.pad(np.zeros(hidden), margins, constant_values=1), shape)
-        values = _read(self.mask, self.file_hash)
-        if not np.isin(values, (0, values.max())).all():
-            raise UqdiffError(
-                f"{self.mask} has shades of grey. A mask is white where measured, and else black."
-            )
-        return Mask(values, shape)
+        return Mask(_unchanged(_read_mask(self.mask), self.mask, self.file_hash), shape)
 
 
 @settings
@@ -177,7 +175,7 @@ class Deblurring(Degradation):
         if self.kernel == "gaussian":
             down, across = (np.exp(-(((np.arange(n) - n // 2) / self.width) ** 2) / 2) for n in shape[1:])
             kernel = np.outer(down, across)
-        elif not (kernel := _read(self.kernel, self.file_hash)).sum() > 0:
+        elif not (kernel := _unchanged(_read(self.kernel), self.kernel, self.file_hash)).sum() > 0:
             raise UqdiffError(f"The kernel in {self.kernel} must have a positive sum.")
         return Blur(kernel / kernel.sum(), shape)
 
@@ -222,15 +220,33 @@ def _located(name: str) -> Path:
     return path
 
 
-def _read(name: str, file_hash: str | None = None) -> NDArray[Any]:
+def _read(name: str) -> NDArray[Any]:
     if (path := _located(name)).suffix.lower() in (".npy", ".npz"):
-        values = numbers(read_arrays(path, "values")["values"], name)
-    else:
-        try:
-            with Image.open(path) as picture:
-                values = np.asarray(ImageOps.exif_transpose(picture).convert("F"), float)
-        except (OSError, Image.DecompressionBombError) as error:
-            raise UqdiffError(f"Cannot read {name} as a picture: {error}.") from None
+        return numbers(read_arrays(path, "values")["values"], name)
+    with reading(name, "a picture"), Image.open(path) as picture:
+        return np.asarray(ImageOps.exif_transpose(picture).convert("F"), float)
+
+
+def _read_mask(name: str) -> NDArray[Any]:
+    """Return values [H, W] that are 0 where a pixel is hidden.
+
+    A plain mask keeps its own, and so its hash.
+    """
+    labels = read_mask(_located(name))
+    if len(labels) > 1 or len(np.unique(labels[labels > 0])) > 1:
+        raise UqdiffError(
+            f"{name} has shades of grey or several pages. A mask is white where measured, and else black."
+        )
+    values = _read(name).reshape(labels[0].shape)
+    if not values[labels[0] > 0].any() and Path(name).suffix.lower() not in (".tif", ".tiff"):
+        raise UqdiffError(
+            f"{name} is all black or transparent. A mask is white where measured, and else black."
+        )
+    is_plain = np.array_equal(values > 0, labels[0] > 0)
+    return values if is_plain else labels[0].astype(float)
+
+
+def _unchanged(values: NDArray[Any], name: str, file_hash: str | None) -> NDArray[Any]:
     if file_hash not in (None, digest(values.tobytes())):
         raise UqdiffError(f"{name} has changed since this run was made.")
     return values

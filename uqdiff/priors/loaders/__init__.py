@@ -6,15 +6,16 @@ from uqdiff.domains import Domain, Shape
 from uqdiff.priors.loaders import checkpoint, diffusers, folder
 from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
+from uqdiff.support.checkpoint_settings import Assumed
 from uqdiff.support.errors import UqdiffError
 
 LOADERS = (folder, diffusers)
 
 
-def load_files(path: Path, name: str, domain: Domain, shape: Shape | None = None) -> Prior:
+def load_files(path: Path, name: str, domain: Domain, shape: Shape | None, assumed: Assumed) -> Prior:
     """Load the prior at `path`, which the user called `name`. It gets `domain` if its files state none."""
     if checkpoint.recognises(path):
-        return checkpoint.load(path, name, domain, shape)
+        return checkpoint.load(path, name, domain, shape, assumed)
     for loader in LOADERS:
         if loader.recognises(path):
             prior: Prior = loader.load(path, name, domain)

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uqdiff.support.checkpoint_settings import Assumed
+from uqdiff.support.errors import BadFileError
+
 State = Mapping[str, Tensor]
-HEAD_CHANNELS = 64  # weights do not tell this; every released unconditional model has it
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,7 @@ class Dialect:
     layers: Mapping[str, str]  # outside the blocks
     resnet: Mapping[str, str]
     attention: Mapping[str, str]  # "group_norm", "to_out.0", and "qkv" for the three projections together
-    split_qkv: Callable[
-        [Tensor], Tensor
-    ]  # from [heads, 3 * HEAD_CHANNELS, ...] to [3, heads, HEAD_CHANNELS, ...]
+    split_qkv: Callable[[Tensor], Tensor]  # from [heads, 3 * width, ...] to [3, heads, width, ...]
     groups: Callable[[int], int]  # of a normalisation of so many channels
 
 
@@ -28,12 +28,13 @@ def under(state: State, prefix: str) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): values for key, values in state.items() if key.startswith(prefix)}
 
 
-def build_unet(state: State, blocks: Mapping[str, str], dialect: Dialect, size: int) -> Any:
+def build_unet(state: State, blocks: Mapping[str, str], dialect: Dialect, size: int, assumed: Assumed) -> Any:
     """`blocks` gives the prefix in `state` of each of diffusers' residual and attention blocks."""
+    from diffusers.models.attention_processor import Attention
     from diffusers.models.embeddings import TimestepEmbedding, Timesteps
     from diffusers.models.unets.unet_2d import UNet2DModel
 
-    weights = dict(_renamed(state, blocks, dialect))
+    weights = dict(_renamed(state, blocks, dialect, assumed))
     levels = range(sum(name.startswith("down") and name.endswith("resnets.0") for name in blocks))
     attends = [f"down_blocks.{level}.attentions.0" in blocks for level in levels]
     embedded, embedding = weights["time_embedding.linear_1.weight"].shape
@@ -54,7 +55,7 @@ def build_unet(state: State, blocks: Mapping[str, str], dialect: Dialect, size: 
             upsample_type="resnet",
             resnet_time_scale_shift="scale_shift",
             time_embedding_dim=embedded,
-            attention_head_dim=HEAD_CHANNELS,
+            attention_head_dim=1,
             norm_num_groups=1,
             attn_norm_num_groups=1,
         )
@@ -65,14 +66,28 @@ def build_unet(state: State, blocks: Mapping[str, str], dialect: Dialect, size: 
     for module in unet.modules():
         if isinstance(module, nn.GroupNorm):
             module.num_groups = dialect.groups(module.num_channels)
+        elif isinstance(module, Attention):
+            module.heads = _heads(module.inner_dim, assumed)
+            module.scale = (module.inner_dim // module.heads) ** -0.5
     given = sum(values.numel() for key, values in state.items() if key.endswith(("weight", "bias")))
     if given != sum(values.numel() for values in weights.values()):
-        raise ValueError("it has layers that this network lacks")
+        raise BadFileError("it has layers that this network lacks")
     unet.load_state_dict(weights, assign=True)
     return unet
 
 
-def _renamed(state: State, blocks: Mapping[str, str], dialect: Dialect) -> Iterator[tuple[str, Tensor]]:
+def _heads(channels: int, assumed: Assumed) -> int:
+    if channels % (assumed.heads or assumed.head_channels or 1):
+        raise BadFileError(
+            f"its attention has {channels} channels, which do not divide into such heads. Set prior.heads "
+            "or prior.head_channels"
+        )
+    return assumed.heads or channels // (assumed.head_channels or channels)
+
+
+def _renamed(
+    state: State, blocks: Mapping[str, str], dialect: Dialect, assumed: Assumed
+) -> Iterator[tuple[str, Tensor]]:
     layers = dict(dialect.layers)
     for block, prefix in blocks.items():
         names = dialect.attention if ".attentions." in block else dialect.resnet
@@ -84,7 +99,9 @@ def _renamed(state: State, blocks: Mapping[str, str], dialect: Dialect) -> Itera
             if ".attentions." in ours and values.ndim > 2:  # convolutions of 1 x 1 are linear layers there
                 values = values.flatten(1)
             if ours.endswith("qkv"):
-                parts = dialect.split_qkv(values.unflatten(0, (-1, 3 * HEAD_CHANNELS))).flatten(1, 2)
+                parts = dialect.split_qkv(
+                    values.unflatten(0, (_heads(len(values) // 3, assumed), -1))
+                ).flatten(1, 2)
                 for letter, part in zip("qkv", parts, strict=True):
                     yield f"{ours.removesuffix('qkv')}to_{letter}.{kind}", part.contiguous()
             else:

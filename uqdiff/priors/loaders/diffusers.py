@@ -13,7 +13,7 @@ from torch import Tensor
 from uqdiff.domains import Domain
 from uqdiff.priors.base import Model
 from uqdiff.priors.prior import Origin, Prior
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError
 from uqdiff.support.files import digest
 
 _UNET_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
@@ -38,10 +38,10 @@ class DiffusersModel(Model):
         self._is_edm = str(schedule.get("_class_name")).startswith("EDM")
         if not (self._is_edm or "beta_schedule" in schedule) or self._prediction not in _PREDICTIONS:
             kind = f"{schedule.get('_class_name')} that predicts {self._prediction}"
-            raise ValueError(f"its scheduler is a {kind}; only DDPM and EDM schedules can be converted")
+            raise BadFileError(f"its scheduler is a {kind}; only DDPM and EDM schedules can be converted")
         self._embedding = unet.config.time_embedding_type
         if self._embedding == "fourier" or (self._embedding == "learned" and self._is_edm):
-            raise ValueError(f"its {self._embedding} time embedding does not go with its scheduler")
+            raise BadFileError(f"its {self._embedding} time embedding does not go with its scheduler")
         if not self._is_edm:
             scheduler: Any = DDPMScheduler.from_config(schedule)
             alphas = scheduler.alphas_cumprod.double().clamp(min=1e-12).numpy()
@@ -95,10 +95,10 @@ def download(hub_id: str) -> Path:
             snapshot_download(hub_id, allow_patterns=wanted)
         return folder
     except Exception as error:  # the hub's client raises many kinds
-        reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
         raise UqdiffError(
-            f"--prior {hub_id} is not a folder, and the Hugging Face hub gave none ({reason})."
-        ) from None
+            f"--prior {hub_id} is not a folder, and the Hugging Face hub gave none. Check its name, the "
+            "network, and whether the model needs a login."
+        ) from error
 
 
 def _is_latent(folder: Path) -> bool:
@@ -114,19 +114,24 @@ def load(folder: Path, name: str, domain: Domain) -> Prior:
     )
     try:
         if _is_latent(folder):
-            raise ValueError("it is a latent model, and only one that works on pixels can be a prior")
+            raise BadFileError("it is a latent model, and only one that works on pixels can be a prior")
         if not (weights / _UNET_FILES[1]).is_file():
-            raise ValueError(f"it has no {_UNET_FILES[1]}; .bin weights are pickles, which are not opened")
+            raise BadFileError(f"it has no {_UNET_FILES[1]}; .bin weights are pickles, which are not opened")
         config = json.loads((weights / _UNET_FILES[0]).read_bytes())
         conditional = config.get("num_class_embeds") or config.get("class_embed_type")
         if config.get("_class_name") != "UNet2DModel" or conditional:
-            raise ValueError("it is not an unconditional UNet2DModel that works on pixels")
+            raise BadFileError("it is not an unconditional UNet2DModel that works on pixels")
         unet = UNet2DModel.from_pretrained(
             weights, local_files_only=True, use_safetensors=True, low_cpu_mem_usage=False
         )
         model = DiffusersModel(unet, json.loads((schedule / _SCHEDULE).read_bytes()))
     except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise UqdiffError(f"Cannot use the diffusers model {name}: {str(error).splitlines()[0]}.") from None
+        reason = (
+            error
+            if isinstance(error, BadFileError)
+            else f"its {_UNET_FILES[0]}, {_SCHEDULE} or weights are missing or damaged"
+        )
+        raise UqdiffError(f"Cannot use the diffusers model {name}: {reason}.") from error
     model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     hashes = (digest(tensor.contiguous().numpy().tobytes()) for tensor in model.state_dict().values())
     return Prior(model, domain, origin=Origin(name, None, digest(model.config, *hashes), digest(config)))

@@ -15,7 +15,7 @@ from uqdiff.priors.sparse import Sparse, SparseConfig
 from uqdiff.priors.toy import MLPConfig, NoiseMLP
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support import VERSION
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import BadFileError, UqdiffError
 from uqdiff.support.files import atomic, digest, read_versioned, write_json
 from uqdiff.support.settings import build, plain
 
@@ -76,7 +76,7 @@ def load(folder: Path, name: str = "", domain: Domain | None = None) -> Prior:
     try:
         weights = (folder / WEIGHTS).read_bytes()
         if digest(weights) != info["weights"]:
-            raise ValueError(f"{WEIGHTS} is not the file that {INFO} describes")
+            raise BadFileError(f"{WEIGHTS} is not the file that {INFO} describes")
         cls, config = MODELS[info["model"]]
         model = cls(tuple(info["shape"]), build(config, info["config"], "config."))
         model.load_state_dict(safetensors.torch.load(weights))
@@ -86,5 +86,9 @@ def load(folder: Path, name: str = "", domain: Domain | None = None) -> Prior:
         marks = {name: text.split() for name, text in info.get("marks", {}).items()}
         return Prior(model, domain, info["patients"], info["synthetic"], origin, marks)
     except (FileNotFoundError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        reason = f"no entry {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+        reason = (
+            error
+            if isinstance(error, BadFileError)
+            else f"its {WEIGHTS} is missing, or {INFO} does not fit it"
+        )
         raise UqdiffError(f"The prior in {folder} is damaged: {reason}. Copy or train it again.") from None

@@ -1,10 +1,16 @@
-"""guided-diffusion's state dicts, such as DPS's: a UNet that predicts the noise, on 1,000 linear steps."""
+"""guided-diffusion's state dicts, such as DPS's: a UNet that predicts the noise, in 1,000 steps."""
 
+from dataclasses import replace
 from itertools import count, takewhile
+from typing import Any
+
+from torch import Tensor
 
 from uqdiff.priors.base import Model
 from uqdiff.priors.loaders.adm import Dialect, State, build_unet, under
 from uqdiff.priors.loaders.diffusers import DiffusersModel
+from uqdiff.support.checkpoint_settings import Assumed
+from uqdiff.support.errors import BadFileError
 
 FIRST_KEY = "time_embed.0.weight"
 USUAL_SIZE = 256
@@ -31,12 +37,17 @@ _DIALECT = Dialect(
 )
 
 
-def model_of(state: State, size: int | None) -> Model:
+def usual(state: State, beside: State) -> dict[str, Any]:
+    """Return the settings that this family takes, with the values of its released unconditional models."""
+    return {"head_channels": 64, "attention_order": "legacy", "schedule": "linear"}
+
+
+def model_of(state: State, beside: State, size: int | None, assumed: Assumed) -> Model:
     """The weights do not tell the image size."""
     if "label_emb.weight" in state:
-        raise ValueError("it is conditioned on a class")
+        raise BadFileError("it is conditioned on a class")
     if any(key.endswith(".op.weight") for key in state):
-        raise ValueError("it was trained without resblock_updown")
+        raise BadFileError("it was trained without resblock_updown")
     stages = [*takewhile(bool, (under(state, f"output_blocks.{n}.") for n in count()))]
     # A level of the decoder ends with a second residual block, which doubles the size.
     ends = [
@@ -59,5 +70,12 @@ def model_of(state: State, size: int | None) -> Model:
             blocks[f"down_blocks.{level}.downsamplers.0"] = f"{down}.0"
             blocks[f"up_blocks.{level}.upsamplers.0"] = f"{up}.{2 if f'{up}.1.qkv.weight' in state else 1}"
     if (size := size or USUAL_SIZE) % 2 ** (levels - 1):
-        raise ValueError(f"its size must be a multiple of {2 ** (levels - 1)}, not {size}")
-    return DiffusersModel(build_unet(state, blocks, _DIALECT, size), _SCHEDULE)
+        raise BadFileError(f"its size must be a multiple of {2 ** (levels - 1)}, not {size}")
+    dialect = _DIALECT if assumed.attention_order == "legacy" else replace(_DIALECT, split_qkv=_in_new_order)
+    schedule = _SCHEDULE | ({"beta_schedule": "squaredcos_cap_v2"} if assumed.schedule == "cosine" else {})
+    return DiffusersModel(build_unet(state, blocks, dialect, size, assumed), schedule)
+
+
+def _in_new_order(values: Tensor) -> Tensor:
+    """All queries come first, then all keys, and then all values."""
+    return values.reshape(3, len(values), -1, *values.shape[2:])

@@ -130,7 +130,7 @@ def save_both(figure: Figure, stem: Path) -> list[Path]:
 
 
 class Bitmap(NamedTuple):
-    """Values [H, W] to show with nothing around them, each pixel enlarged to a square."""
+    """Values [H, W] or colours [H, W, 3] to show with nothing around them, each pixel enlarged."""
 
     values: NDArray[Any]
     colours: str
@@ -139,7 +139,13 @@ class Bitmap(NamedTuple):
 
     def save(self, path: Path) -> Path:
         zoom = max(_MIN_SIDE // len(self.values), 1)
-        pixels = colormaps[self.colours](self.norm(self.values), bytes=True).repeat(zoom, 0).repeat(zoom, 1)
+        is_colour = self.values.ndim == 3
+        pixels = (
+            self.values.clip(0, 1)
+            if is_colour
+            else colormaps[self.colours](self.norm(self.values), bytes=True)
+        )
+        pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
         with atomic(path) as temporary:
             imsave(temporary, pixels, format="png", metadata={"Title": self.title})
         return path
@@ -147,4 +153,6 @@ class Bitmap(NamedTuple):
 
 def contact_sheet(images: Tensor, path: Path) -> None:
     """Save images [N, C, H, W] in [0, 1] side by side."""
-    Bitmap(torch.cat(list(images[:, 0]), dim=1).numpy(), "gray", Normalize(0, 1)).save(path)
+    Bitmap(torch.cat(list(images), dim=2).movedim(0, 2).squeeze(2).numpy(), "gray", Normalize(0, 1)).save(
+        path
+    )

@@ -24,6 +24,8 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive, added, plain, settings
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.ct import measured
+from uqdiff.tasks.ct.axis import find_offset
+from uqdiff.tasks.ct.checks import require_positive
 from uqdiff.tasks.ct.files import SCANNER_SUFFIXES, Sinograms, checked_angles, read_sinograms
 from uqdiff.tasks.ct.geometry import ScanGeometry
 from uqdiff.tasks.ct.lesions import with_lesions
@@ -154,9 +156,12 @@ class SparseViewCT(CTAcquisition):
             raise UqdiffError(
                 f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
             )
-        angles = checked_angles(arrays.get("angles", 180 * np.arange(views) / views), views, path)
+        angles = checked_angles(arrays.get("angles", 180 * np.arange(views) / views), sinograms.shape, path)
+        require_positive(sinograms, path)
+        scan = Sinograms(sinograms, angles).without_bad_views(path)
+        sinograms, views = scan.values, scan.values.shape[1]
         held = held_out_mask(views, self.held_out)
-        geometry = Geometry(sampled=~held, held_out=held, angles=angles)
+        geometry = Geometry(sampled=~held, held_out=held, angles=scan.angles)
         slices = [recorded_slice(path, index, y, geometry, axis=0) for index, y in enumerate(sinograms)]
         return as_in_file(path, self, views=views), slices
 
@@ -299,9 +304,10 @@ class PhysicalCT(CTAcquisition):
                 views,
                 arc,
             )
-        scan = replace(scan, values=measured.linearised(scan.values, task.air, task.hardening), angles=angles)
+        scan = replace(scan, angles=angles).without_bad_views(path)
+        scan = replace(scan, values=measured.linearised(scan.values, task.air, task.hardening))
         if task.offset == "find":
-            task = replace(task, offset=(offset := measured.find_offset(scan.values, angles, 0.85 * turn)))
+            task = replace(task, offset=(offset := find_offset(scan, turn)))
             log.info("The axis lies at bin %.2f, which is task.offset = %g.", (bins - 1) / 2 + offset, offset)
         task = replace(task, **measured.missing_lengths(task.scan_geometry, scan, path, size))
         if task.is_scaled:

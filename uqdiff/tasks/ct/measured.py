@@ -20,7 +20,7 @@ from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import MAX_SIZE
 from uqdiff.tasks.base import Slice
 from uqdiff.tasks.cases import noise_from_residual
-from uqdiff.tasks.ct.files import Sinograms
+from uqdiff.tasks.ct.files import Sinograms, bridged
 from uqdiff.tasks.ct.geometry import ScanGeometry
 from uqdiff.tasks.recordings import Mask, held_out_mask
 
@@ -99,6 +99,8 @@ def chosen_views(
     angles = scan.angles
     assert angles is not None
     if not isinstance(arc, str):
+        if arc and np.ptp(turned := np.unwrap(angles, period=360)) <= 360:  # as in 350, 355, 0, 5
+            angles = turned
         in_arc = abs(angles - angles[0]) <= (arc or math.inf)
     elif scan.challenge_angles is None:
         raise UqdiffError("This scan has no arc of the challenge. Give task.arc in degrees.")
@@ -122,21 +124,6 @@ def rebinned(values: Array, group: int) -> Array:
     return np.asarray(values[..., : count * group].reshape(*values.shape[:-1], count, group).mean(-1))
 
 
-def find_offset(values: Array, angles: Array, least_arc: float) -> float:
-    """Return how many bins the axis lies beyond the detector's middle, from [slices, views, bins].
-
-    The object's centre of mass swings about the axis as a sine of the angle. That needs all of it in view.
-    """
-    if np.ptp(angles) < least_arc:
-        raise UqdiffError(
-            f"To find the axis takes views over {least_arc:g} degrees. Give task.offset in bins."
-        )
-    masses, radians = values.sum(0), np.radians(angles)
-    centres = masses @ np.arange(masses.shape[1]) / masses.sum(1)
-    terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], 1)
-    return round(float(np.linalg.lstsq(terms, centres)[0][0]) - (len(masses[0]) - 1) / 2, 2)
-
-
 def evenly(candidates: Mask, angles: Array, count: int | None) -> Mask:
     """Choose `count` of the candidate views, or all, at the even steps that a simulated scan would have."""
     return _some(candidates, angles, count, over_whole_turn=True)
@@ -155,6 +142,12 @@ def _some(candidates: Mask, angles: Array, count: int | None, over_whole_turn: b
     turn = next((turn for turn in (180, 360) if span <= turn < span * (count + 1) / count), None)
     steps = (len(indices) - 1) * (turn / span if turn and over_whole_turn else 1)
     places = np.linspace(0, steps, count, endpoint=not turn)
+    if over_whole_turn and (gaps := np.diff(angles[indices])).max() > 1.5 * np.median(
+        gaps
+    ):  # some are missing
+        wanted = angles[indices[0]] + np.linspace(0, turn or span, count, endpoint=not turn)
+        nearest = abs(angles[indices] - wanted[:, None]).argmin(1)
+        places = nearest if len(set(nearest)) == count else places
     return np.isin(np.arange(len(angles)), indices[np.rint(places).astype(int)])
 
 
@@ -209,16 +202,8 @@ def errors_from_detail(scanner: ScanGeometry, scan: Sinograms, size: int) -> lis
     fine, errors = coarse.resized(factor * size), []
     for index, values in enumerate(scan.values):
         if scan.weights is not None:
-            values = _bridged(values, scan.weights[index] > 0)
+            values = bridged(values, scan.weights[index] > 0)
         image = reconstructed(scanner, all_round, values[used])
         missed = fine.forward(image) - coarse.forward(avg_pool2d(image, factor))
         errors.append(float(missed.square().mean().sqrt()))
     return errors
-
-
-def _bridged(values: Array, is_valid: Mask) -> Array:
-    """Replace the bins without weight by a line between their neighbours."""
-    bins, bridged = np.arange(values.shape[1]), np.zeros_like(values)
-    for view in np.flatnonzero(is_valid.any(1)):
-        bridged[view] = np.interp(bins, bins[is_valid[view]], values[view, is_valid[view]])
-    return bridged

@@ -15,7 +15,7 @@ from uqdiff.operators.base import Operator
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
-from uqdiff.support.settings import settings
+from uqdiff.support.settings import CountOrZero, added, settings
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.mri.files import read_kspace
 
@@ -29,12 +29,14 @@ class CartesianMRI(Acquisition):
     Args:
         acceleration: One in this many columns is measured.
         kspace: "measured" takes them from the scan. "simulated" computes them from the truth and adds noise.
+        repetition: Which one to read, of an ISMRMRD file that has several.
     """
 
     shares_operator = False  # each slice has its own coil maps
 
     acceleration: Annotated[float, Field(ge=1, le=MAX_ACCELERATION)]
     kspace: Literal["measured", "simulated"] = "measured"
+    repetition: CountOrZero | None = added(None)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> MultiCoil:
         if geometry.coil_maps is None:
@@ -64,7 +66,7 @@ class CartesianMRI(Acquisition):
         return operator.adjoint(observation.y[None]) / torch.where(power > 0, power, 1)
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
-        slices = read_kspace(path, shape[-1], self.held_out)
+        slices = read_kspace(path, shape[-1], self.held_out, self.repetition)
         sampled, held = slices[0].geometry.sampled, slices[0].geometry.held_out
         assert sampled is not None
         share = float((sampled if held is None else sampled | held).mean())
