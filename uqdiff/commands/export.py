@@ -8,12 +8,12 @@ from uqdiff.domains import CT
 from uqdiff.exports.stacks import Stack, stacks_of, volumes_of
 from uqdiff.exports.writers import DicomWriter, source_slices, write_nifti, write_tiff
 from uqdiff.options import ExportOptions
-from uqdiff.reporting.stamp import Stamp
 from uqdiff.runs.store import Store, read_maps
 from uqdiff.scoring import chosen_solver
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import claimed, digest, file_name
 from uqdiff.support.progress import progress
+from uqdiff.support.stamp import Stamp
 
 log = logging.getLogger(__name__)
 

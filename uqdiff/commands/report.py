@@ -11,10 +11,10 @@ from uqdiff.reporting.figures import Place, patterns, save_figures
 from uqdiff.reporting.page import PAGE, write_page
 from uqdiff.reporting.publish import files_of, save_table
 from uqdiff.reporting.results import Result, cautions, open_results, prior_notices
-from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.tables import Choice, all_tables, extra_names
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import claimed, digest
+from uqdiff.support.stamp import Stamp
 from uqdiff.support.user_code import is_import_path
 
 log = logging.getLogger(__name__)

@@ -30,7 +30,6 @@ from uqdiff.priors.base import KnownModel, Model, Network
 from uqdiff.priors.loaders.folder import CHECKPOINT, FORMAT, INFO, MODELS, WEIGHTS, recognises, save_prior
 from uqdiff.priors.mixture import Mixture
 from uqdiff.reporting.figures.style import contact_sheet
-from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.wandb import Tracker
 from uqdiff.rng import Purpose, Rng
 from uqdiff.support.declaring import Given
@@ -38,6 +37,7 @@ from uqdiff.support.devices import announce_device, device_name
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import digest, read_versioned
 from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
+from uqdiff.support.stamp import Stamp
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from uqdiff.metrics.context import Context
 from uqdiff.metrics.extra import Extra
 from uqdiff.reporting.brief import format_brief, is_brief, next_step
 from uqdiff.reporting.publish import publish_run
-from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.terminal import format_error_bars, format_table
 from uqdiff.reporting.wandb import Mode, effective
 from uqdiff.runs.manifest import SUMMARY, Json
@@ -17,6 +16,7 @@ from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary, summarise
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import write_json
+from uqdiff.support.stamp import Stamp
 from uqdiff.tasks.cases import CaseBuilder
 
 log = logging.getLogger(__name__)

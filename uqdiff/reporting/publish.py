@@ -17,7 +17,6 @@ from uqdiff.reporting.page import PAGE, render
 from uqdiff.reporting.results import Result, open_results
 from uqdiff.reporting.scorecard import FORMAT, Scorecard
 from uqdiff.reporting.scorecard_views import as_records, as_tables
-from uqdiff.reporting.stamp import Stamp
 from uqdiff.reporting.table_formats import Table, comma_separated, markdown
 from uqdiff.reporting.tables import FULL, extra_names, listing, notes, paired
 from uqdiff.reporting.terminal import as_text
@@ -25,6 +24,7 @@ from uqdiff.reporting.wandb import Mode, Tracker, effective
 from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
 from uqdiff.support.files import digest, write_json, write_text
+from uqdiff.support.stamp import Stamp
 
 log = logging.getLogger(__name__)
 
