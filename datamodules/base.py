@@ -77,6 +77,7 @@ class ImageDataModule(LightningDataModule, ABC):
             the data set's own tasks.
         cases: The number of cases, N.
         seed: The seed of the training order and of the measurement noise.
+        workers: The threads that load training batches ahead. They change no batch.
     """
 
     title: ClassVar[str]  # what the data is, for messages
@@ -96,13 +97,16 @@ class ImageDataModule(LightningDataModule, ABC):
         task: str | Acquisition | None = None,
         cases: int = 4,
         seed: int = 0,
+        workers: int = 2,
     ) -> None:
         super().__init__()
         if (root is None) != self.synthetic:
             need = "makes its own data. Leave out" if self.synthetic else "reads files. Give it"
             raise UqdiffError(f"{type(self).__name__} {need} a folder as `root`.")
-        if min(batch_size, validation_images, cases, 1 if epoch_steps is None else epoch_steps) < 1:
-            raise UqdiffError("batch_size, epoch_steps, validation_images and cases must be 1 or more.")
+        if min(batch_size, validation_images, cases, workers, 1 if epoch_steps is None else epoch_steps) < 1:
+            raise UqdiffError(
+                "batch_size, epoch_steps, validation_images, cases and workers must be 1 or more."
+            )
         self.root = Path(root or "").expanduser()
         own_domain = load_task(self.default_task).domain
         self.domain = domain or own_domain()
@@ -114,7 +118,7 @@ class ImageDataModule(LightningDataModule, ABC):
             task if isinstance(task, Acquisition) else load_task(task or self.default_task).acquisition
         )
         self.batch_size, self.epoch_steps, self.validation_images = batch_size, epoch_steps, validation_images
-        self.case_count, self.seed = cases, seed
+        self.case_count, self.seed, self.workers = cases, seed, workers
 
     @property
     def source(self) -> str:
@@ -196,8 +200,11 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def train_dataloader(self) -> DataLoader[Tensor]:
         steps = self.epoch_steps or math.ceil(len(self.training_set) / self.batch_size)
-        batches = StepBatches(self.training_set, self.batch_size, self.seed, steps, self.trainer)
-        return DataLoader(batches, batch_size=None)
+        batches = StepBatches(
+            self.training_set, self.batch_size, self.seed, steps, self.trainer, self.workers
+        )
+        is_gpu = bool(self.trainer and self.trainer.strategy.root_device.type == "cuda")
+        return DataLoader(batches, batch_size=None, pin_memory=is_gpu)
 
     def val_dataloader(self) -> DataLoader[Tensor]:
         images: Any = self.validation_set.evenly(self.validation_images)

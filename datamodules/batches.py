@@ -1,7 +1,9 @@
 """What the loaders yield: training batches as a function of the step, and batches of cases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -46,10 +48,10 @@ class StepBatches(IterableDataset[Tensor]):
     """
 
     def __init__(
-        self, images: Images, batch: int, seed: int, epoch_steps: int, trainer: Trainer | None
+        self, images: Images, batch: int, seed: int, epoch_steps: int, trainer: Trainer | None, workers: int
     ) -> None:
         self.images, self.batch, self.seed = images, batch, seed
-        self.epoch_steps, self.trainer = epoch_steps, trainer
+        self.epoch_steps, self.trainer, self.workers = epoch_steps, trainer, workers
 
     def __iter__(self) -> Iterator[Tensor]:
         first, last, share = 0, self.epoch_steps, slice(None)
@@ -58,7 +60,17 @@ class StepBatches(IterableDataset[Tensor]):
             last = (first // self.epoch_steps + 1) * self.epoch_steps
             last = trainer.max_steps if first < trainer.max_steps < last else last
             share = slice(trainer.global_rank, None, trainer.world_size)
-        return (self.images[self._indices(step)[share]] for step in range(first, last))
+        return self._loaded(self._indices(step)[share] for step in range(first, last))
+
+    def _loaded(self, batches: Iterable[list[int]]) -> Iterator[Tensor]:
+        """Threads read ahead. A DataLoader's own workers could not ask the trainer for its step."""
+        with ThreadPoolExecutor(self.workers) as pool:
+            waiting = deque[Future[Tensor]]()
+            for indices in batches:
+                waiting.append(pool.submit(self.images.__getitem__, indices))
+                if len(waiting) > self.workers:
+                    yield waiting.popleft().result()
+            yield from (batch.result() for batch in waiting)
 
     def _indices(self, step: int) -> list[int]:
         count = len(self.images)

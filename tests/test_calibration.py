@@ -8,6 +8,7 @@ import torch
 import uqdiff
 from uqdiff.domains import Plain
 from uqdiff.metrics.ensemble import Moments
+from uqdiff.metrics.features import misfits
 from uqdiff.metrics.ranks import rank_tests, truth_ranks
 from uqdiff.metrics.target import Target
 from uqdiff.noise import Gaussian
@@ -57,7 +58,14 @@ def p_value(sampler, seed):
             Moments(),
         )
         moments.update(samples[:, None])
-        found = truth_ranks(samples[:, None].split(60), moments.count, moments.mean, target, ties)
+        found = truth_ranks(
+            samples[:, None].split(60),
+            moments.count,
+            moments.mean,
+            misfits(samples[:, None], target),
+            target,
+            ties,
+        )
         ranks.append({f"rank_{test}": rank for test, rank in found.items()})
     return rank_tests(ranks)[0]
 

@@ -4,24 +4,43 @@ The meta device holds no values. A sampler that mixes in a CPU tensor, or reads 
 the host wait for a GPU, fails on it.
 """
 
+import copy
+import io
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from stored import draws
 from test_solvers_shared import SHORT
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import uqdiff
-from uqdiff.noise import Gaussian
+from benchmarks import gpu
+from uqdiff.cli import main
+from uqdiff.domains import Plain
+from uqdiff.lightning import PosteriorSampling
+from uqdiff.metrics import pixels, target
+from uqdiff.noise import Gaussian, Uneven
 from uqdiff.observation import Problem
+from uqdiff.operators import gram
 from uqdiff.operators.ct import ParallelBeam
 from uqdiff.operators.matrix import Matrix
 from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.operators.scatter import Born
+from uqdiff.operators.sparse import LeanMatrix
+from uqdiff.priors import Prior, from_noise
+from uqdiff.priors.adapters import as_model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.passes import is_out_of_memory
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.rng import Purpose, Rng, fill_rows, stream
+from uqdiff.scoring import Scorer
 from uqdiff.solvers import SOLVERS, solver_class
+from uqdiff.support.devices import true_float32
+from uqdiff.support.fingerprint import behaviour
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 SAMPLERS = [name for name in SOLVERS if name != "exact"]  # the exact sampler works in float64 on the host
@@ -120,3 +139,145 @@ def test_threads_change_no_random_number():
     rows = np.empty((5, 2000), np.float32)
     fill_rows([stream(0, Purpose.DRAW, row) for row in range(5)], rows, threads=3)
     np.testing.assert_array_equal(rows, Rng(0, [(row,) for row in range(5)]).normal([2000]))
+
+
+def precisions():
+    backends = torch.backends
+    return [one.fp32_precision for one in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul)]
+
+
+@pytest.mark.parametrize(
+    "lower",
+    [
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+    ],
+)
+def test_sampling_and_probing_are_in_true_float32_however_the_precision_was_set(lower):
+    seen = []
+
+    def denoiser(x, sigma=None):
+        seen.append((*precisions(), torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
+        return x / 2
+
+    observation = uqdiff.Observation(OPERATORS["matrix"](), Gaussian(0.1), torch.ones(32))
+    with true_float32():  # it puts the switches back for the other tests
+        lower()
+        before = precisions()
+        uqdiff.sample(solver_class("ddrm")(steps=2), denoiser, observation, draws=2)
+        behaviour(denoiser, (1, 8, 8))
+        assert precisions() == before
+    assert seen[-2:] == [("ieee", "ieee", "ieee", False, False)] * 2
+
+
+def test_a_mac_samples_on_the_cpu_and_says_so(caplog):
+    observation = uqdiff.Observation(OPERATORS["matrix"](), Gaussian(0.1), torch.ones(32))
+    prior, solver = (
+        Prior(Mixture((1, 8, 8), MixtureConfig(components=2, rank=2)), Plain()),
+        solver_class("ddrm")(steps=2),
+    )
+    on_mps, on_cpu = (
+        uqdiff.sample(solver, prior, observation, draws=2, device=name) for name in ("mps", "cpu")
+    )
+    assert torch.equal(on_mps, on_cpu)
+    assert "The CPU takes its place" in caplog.text
+
+    module = PosteriorSampling(prior, solver)
+    module.trainer = SimpleNamespace(
+        strategy=SimpleNamespace(root_device=torch.device("mps", 0)), num_devices=1
+    )
+    module.setup("predict")
+    assert module.to(torch.device("mps", 0)).model.device == module.sampler.device == torch.device("cpu")
+
+
+def test_a_table_is_written_whole_to_a_file_with_a_windows_code_page(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["evaluate", "--task", "toy_null", "--solver", "ddrm", "--cases", "2", "--draws", "4"]) == 0
+    assert "χ²" in sys.stdout.buffer.getvalue().decode()
+
+
+class Transfers(TorchDispatchMode):
+    """Counts the copies from the host to the meta device."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self.count += function is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta
+        return result
+
+
+def test_a_ddpm_and_uneven_noise_transfer_nothing_after_their_first_use():
+    model = as_model(from_noise(lambda x, t: x, torch.linspace(0.999, 0.001, 1000)), (1, 8, 8))
+    whiten, x = Uneven(torch.ones(8)).whitening(torch.ones(8)), torch.empty(2, 1, 8, 8, device="meta")
+    counts = []
+    for _ in range(2):
+        with Transfers() as transfers:
+            assert whiten(model(x, 1.0)).is_meta
+        counts.append(transfers.count)
+    assert counts[0] > counts[1] == 0
+
+
+def test_a_ddpm_gets_the_step_that_numpy_interpolates():
+    alphas, sigmas, steps = np.linspace(0.999, 0.001, 50), torch.logspace(-3, 3, 200), []
+    from_noise(lambda x, t: steps.append(t) or x, alphas)(torch.zeros(200, 1, 1, 1), sigmas)
+    expected = np.interp(sigmas.log(), np.log(1 / alphas - 1) / 2, np.arange(50))
+    np.testing.assert_allclose(steps[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_projector_multiplies_on_a_device_as_its_dense_matrix_does(transposed):
+    whole = scipy.sparse.random_array((12, 9), density=0.4, rng=0).tocsr()
+    matrix = torch.from_numpy(whole.toarray())
+    rows = torch.rand(3, 12 if transposed else 9, dtype=torch.float64)
+    product = LeanMatrix([whole[:5], whole[5:]])._multiply_on_device(rows, transposed)
+    torch.testing.assert_close(product, rows @ (matrix if transposed else matrix.T), atol=1e-6, rtol=0)
+
+
+def test_numbers_that_are_made_ahead_are_the_same_numbers():
+    plain, ahead = (Rng(0, [(0, 0), (0, 1)]) for _ in range(2))
+    ahead._works_ahead = True
+    for count in np.random.default_rng(0).choice([1, 70_000, 70_000, 200_000], 12):
+        assert torch.equal(plain.normal([count]), ahead.normal([count]))
+    assert ahead._ahead is not None
+    assert torch.equal(copy.deepcopy(ahead).normal([300_000]), plain.normal([300_000]))
+
+
+def test_the_costly_scores_stay_on_their_device():
+    images = torch.empty(3, 1, 16, 16, dtype=torch.float64, device="meta")
+    assert target.ssim(images, torch.zeros(1, 16, 16), 1.0).is_meta
+    assert all(part.is_meta for part in pixels._against_sorted(images.flatten(1)))
+
+
+def test_low_dose_factorises_each_case_once_to_draw_and_once_to_score(monkeypatch):
+    calls, real, solvers = [], gram.eigenpairs, ["ddrm", "ddnm", "diffpir"]
+    monkeypatch.setattr(gram, "eigenpairs", lambda matrix: calls.append(1) or real(matrix))
+    settings = {"prior.shape": [1, 16, 16]} | {f"solvers.{name}.steps": 2 for name in solvers}
+    uqdiff.evaluate(
+        task="ct_low_dose", prior=lambda x, s: x / 2, solver=solvers, cases=3, draws=2, set=settings
+    )
+    assert 3 <= len(calls) <= 2 * 3 + 1
+
+
+def test_adding_a_solver_scores_only_that_one_and_gives_the_same_summary(monkeypatch):
+    scored, add = [], Scorer.add
+    monkeypatch.setattr(Scorer, "add", lambda self, case: scored.append(self.label) or add(self, case))
+    options = {"task": "toy_null", "cases": 2, "draws": 4, "out": "run"}
+    uqdiff.evaluate(solver="ddrm", **options)
+    scored.clear()
+    run = uqdiff.evaluate(solver="ddrm,ddnm", **options)
+    assert scored == ["ddnm"] * 2
+
+    summary = run.summary
+    for file in (run.path / "maps").iterdir():
+        file.unlink()
+    assert uqdiff.evaluate(out="run").summary == summary
+    scored.clear()
+    uqdiff.evaluate(out="run", draws=5)
+    assert set(scored) == {"ddrm", "ddnm", "exact"}
+
+
+def test_the_gpu_benchmark_runs_in_its_small_form(capsys):
+    assert gpu.main(["--small", "--device", "cuda" if torch.cuda.is_available() else "cpu"]) == 0
+    assert capsys.readouterr().out.count(" agrees ") == 6

@@ -33,6 +33,8 @@ def wide(x, sigma):
     return x / (1 + sigma[0] ** 2)
 def narrow(x, sigma):
     return (x @ torch.eye(x.shape[-1]) / 3).view_as(x).float() / (1 + 4 * sigma[0] ** 2)
+def largest(draws, truth):
+    return (draws - truth).abs().max()
 import torch
 wide.shape = narrow.shape = (1, 8, 8)
 """
@@ -54,6 +56,7 @@ VALUES = [
     "new_scans",
 ]
 VALUES += ["box.yaml", "calibration.json", "sinogram.npy", "matrix.npy", "config.yaml", ["solver.steps=3"]]
+VALUES += ["priors.py:largest"]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from uqdiff.datamodules.base import CaseRequest
-from uqdiff.datamodules.formats import dicom, picture_files
+from uqdiff.datamodules.formats import dicom, lmdb_files
 from uqdiff.datamodules.lidc import LIDCDataModule
 from uqdiff.datamodules.lung_pet_ct_dx import LungPETCTDxDataModule
 from uqdiff.datamodules.scans import Skipped, walk
@@ -48,7 +48,7 @@ def test_tumour_boxes(samples):
     [(360, 0.9450935, -0.00823399 + 0.00006198j), (180, 0.6754165, -0.0006056 + 0.00052022j)],
 )
 def test_scattering(samples, receivers, norm, value):
-    f = picture_files.read_lmdb_item(samples / "scatter" / "inv-scatter-val" / "data.mdb", 0, "<f4")
+    f = lmdb_files.read_lmdb_item(samples / "scatter" / "inv-scatter-val" / "data.mdb", 0, "<f4")
     y = Born(128, receivers).forward(torch.from_numpy(f).double().view(1, 1, 128, 128))
     y = y.numpy().view(np.complex128).reshape(20, receivers)
     assert f.sum() == pytest.approx(2846.714, abs=1e-3)

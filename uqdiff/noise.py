@@ -12,6 +12,7 @@ from torch import Tensor
 
 from uqdiff.rng import Rng
 from uqdiff.support.arrays import numbers
+from uqdiff.support.devices import Constant
 from uqdiff.support.errors import UqdiffError
 
 __all__ = ["Gaussian", "Noise", "Poisson", "Uneven"]
@@ -86,8 +87,8 @@ class Independent(Noise):
         return -(((y - clean) / deviations).square() + (2 * math.pi * deviations**2).log()).sum(-1) / 2
 
     def whitening(self, y: Tensor) -> Callable[[Tensor], Tensor]:
-        deviations = self.deviations(y)
-        return lambda values: values / deviations.to(values)
+        deviations = Constant(self.deviations(y))
+        return lambda values: values / deviations.like(values)
 
 
 class Uneven(Independent):

@@ -418,6 +418,10 @@ class TrainOptions(Logged, OnDevices, Configured):
     steps: Option[Count | None] = option(
         "N", "The number of training steps, in place of the profile's. A larger one trains on.", default=None,
     )
+    precision: Option[Precision | None] = option(
+        "NAME", "fp32 (the default), or bf16 for mixed precision, which is faster on a recent GPU.",
+        default=None, group=Group.COMPUTING,
+    )
     out: Option[UserPath | None] = option(
         "DIR", "The folder to write, by default priors/<task>.", default=None, group=Group.OUTPUT,
     )

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from enum import IntEnum
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ REVISION = 1
 
 _READ_AHEAD = 1024
 _WORTH_THREADS = 2**17  # values
+_BACKGROUND = ThreadPoolExecutor(1)  # its thread starts on first use
 
 
 class Purpose(IntEnum):
@@ -87,17 +90,49 @@ class Rng:
     ) -> None:
         self._streams = [stream(seed, purpose, *key) for key in keys]
         self._unused = torch.empty(len(keys), 0, device=device, dtype=dtype)
+        self._works_ahead = self._unused.is_cuda  # a GPU would otherwise wait for the host's numbers
+        self._ahead: Tensor | None = None
+        self._filling: Future[None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._wait()
+        return vars(self)
+
+    def _wait(self) -> None:
+        if self._filling:
+            self._filling.result()
+            self._filling = None
+
+    def _next_block(self, count: int) -> Tensor:
+        """Return each row's next numbers, on the host. A block that was made ahead may have another length.
+
+        From pinned memory a GPU copies without the host waiting for it.
+        """
+        self._wait()
+        count = max(count, 0 if self._ahead is None else self._ahead.shape[1])
+        empty = partial(
+            torch.empty,
+            len(self._streams),
+            count,
+            dtype=torch.float32,
+            device="cpu",
+            pin_memory=self._unused.is_cuda,
+        )
+        is_slow = self._works_ahead and len(self._streams) * count >= _WORTH_THREADS
+        threads = torch.get_num_threads() if is_slow else 1
+        block, self._ahead = self._ahead, None
+        if block is None:
+            fill_rows(self._streams, (block := empty()).numpy(), threads)
+        if is_slow:
+            self._ahead = empty()
+            self._filling = _BACKGROUND.submit(fill_rows, self._streams, self._ahead.numpy(), threads)
+        return block
 
     def normal(self, shape: Sequence[int]) -> Tensor:
         """Return standard normal values, shaped (rows, *shape)."""
-        count, held = math.prod(shape), self._unused.shape[1]
-        if count > held:
-            # From pinned memory a GPU copies without the host waiting for it.
-            size, pinned = (len(self._streams), max(count - held, _READ_AHEAD)), self._unused.is_cuda
-            fresh = torch.empty(size, dtype=torch.float32, device="cpu", pin_memory=pinned)
-            is_slow = pinned and fresh.numel() >= _WORTH_THREADS  # a GPU would wait for one thread
-            fill_rows(self._streams, fresh.numpy(), torch.get_num_threads() if is_slow else 1)
-            new = fresh.to(self._unused, non_blocking=True)
+        count = math.prod(shape)
+        while count > (held := self._unused.shape[1]):
+            new = self._next_block(max(count - held, _READ_AHEAD)).to(self._unused, non_blocking=True)
             self._unused = torch.cat([self._unused, new], dim=1) if held else new
         values, self._unused = self._unused[:, :count], self._unused[:, count:]
         return values.reshape(len(self._streams), *shape)

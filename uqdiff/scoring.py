@@ -3,7 +3,8 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -37,13 +38,16 @@ from uqdiff.metrics.verdict.prior_fit import case_ratios, prior_fit
 from uqdiff.metrics.verdict.wording import verdict, with_unfit_prior
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.manifest import SUMMARY
+from uqdiff.runs.record import Record
 from uqdiff.runs.scans import unlike_training, what_was_done
 from uqdiff.runs.store import SUMMARY_FORMAT, Store, entries_of, write_maps
 from uqdiff.sampling import COSTS, renamed
 from uqdiff.support import VERSION
+from uqdiff.support.devices import true_float32
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import claimed, digest, finite, is_whole_hdf5, new_hdf5, write_json
 from uqdiff.support.progress import progress
+from uqdiff.support.stamp import Stamp
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
 
@@ -57,18 +61,12 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     """Score every solver that has at least two draws of each case, and write the results."""
     manifest, domain = store.manifest, store.domain
     identity, truth_is_prior = manifest.identity, manifest.task_settings["truth"] == "prior"
-    scorers = [scorer for label in manifest.solvers if (scorer := Scorer(store, label, context)).draws >= 2]
-    strengths, directions = builder.acquisition.directions() or (None, None)
-    baseline, analytic, ranges, ratios, chains, scales = [], [], [], [], [], []
-    tv, may_factorise = [], _may_factorise(store, builder)
+    scorers = _scorers(store, builder, context)
+    strengths, _ = builder.acquisition.directions() or (None, None)
+    baseline, analytic, ranges, ratios, chains, scales, tv = [], [], [], [], [], [], []
     lesions = {name: LesionScores(store) for name in ("baseline", "tv", "truth") if manifest.has_lesions}
-    with ExitStack() as stack:
-        labels = (None, *(scorer.label for scorer in scorers))
-        files = {label: stack.enter_context(new_hdf5(store.maps_path(label))) for label in labels}
-        for index in progress(range(store.cases), "Scoring", unit="case"):
-            record = store.case_file.record(index, builder)
-            target = Target(record.case, domain, record.baseline, record.exact, directions, record.profile)
-            target = replace(target, tv=record.tv if manifest.wants_tv else None, may_factorise=may_factorise)
+    with new_hdf5(store.maps_path(None)) as file, closing(_scored(store, builder, scorers, context)) as cases:
+        for index, (record, target) in enumerate(cases):
             if target.tv is not None:
                 tv.append(baseline_scores(target.tv, target) | {"weight": float(record.tv_weight or 0)})
             for name, scores in lesions.items():
@@ -81,12 +79,13 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
             analytic.append(analytic_scores(target) | singular_values(target, strengths))
             ranges.append(target.data_range)
             scales.append(store.case_file.scale(index))
-            write_maps(files[None], target_maps(target), index, store.cases, scales[-1])
-            for scorer in scorers:
-                write_maps(files[scorer.label], scorer.add(target), index, store.cases, scales[-1])
+            write_maps(file, target_maps(target), index, store.cases, scales[-1])
 
     from_prior = truth_is_prior or domain.has_true_prior
-    entries = {scorer.label: scorer.entry() for scorer in scorers}
+    entries = {scorer.label: scorer.stamp.result["entry"] for scorer in scorers}
+    for scorer in scorers:
+        for warning in scorer.stamp.result["warnings"]:
+            log.warning("%s: %s", scorer.label, warning)
     exact = None
     if target.exact:
         endless = {name: METRICS[name].pooled(analytic) for name in ANALYTIC}
@@ -136,6 +135,47 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     add_extras(store, strict, _earlier_summary(store), {})
     write_json(store.path / SUMMARY, strict)
     return strict
+
+
+def score_share(store: Store, builder: CaseBuilder, context: Context, rank: int, processes: int) -> None:
+    """Score this process's share of the solvers. `summarise` then finds their scores ready."""
+    own = _scorers(store, builder, context)[rank::processes]
+    if not all(scorer.stamp.holds for scorer in own):
+        for _ in _scored(store, builder, own, context):
+            pass
+
+
+def _scorers(store: Store, builder: CaseBuilder, context: Context) -> list["Scorer"]:
+    may_factorise = _may_factorise(store, builder)
+    every = (Scorer(store, label, context, may_factorise) for label in store.manifest.solvers)
+    return [scorer for scorer in every if scorer.draws >= 2]
+
+
+def _scored(
+    store: Store, builder: CaseBuilder, scorers: Sequence["Scorer"], context: Context
+) -> Generator[tuple[Record, Target], None, None]:
+    """Go through the cases, and yield each once it has been scored for the solvers whose scores are
+    outdated."""
+    outdated = [scorer for scorer in scorers if not scorer.stamp.holds]
+    _, directions = builder.acquisition.directions() or (None, None)
+    may_factorise = all(scorer.may_factorise for scorer in scorers)
+    with ExitStack() as stack:
+        stack.enter_context(true_float32())
+        files = [stack.enter_context(new_hdf5(store.maps_path(scorer.label))) for scorer in outdated]
+        for index in progress(range(store.cases), "Scoring", unit="case"):
+            record = store.case_file.record(index, builder)
+            target = Target(
+                record.case, store.domain, record.baseline, record.exact, directions, record.profile
+            )
+            tv = record.tv if store.manifest.wants_tv else None
+            target = replace(target, tv=tv, may_factorise=may_factorise, device=context.device)
+            for scorer, file in zip(outdated, files, strict=True):
+                write_maps(file, scorer.add(target), index, store.cases, store.case_file.scale(index))
+            yield record, target
+    for scorer in outdated:
+        scorer.stamp.write(
+            [store.maps_path(scorer.label)], {"entry": scorer.entry(), "warnings": scorer.warnings}
+        )
 
 
 def _earlier_summary(store: Store) -> dict[str, Any] | None:
@@ -199,9 +239,14 @@ def _with_total_passes(summary: dict[str, Any]) -> dict[str, Any]:
 class Scorer:
     """Scores one solver. It takes the cases one by one, in order, and keeps only their scores."""
 
-    def __init__(self, store: Store, label: str, context: Context) -> None:
+    def __init__(self, store: Store, label: str, context: Context, may_factorise: bool) -> None:
         self.store, self.label, self._chunks, self._context = store, label, store.chunks(label), context
         self.draws = self._chunks.complete(store.draws)
+        self.may_factorise, self.warnings = may_factorise, list[str]()
+        inputs = store.state(label), may_factorise, context.sampler is None
+        self.stamp = Stamp(
+            store.maps_path(label).parent, label, *inputs
+        )  # it keeps the entry for the next time
         self._fitting = set(sorted(set(store.patients), key=digest)[::2])  # the conformal scale's patients
         self._histograms: dict[bool, Any] = defaultdict(float)
         self._per_case: list[Scores] = []
@@ -326,15 +371,18 @@ class Scorer:
     def _warn(self, scored: int, left_out: dict[str, int]) -> None:
         if left_out:
             listed = ", ".join(f"{name} in {count}" for name, count in left_out.items())
-            message = "%s: some of the %d cases have no finite value, and are left out of that mean (%s)."
-            log.warning(message, self.label, scored, listed)
+            self.warnings.append(
+                f"some of the {scored} cases have no finite value, and are left out of that mean ({listed})."
+            )
         if failed := self._failed:
             listed = ", ".join(failed[:_LISTED_FAILURES]) + (
                 ", ..." if len(failed) > _LISTED_FAILURES else ""
             )
             count = f"{len(failed)} of {self.store.cases * self.draws} draws"
-            message = "%s: %s diverged and are left out of its scores (%s). %d of %d cases could be scored."
-            log.warning(message, self.label, count, listed, scored, self.store.cases)
+            self.warnings.append(
+                f"{count} diverged and are left out of its scores ({listed}). {scored} of "
+                f"{self.store.cases} cases could be scored."
+            )
 
 
 def _left_out(cases: list[Scores]) -> dict[str, int]:

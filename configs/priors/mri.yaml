@@ -17,7 +17,6 @@ profiles:
     train:
       steps: 200000
       batch: 8
-      microbatch: 1
       lr: 2.0e-4
       warmup: 1000
       decay_after: 100000

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -34,6 +35,8 @@ def _repeat_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a file or a pipe a code page without σ or χ
+        sys.stdout.reconfigure(encoding="utf-8")
     options = vars(make_parser().parse_args(argv))
     function = options.pop("function")
     log, handler = logging.getLogger("uqdiff"), logging.StreamHandler(sys.stdout)

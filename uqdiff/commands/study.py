@@ -5,6 +5,7 @@ import math
 import shutil
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from uqdiff.commands.evaluate import run_evaluation
 from uqdiff.commands.report import run_report
 from uqdiff.commands.sweep import SweepPlan, plan_sweep, run_sweep
 from uqdiff.commands.train import TrainPlan, plan_training, run_training
-from uqdiff.domains import Toy, domain_class
+from uqdiff.domains import Domain, Toy, domain_class
 from uqdiff.experiment.plan import EvaluatePlan, plan_evaluation
 from uqdiff.lightning.cluster import joined
+from uqdiff.metrics.arrays import score_case
 from uqdiff.options import EvaluateOptions, ReportOptions, StudyOptions, SweepOptions, TrainOptions
 from uqdiff.priors.base import Model, Network
 from uqdiff.priors.loaders.folder import INFO, MODELS
@@ -34,8 +36,9 @@ log = logging.getLogger(__name__)
 
 # In forward passes. A solver's own steps outweigh a mixture's pass, and add little to a network's.
 _STEP, _NETWORK_STEP, _BACKWARD, _TRAINING_STEP = 3.0, 1.1, 1.2, 3.0
-_FIXED_SECONDS = 20  # of a fit or a run: data, factorisations, scores and figures
+_FIXED_SECONDS = 20  # of a fit or a run: data, factorisations and figures
 _FIXED_BYTES = 10e6
+_MANY_DRAWS = 12
 
 
 @dataclass(frozen=True)
@@ -168,9 +171,8 @@ def estimate(plan: StudyPlan) -> list[Cost]:
     workers = plan.options.devices if device.type == "cuda" else 1
     costs = [_training(prior, models[m], passes[m]) for m, prior in plan.priors.items()]
     for run in (*plan.runs, *(point.plan for sweep in plan.sweeps for point in sweep.points)):
-        costs.append(
-            _evaluation(run, plan, models[run.task.domain.name], passes[run.task.domain.name], workers)
-        )
+        name = run.task.domain.name
+        costs.append(_evaluation(run, plan, models[name], passes[name], workers))
     return costs
 
 
@@ -190,6 +192,17 @@ def _seconds_per_pass(model: Model, precision: str, device: torch.device) -> flo
         times.append(time.perf_counter() - started)
     model.cpu()
     return min(times) / len(x)
+
+
+@cache
+def _seconds_to_score(shape: tuple[int, ...], domain: Domain) -> tuple[float, float]:
+    """Time the scoring of one case on the CPU. Return what the case costs, and what each draw adds."""
+    images, times = torch.rand(_MANY_DRAWS + 1, *shape, generator=torch.Generator().manual_seed(0)), {}
+    for count in (2, 2, _MANY_DRAWS):  # the first round only warms up
+        started = time.perf_counter()
+        score_case(images[1 : count + 1], images[0], domain)
+        times[count] = time.perf_counter() - started
+    return times[2], max(times[_MANY_DRAWS] - times[2], 0) / (_MANY_DRAWS - 2)
 
 
 def _training(plan: TrainPlan, model: Model, seconds: float) -> Cost:
@@ -217,8 +230,10 @@ def _evaluation(plan: EvaluatePlan, study: StudyPlan, model: Model, seconds: flo
         rows += missing
         passes += missing * solver.calls(None) * (1 + _BACKWARD * solver.backward_passes)
     step = _NETWORK_STEP if isinstance(model, Network) else _STEP
+    per_case, per_draw = _seconds_to_score(model.shape, plan.task.domain())
+    scoring = rows * (per_case / draws + per_draw)
     return Cost(
         out.relative_to(study.out).as_posix(),
-        bool(rows) * _FIXED_SECONDS + passes * step * seconds / workers,
+        bool(rows) * _FIXED_SECONDS + (passes * step * seconds + scoring) / workers,
         bool(rows) * _FIXED_BYTES + 4 * rows * math.prod(model.shape),
     )

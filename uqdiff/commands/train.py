@@ -42,7 +42,7 @@ from uqdiff.support.stamp import Stamp
 log = logging.getLogger(__name__)
 
 # These may change when training is resumed: they alter no step.
-_FREE = {"steps", "every", "microbatch", "validation_images", "preview_images"}
+_FREE = {"steps", "every", "microbatch", "validation_images", "preview_images", "workers"}
 _MEANS = "means.png"
 
 
@@ -70,7 +70,7 @@ def plan_training(given: Given[TrainOptions]) -> TrainPlan:
     train = usual["train"] | model.pop("train", {})
     if domain.fixed_shape and options.size:
         raise UqdiffError(f"The task {name} has a fixed size. Leave out --size, or choose another --task.")
-    steps = {"steps": options.steps} if options.steps else {}
+    flags = {name: value for name in ("steps", "precision") if (value := getattr(options, name))}
     return TrainPlan(
         options=options,
         domain=domain,
@@ -79,7 +79,7 @@ def plan_training(given: Given[TrainOptions]) -> TrainPlan:
         size=options.size or profile["size"],
         out=options.out or Path("priors", name),
         model=model | groups["model"],
-        train=train | groups["train"] | steps,
+        train=train | groups["train"] | flags,
     )
 
 
@@ -92,6 +92,7 @@ class TrainSettings(TrainingConfig):
     every: Count  # steps between validations and checkpoints
     validation_images: Count = 64
     preview_images: CountOrZero = 4
+    workers: Count = 2  # threads that load the next batches
 
 
 def run_training(plan: TrainPlan) -> Path:
@@ -109,6 +110,7 @@ def run_training(plan: TrainPlan) -> Path:
             raise UqdiffError(f"{processes} devices are more than train.batch = {train.batch}. Raise it.")
         with team.leader_first():
             loading = {"batch_size": train.batch, "epoch_steps": train.every, "seed": options.seed}
+            loading["workers"] = train.workers
             root = options.data or default_root(plan.dataset)
             data = open_dataset(
                 plan.dataset, root, model.shape, domain, validation_images=train.validation_images, **loading

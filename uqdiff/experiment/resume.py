@@ -13,8 +13,11 @@ from uqdiff.datamodules.batches import CaseBatch
 from uqdiff.lightning.cluster import Team
 from uqdiff.lightning.evaluation import Draws, Sampling
 from uqdiff.lightning.trainer import make_trainer
+from uqdiff.metrics.context import Context
+from uqdiff.observation import Case
 from uqdiff.runs.chunks import Chunk
 from uqdiff.runs.store import Store
+from uqdiff.scoring import score_share
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
 from uqdiff.tasks.cases import CaseBuilder
@@ -77,10 +80,12 @@ class MissingDraws(LightningDataModule):
 
     def predict_dataloader(self) -> Iterator[ChunkBatch]:
         """It has no length, since a process may have nothing to do."""
+        cases: dict[int, Case] = {}  # the latest batch's, whose factorisations serve the next solver too
         for label, chunks in self._jobs():
             indices = [index for chunk in chunks for index in chunk.cases]
             cases = {
-                index: self.store.case_file.case(index, self.builder) for index in dict.fromkeys(indices)
+                index: cases.get(index) or self.store.case_file.case(index, self.builder)
+                for index in dict.fromkeys(indices)
             }
             draws = [chunk.draws for chunk in chunks for _ in chunk.cases]
             batch = ChunkBatch([cases[index] for index in indices], label, draws)
@@ -139,7 +144,13 @@ class ChunkWriter(Callback):
         self._advance(self._batch_end)
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+        """Several processes share the scoring too, solver by solver."""
         self.bar.close()
+        if trainer.world_size > 1:
+            (self.team.wait if self.team.size > 1 else trainer.strategy.barrier)()
+            store, sampler = self.data.store, self.data.module.sampler
+            context = Context(store.manifest.options, sampler, sampler.device)
+            score_share(store, self.data.builder, context, trainer.global_rank, trainer.world_size)
         self.team.wait()
 
     def _advance(self, calls: int) -> None:

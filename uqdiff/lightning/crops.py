@@ -32,6 +32,7 @@ def cut_crops(
     """Cut one crop from each of `images` [B, C, H, W], in the data's units, and yield them by size.
 
     `choices` [B, CHOICES] holds uniform random numbers, so that a crop depends on nothing but its own row.
+    It is on the CPU, so that choosing the sizes never waits for a GPU.
     """
     height, width = images.shape[2:]
     most_doublings = max(math.ceil(math.log2(max(height, width) / smallest)), 0)
@@ -42,14 +43,15 @@ def cut_crops(
     sizes = torch.bucketize(choices[:, 0].contiguous(), chances.cumsum(0)[:-1].to(choices))
     for doublings in sizes.unique().tolist():
         rows, shape = (sizes == doublings).nonzero().flatten(), shapes[doublings]
-        y = _window(height, shape[0], choices[rows, 1], augment)[:, :, None]
-        x = _window(width, shape[1], choices[rows, 2], augment)[:, None, :]
+        own, chosen = (values.to(images.device, non_blocking=True) for values in (choices[rows], rows))
+        y = _window(height, shape[0], own[:, 1], augment)[:, :, None]
+        x = _window(width, shape[1], own[:, 2], augment)[:, None, :]
         if augment:
-            x, y = _warped(x, y, choices[rows, 3:8])
+            x, y = _warped(x, y, own[:, 3:8])
         grid = torch.stack(torch.broadcast_tensors(2 * x / width, 2 * y / height), dim=-1)
-        crops = grid_sample(images[rows], grid, "bicubic", "border", align_corners=False)
+        crops = grid_sample(images[chosen], grid, "bicubic", "border", align_corners=False)
         if augment:
-            crops = domain.with_other_contrast(crops, choices[rows, 8])
+            crops = domain.with_other_contrast(crops, own[:, 8])
         yield Crops(rows, crops, doublings, math.prod(shape) / average)
 
 

@@ -1,8 +1,9 @@
 """The Lightning module that runs solvers on cases."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import torch
 from lightning import LightningModule
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from uqdiff.sampling import DrawOptions, Row, Sampler
 from uqdiff.solvers import free_label
 from uqdiff.solvers.base import Solver
 from uqdiff.solvers.plugin import as_solver
+from uqdiff.support.devices import choose_device
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import build
 
@@ -55,8 +57,14 @@ class Sampling(LightningModule):
         self.prior, self.model = sampler.prior, sampler.prior.model
 
     def setup(self, stage: str) -> None:
-        self.sampler.device = self.trainer.strategy.root_device
+        device = self.trainer.strategy.root_device
+        self.sampler.device = choose_device(device) if device.type == "mps" else device
         self.sampler.processes = max(self.trainer.num_devices, processes_here())
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Stay on the CPU if a Trainer on a Mac has chosen MPS, as it does by default."""
+        is_mps = any(isinstance(place, torch.device) and place.type == "mps" for place in args)
+        return self if is_mps else super().to(*args, **kwargs)
 
     def predict_step(self, batch: CaseBatch) -> list[Draws]:
         """Return one `Draws` for each solver and each case of `batch`, solver by solver."""

@@ -3,17 +3,21 @@
 import copy
 import math
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.domains import Domain
+from uqdiff.lightning.cluster import processes_here
 from uqdiff.lightning.crops import CHOICES, cut_crops
 from uqdiff.lightning.muon import MuonAndAdam
 from uqdiff.priors.base import Network
+from uqdiff.priors.passes import free_bytes
 from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
 from uqdiff.rng import Purpose, Rng
@@ -30,6 +34,8 @@ from uqdiff.support.settings import (
 )
 
 _NOISE_PER_DOUBLING = 1.1  # in log(sigma); more noise leaves only larger structures, which need larger crops
+_CHECK_EVERY = 10  # steps; on a GPU, each look at the loss waits for the device
+_MEMORY_SHARE = 0.35  # of the free memory; the weights' gradients need more activations than sampling does
 
 
 @settings
@@ -41,7 +47,8 @@ class TrainingConfig:
         warmup: The steps over which the rate rises linearly to `lr`.
         decay_after: The step from which the rate falls as 1 / sqrt(step), however long the training is.
         ema: The decay per step of the weights' moving average, once it has warmed up.
-        microbatch: The most images in one pass on one device. It limits memory and changes no result.
+        microbatch: The most images in one pass on one device. It changes no result. By default the free
+            memory decides.
         log_sigma_mean: The mean of the logarithm of the training noise level, in the prior's units.
         log_sigma_std: The standard deviation of that logarithm.
         crop: A `PatchUNet` trains on crops with this many pixels a side, and now and then on larger ones.
@@ -98,6 +105,7 @@ class DenoiserTraining(LightningModule):
         self.network = network
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.domain, self.config, self.seed = domain, config or TrainingConfig(), seed
+        self._latest_loss = 0, torch.zeros(())
         if not isinstance(network, PatchUNet) and (self.config.crop or self.config.muon):
             raise UqdiffError("train.crop and train.muon are for --model patch. Leave them out.")
 
@@ -129,7 +137,9 @@ class DenoiserTraining(LightningModule):
         optimizer: Any = self.optimizers()
         optimizer.zero_grad()
         # The processes' shares of the batch may differ in size, and DDP averages their gradients.
-        whole = int(strategy.reduce(torch.tensor(len(images), device=self.device), reduce_op="sum"))
+        whole = len(images)
+        if world > 1:
+            whole = int(strategy.reduce(torch.tensor(whole, device=self.device), reduce_op="sum"))
         corrupt = self._corrupt_crops if self.config.crop else self._corrupt
         parts = corrupt(images, Purpose.TRAINING, step, whole, slice(self.global_rank, None, world))
         total = torch.zeros((), device=self.device)
@@ -142,19 +152,25 @@ class DenoiserTraining(LightningModule):
                 self.manual_backward(loss)
             total += losses.detach().sum() * part.weight * world / whole
         total = strategy.reduce(total, reduce_op="mean")
-        if not total.isfinite():
-            raise UqdiffError(
-                f"The loss is not finite at step {step + 1}. Start afresh with a lower train.lr."
-            )
+        self._latest_loss = step + 1, total
+        if total.is_cpu or (step + 1) % _CHECK_EVERY == 0:
+            self._require_finite_loss()
         self.log("train/loss", total, prog_bar=True)
         self.log_dict({"train/lr": optimizer.param_groups[0]["lr"], "step": step + 1.0})
         with self._arithmetic():
             optimizer.step()
         self.lr_schedulers().step()  # type: ignore[union-attr]
         decay = min(self.config.ema, (step + 1) / (step + 10))
-        for average, current in zip(self.average.parameters(), self.network.parameters(), strict=True):
-            average.lerp_(current.detach(), 1 - decay)
+        get_ema_multi_avg_fn(decay)([*self.average.parameters()], [*self.network.parameters()], None)
         return total
+
+    def _require_finite_loss(self) -> None:
+        step, loss = self._latest_loss
+        if not loss.isfinite():
+            raise UqdiffError(f"The loss is not finite at step {step}. Start afresh with a lower train.lr.")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._require_finite_loss()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
@@ -186,7 +202,7 @@ class DenoiserTraining(LightningModule):
         """Do as `_corrupt`, but with one crop of each image. Each row has its own random numbers."""
         config, keys, parts = self.config, [(key, row) for row in range(whole)[share]], []
         assert config.crop
-        choices = Rng(self.seed, keys, purpose=Purpose.CROP, device=self.device).uniform([CHOICES])
+        choices = Rng(self.seed, keys, purpose=Purpose.CROP).uniform([CHOICES])
         for crops in cut_crops(images, config.crop, choices, self.domain, config.augment):
             rng = Rng(
                 self.seed, [keys[row] for row in crops.rows.tolist()], purpose=purpose, device=self.device
@@ -203,9 +219,15 @@ class DenoiserTraining(LightningModule):
         is_low = self.config.precision == "bf16"
         return torch.autocast(self.device.type, torch.bfloat16) if is_low else nullcontext()
 
+    @cached_property
+    def _pixels_that_fit(self) -> int:
+        per_pixel = self.network.footprint(backward=True) / math.prod(self.network.shape[1:])
+        processes = max(self.trainer.num_devices, processes_here()) if self._trainer else 1
+        return int(_MEMORY_SHARE * free_bytes(self.device, processes) / per_pixel)
+
     def _split(self, *tensors: Tensor) -> list[tuple[Any, ...]]:
         """Cut tensors that have one row for each image into micro-batches."""
-        size = self.config.microbatch or len(tensors[0])
+        size = self.config.microbatch or max(self._pixels_that_fit // math.prod(tensors[0].shape[2:]), 1)
         return list(zip(*(tensor.split(size) for tensor in tensors), strict=True))
 
 

@@ -3,20 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.metrics.features import BANDS
+from uqdiff.metrics.features import BANDS, misfits
 from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
 from uqdiff.metrics.ranks import truth_ranks
 from uqdiff.metrics.target import Target
 from uqdiff.operators.fourier import FourierMagnitude, aligned
 
-_KEPT_VALUES = 2**18  # draws with no more values than this are read once and kept
+_KEPT_VALUES = 2**25  # draws with no more values than this are read once and kept
 
 
 class Moments:
@@ -71,7 +71,11 @@ class Ensemble:
     def draws(self) -> Iterator[Tensor]:
         """Yield the finite draws in pieces [k, C, H, W], in float64."""
         pairs = zip(self._pieces(), self._finite, strict=True)
-        return (piece[finite].double() for piece, finite in pairs if finite.any())
+        return (
+            (x if finite.all() else x[finite]).to(torch.float64, copy=True)
+            for x, finite in pairs
+            if finite.any()
+        )
 
     def moments(self, transform: Callable[[Tensor], Tensor]) -> Moments:
         """Return the mean and the variance of `transform(draws)`."""
@@ -131,13 +135,21 @@ class Ensemble:
         if self.target.case.held_out is None:
             return None
         kept = self.target.case.held_out.whitened
-        predicted = self.moments(kept.operator.forward)
+        predicted = self.moments(partial(self.target.on_device, kept.operator.forward))
         return (kept.y - predicted.mean) ** 2, predicted.variance, kept.sigma_y**2
+
+    @cached_property
+    def misfits(self) -> Tensor | None:
+        """Each draw's χ²/m [K], if there is a measurement with some noise."""
+        parts = [part for draws in self.draws() if (part := misfits(draws, self.target)) is not None]
+        return torch.cat(parts) if parts else None
 
     @cached_property
     def order(self) -> OrderStatistics:
         view = self.target.domain.view
-        return order_statistics(map(view, self.draws()), self.count, self.target.true_view)
+        return order_statistics(
+            map(view, self.draws()), self.count, self.target.true_view, self.target.device
+        )
 
     @cached_property
     def subspaces(self) -> dict[str, float | list[float]]:
@@ -145,13 +157,14 @@ class Ensemble:
         if spectral is None:
             return {}
         along = None if directions is None else self.moments(lambda x: x.flatten(1) @ directions.T).variance
-        return subspace_variances(self.values.variance, self.moments(spectral.vt).variance, along)
+        observed = self.moments(partial(self.target.on_device, spectral.vt))
+        return subspace_variances(self.values.variance, observed.variance, along)
 
     @cached_property
     def ranks(self) -> dict[str, float]:
         if not self.has_error:
             return {}
-        return truth_ranks(self.draws(), self.count, self.values.mean, self.target, self._ties)
+        return truth_ranks(self.draws(), self.count, self.values.mean, self.misfits, self.target, self._ties)
 
     def maps(self) -> dict[str, Tensor]:
         """Return the mean and the variance of the views and, if there is a truth, the most accurate one."""

@@ -74,7 +74,7 @@ def misfits(draws: Tensor, target: Target) -> Tensor | None:
     """Return chi² / m [B]: each draw's squared residual, over the noise's variance. It needs some noise."""
     if not (observation := target.case.observation) or observation.sigma_y == 0:
         return None
-    residual = observation.whitened.y - observation.whitened.operator.forward(draws).detach()
+    residual = observation.whitened.y - target.on_device(observation.whitened.operator.forward, draws)
     return residual.square().mean(1) / observation.sigma_y**2
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from uqdiff.metrics import pixels
 from uqdiff.metrics.ensemble import Ensemble
-from uqdiff.metrics.features import misfits
 from uqdiff.references.base import Marginals
 
 Function = Callable[[Ensemble], Any]
@@ -87,8 +86,7 @@ def held_out_pooled(e: Ensemble) -> Tensor | None:
 
 
 def misfit(e: Ensemble) -> Tensor | None:
-    parts = [part for draws in e.draws() if (part := misfits(draws, e.target)) is not None]
-    return torch.cat(parts).mean() if parts else None
+    return None if e.misfits is None else e.misfits.mean()
 
 
 def against_exact(function: Callable[[Ensemble, Marginals], Any]) -> Function:

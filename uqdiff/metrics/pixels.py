@@ -37,24 +37,36 @@ class OrderStatistics(NamedTuple):
     expected_coverage: list[float]  # by exact draws
 
 
-def order_statistics(pieces: Iterable[Tensor], count: int, truth: Tensor) -> OrderStatistics:
+def order_statistics(
+    pieces: Iterable[Tensor], count: int, truth: Tensor, device: torch.device | str = "cpu"
+) -> OrderStatistics:
     """Compute the unbiased CRPS, and the coverage of central intervals between order statistics.
 
     Of K exact draws, the j-th lowest and the j-th highest enclose the truth with probability
     (K + 1 - 2 j) / (K + 1). A truth that ties with draws takes each of their places with equal chance.
     """
     ranks = torch.tensor([min(max(round((count + 1) * (1 - level) / 2), 1), count // 2) for level in LEVELS])
-    weights = (2 * torch.arange(1, count + 1).double() - count - 1) / (count * (count - 1))
     flat, width = truth.flatten(), max(_SORTED_VALUES // count, 1)
     crps, covered = 0.0, torch.zeros(len(LEVELS), dtype=torch.float64)
     for true, block in zip(flat.split(width), _by_pixels(pieces, count, len(flat), width), strict=True):
-        ordered = torch.from_numpy(np.sort(block.numpy(), axis=0))
-        crps += float(((ordered - true).abs().mean(0) - weights @ ordered).sum())
-        first, last = (ordered < true).sum(0), (ordered <= true).sum(0)  # the truth's possible places
+        scores, first, last = (part.cpu() for part in _against_sorted((block - true).to(device)))
+        crps += float(scores.sum())
         inside = torch.minimum(last, count - ranks[:, None]) - torch.maximum(first, ranks[:, None]) + 1
         covered += (inside.clamp(min=0).double() / (last - first + 1)).sum(1)
     expected = (count + 1 - 2 * ranks).double() / (count + 1)
     return OrderStatistics(crps / len(flat), (covered / len(flat)).tolist(), expected.tolist())
+
+
+def _against_sorted(errors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From the draws' `errors` [K, pixels], return each pixel's CRPS and the truth's first and last
+    possible place."""
+    count, rows = len(errors), errors.T.contiguous()
+    # NumPy sorts several times as fast as PyTorch on a CPU.
+    ordered = torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+    weights = torch.arange(1 - count, count, 2, dtype=rows.dtype, device=rows.device) / (count * (count - 1))
+    zeros = ordered.new_zeros(len(ordered), 1)
+    first, last = (torch.searchsorted(ordered, zeros, side=side)[:, 0] for side in ("left", "right"))
+    return ordered.abs().mean(1) - ordered @ weights, first, last
 
 
 def _by_pixels(pieces: Iterable[Tensor], count: int, pixels: int, width: int) -> Iterator[Tensor]:

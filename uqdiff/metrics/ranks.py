@@ -8,6 +8,7 @@ import scipy.stats
 import torch
 from torch import Tensor
 
+from uqdiff.metrics.features import misfits
 from uqdiff.metrics.target import Target
 
 TESTS = ("spread", "roughness", "misfit", "distance")
@@ -15,18 +16,29 @@ _TIE = 1e-9  # statistics that differ by less than this share are equal but for 
 
 
 def truth_ranks(
-    pieces: Iterable[Tensor], count: int, mean: Tensor, target: Target, ties: np.random.Generator
+    pieces: Iterable[Tensor],
+    count: int,
+    mean: Tensor,
+    of_draws: Tensor | None,
+    target: Target,
+    ties: np.random.Generator,
 ) -> dict[str, float]:
-    """Return the truth's rank among `count` draws, between 0 and 1, for each of `TESTS` that applies."""
+    """Return the truth's rank among `count` draws, between 0 and 1, for each of `TESTS` that applies.
+
+    `of_draws` holds the draws' misfits. Without noise there are none: the truth would fit exactly and any
+    draw only to rounding, which is no fault.
+    """
     assert target.truth is not None
     centre = (count * mean + target.truth) / (count + 1)
     own, others = _statistics(target.truth[None], centre, target), defaultdict(list)
     for draws in pieces:
         for name, statistic in _statistics(draws, centre, target).items():
             others[name].append(statistic)
+    if of_draws is not None and (of_truth := misfits(target.truth[None], target)) is not None:
+        own["misfit"], others["misfit"] = of_truth, [of_draws]
     ranks = {}
-    for name, parts in others.items():
-        gap = torch.cat(parts) - own[name]
+    for name in filter(others.__contains__, TESTS):
+        gap = torch.cat(others[name]) - own[name]
         below, equal = int((gap < -_TIE * own[name]).sum()), int((gap.abs() <= _TIE * own[name]).sum())
         ranks[name] = (below + (equal + 1) * ties.uniform()) / (count + 1)
     return ranks
@@ -42,9 +54,6 @@ def _statistics(images: Tensor, centre: Tensor, target: Target) -> dict[str, Ten
     statistics = {"spread": energy(r)}
     if max(r.shape[2:]) > 1:
         statistics["roughness"] = ((energy(r.diff(dim=2)) + energy(r.diff(dim=3))) / energy(r)).nan_to_num(0)
-    # Without noise the truth fits exactly and any draw only to rounding, which is no fault.
-    if (observation := target.case.observation) and observation.sigma_y > 0:
-        statistics["misfit"] = energy(observation.whitened.y - observation.whitened.operator.forward(images))
     if target.baseline is not None:  # a point that depends on y (Lemos et al., 2023)
         statistics["distance"] = energy(images - target.baseline)
     return statistics

@@ -1,12 +1,14 @@
 """What the draws of one case are judged against, and the accuracy of images [B, C, H, W] against it."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
+from torchmetrics.functional.image import peak_signal_noise_ratio
 
 from uqdiff.domains import Domain
 from uqdiff.observation import Case
@@ -14,7 +16,8 @@ from uqdiff.operators.base import Spectral
 from uqdiff.references.base import Marginals
 
 _ROUNDING = 1e-5  # of the largest value; float32 draws that differ by less are taken to be equal
-SSIM_WINDOW = 11
+SSIM_WINDOW, _SSIM_SIGMA = 11, 1.5
+_LUMINANCE_FLOOR, _CONTRAST_FLOOR = 0.01**2, 0.03**2  # SSIM's C1 and C2
 
 
 class Expected(NamedTuple):
@@ -46,6 +49,9 @@ class Target:
     profile: Profile | None = None
     tv: Tensor | None = None  # [C, H, W], the total-variation reconstruction
     may_factorise: bool = True  # whether metrics may compute the operator's SVD
+    device: torch.device | str = (
+        "cpu"  # for the costly steps; every tensor here and every result is on the CPU
+    )
 
     @cached_property
     def resolution(self) -> float:
@@ -85,6 +91,10 @@ class Target:
             operator.spectral if operator and self.may_factorise and not operator.why_not_spectral else None
         )
 
+    def on_device(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        """Apply a costly function, such as an operator, on the device."""
+        return function(images.to(self.device)).detach().cpu()
+
     def accuracy(self, views: Tensor) -> dict[str, Tensor]:
         """Score each of `views` [B, C, H, W] by those of rmse, psnr, ssim and box_psnr that apply."""
         if self.truth is None:
@@ -94,7 +104,7 @@ class Target:
         if self.data_range is not None:
             scores["psnr"] = psnr(views, truth, self.data_range)
             if min(truth.shape[1:]) >= SSIM_WINDOW:
-                scores["ssim"] = ssim(views, truth, self.data_range)
+                scores["ssim"] = self.on_device(partial(ssim, truth=truth, data_range=self.data_range), views)
             if box is not None:
                 scores["box_psnr"] = psnr(views[:, box], truth[box], self.data_range)
         return scores
@@ -113,10 +123,21 @@ def psnr(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
 
 def ssim(images: Tensor, truth: Tensor, data_range: float) -> Tensor:
     """The images are clipped first. Only the Gaussian windows (sigma 1.5) that lie wholly inside count."""
-    # A float64 convolution would unfold the images to 600 times their size.
-    clipped, truth = (images / data_range).clamp(0, 1).float(), (truth / data_range).float()
-    _, local = structural_similarity_index_measure(
-        clipped, truth.expand_as(clipped), data_range=1.0, return_full_image=True
-    )
-    border = SSIM_WINDOW // 2
-    return local[..., border:-border, border:-border].to(images).flatten(1).mean(1)
+    x, y = (images / data_range).clamp(0, 1).float(), (truth / data_range).float().to(images.device)
+    mean_x, mean_y = _window_means(x), _window_means(y)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    covariance, variances = _window_means(x * y) - product, _window_means(x**2 + y**2) - squares
+    luminance = (2 * product + _LUMINANCE_FLOOR) / (squares + _LUMINANCE_FLOOR)
+    structure = (2 * covariance + _CONTRAST_FLOOR) / (variances + _CONTRAST_FLOOR)
+    return (luminance * structure).to(images).flatten(1).mean(1)
+
+
+def _window_means(images: Tensor) -> Tensor:
+    """Filter along each axis in turn, which is twenty times as fast as one convolution with the window."""
+    weights = [math.exp(-(((i - SSIM_WINDOW // 2) / _SSIM_SIGMA) ** 2) / 2) for i in range(SSIM_WINDOW)]
+    for axis in (-2, -1):
+        shifted = images.unfold(axis, SSIM_WINDOW, 1).unbind(-1)
+        images = images.new_zeros(shifted[0].shape)
+        for weight, part in zip(weights, shifted, strict=True):
+            images.add_(part, alpha=weight / sum(weights))
+    return images

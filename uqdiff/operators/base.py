@@ -15,30 +15,6 @@ _STEP = 0.01  # of a finite difference
 _MEAN_SQUARE = 0.1  # of a typical image in [0, 1]
 
 
-class Constant:
-    """A tensor that follows the device and precision of whatever it is applied to."""
-
-    def __init__(self, value: Tensor) -> None:
-        self.value = value
-        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"value": self.value, "_copies": {}}
-
-    def like(self, x: Tensor) -> Tensor:
-        return self._copy(x.device, x.dtype)
-
-    def on(self, x: Tensor) -> Tensor:
-        """Return the tensor on the device of `x`, but in its own type, as indices need."""
-        return self._copy(x.device, self.value.dtype)
-
-    def _copy(self, device: torch.device, dtype: torch.dtype) -> Tensor:
-        if (device, dtype) not in self._copies:
-            with torch.inference_mode(False):  # a tensor from a caller's inference mode allows no gradients
-                self._copies[device, dtype] = self.value.to(device, dtype, copy=self.value.is_inference())
-        return self._copies[device, dtype]
-
-
 class Spectral(ABC):
     """A = U diag(s) V^T over the k directions with s > 0. The null part of x is x - v(vt(x))."""
 

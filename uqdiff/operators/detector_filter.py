@@ -8,7 +8,8 @@ frequencies at which the views no longer overlap.
 import torch
 from torch import Tensor
 
-from uqdiff.operators.base import Constant, LinearOperator
+from uqdiff.operators.base import LinearOperator
+from uqdiff.support.devices import Constant
 
 _PROBES = 8
 _SHORTEST_RAY = 0.02  # of the longest; a ray through a corner would else get a huge weight

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.base import LinearOperator, Spectral
+from uqdiff.support.devices import Constant
 
 CUT = 1e-5  # singular values below this share of the largest count as zero
 _TOLERANCE = 2e-4

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqdiff.domains import Shape
-from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.base import LinearOperator, Spectral
 from uqdiff.operators.gram import why_too_large
 from uqdiff.support.arrays import numbers
+from uqdiff.support.devices import Constant
 from uqdiff.support.errors import UqdiffError
 
 CUT = 1e-6  # singular values below this share of the largest count as zero

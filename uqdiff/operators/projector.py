@@ -14,10 +14,11 @@ from torch import Tensor
 
 from uqdiff.domains import image_shape
 from uqdiff.operators import gram
-from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.base import LinearOperator, Spectral
 from uqdiff.operators.detector_filter import DetectorFilter
 from uqdiff.operators.sparse import FastMatrix, LeanMatrix, SparseMatrix
 from uqdiff.support.arrays import numbers
+from uqdiff.support.devices import Constant
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import Positive, build, settings
 

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from uqdiff.domains import image_shape
 from uqdiff.operators import gram
-from uqdiff.operators.base import Constant, LinearOperator, Spectral
+from uqdiff.operators.base import LinearOperator, Spectral
 from uqdiff.support.arrays import numbers
+from uqdiff.support.devices import Constant
 
 REVISION = 1  # of the geometry; part of the key of its cached factorisation
 SIDE_M, SENSOR_RADIUS_M, PIXELS_PER_WAVELENGTH = 0.18, 1.6, 6

@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from uqdiff.operators.base import Constant
+from uqdiff.support.devices import Constant
 
 
 class SparseMatrix(ABC):
@@ -36,7 +36,10 @@ class FastMatrix(SparseMatrix):
 
     def __init__(self, blocks: Iterable[Any]) -> None:
         self._matrix = scipy.sparse.vstack([*blocks], "csr")
-        self._tensors = {False: _csr_tensor(self._matrix), True: _csr_tensor(self._matrix.T.tocsr())}
+        self._tensors = {
+            False: Constant(_csr_tensor(self._matrix)),
+            True: Constant(_csr_tensor(self._matrix.T)),
+        }
 
     def whole(self) -> Any:
         return self._matrix
@@ -45,19 +48,17 @@ class FastMatrix(SparseMatrix):
         return self._matrix.power(2).sum(1)
 
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
-        matrix = self._tensors[transposed].like(rows)
-        if len(rows) == 1:  # the kernel for a vector is twice as fast
-            return (matrix @ rows[0])[None]
-        return (matrix @ rows.T.contiguous()).T.contiguous()
+        return _times(self._tensors[transposed].like(rows), rows)
 
 
 class LeanMatrix(SparseMatrix):
-    """Holds one copy in float32, which takes a fifth of the memory. It multiplies on the CPU."""
+    """Holds one copy in float32, which takes a fifth of the memory. A GPU gets it and its transpose."""
 
     BYTES_PER_ENTRY = 8
 
     def __init__(self, blocks: Iterable[Any]) -> None:
         self._blocks = [_compact(block) for block in blocks]
+        self._tensors: dict[tuple[torch.device, bool], Tensor] = {}
 
     def whole(self) -> Any:
         return scipy.sparse.vstack(self._blocks, "csr", np.float64)
@@ -66,6 +67,15 @@ class LeanMatrix(SparseMatrix):
         return np.concatenate([block.power(2).sum(1) for block in self._blocks])
 
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
+        return (self._multiply_on_cpu if rows.is_cpu else self._multiply_on_device)(rows, transposed)
+
+    def _multiply_on_device(self, rows: Tensor, transposed: bool) -> Tensor:
+        if (key := (rows.device, transposed)) not in self._tensors:
+            matrix = scipy.sparse.vstack(self._blocks, "csr")
+            self._tensors[key] = _csr_tensor(matrix.T if transposed else matrix).to(rows.device)
+        return _times(self._tensors[key], rows.float()).to(rows.dtype)
+
+    def _multiply_on_cpu(self, rows: Tensor, transposed: bool) -> Tensor:
         columns = np.ascontiguousarray(rows.numpy(force=True).T)
         if transposed:
             parts = np.split(columns, [*accumulate(block.shape[0] for block in self._blocks[:-1])])
@@ -80,10 +90,17 @@ def _compact(block: Any) -> Any:
     return scipy.sparse.csr_array(parts, block.shape)
 
 
-def _csr_tensor(matrix: Any) -> Constant:
+def _times(matrix: Tensor, rows: Tensor) -> Tensor:
+    if len(rows) == 1:  # the kernel for a vector is twice as fast
+        return (matrix @ rows[0])[None]
+    return (matrix @ rows.T.contiguous()).T.contiguous()
+
+
+def _csr_tensor(matrix: Any) -> Tensor:
+    matrix = matrix.tocsr()
     rows, columns = torch.from_numpy(matrix.indptr).int(), torch.from_numpy(matrix.indices).int()
     with warnings.catch_warnings(action="ignore"):  # "Sparse CSR tensor support is in beta"
-        return Constant(torch.sparse_csr_tensor(rows, columns, torch.from_numpy(matrix.data), matrix.shape))
+        return torch.sparse_csr_tensor(rows, columns, torch.from_numpy(matrix.data), matrix.shape)
 
 
 class _Product(torch.autograd.Function):

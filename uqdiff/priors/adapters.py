@@ -1,6 +1,7 @@
 """Turn a user's callable, or a network that predicts something else, into a denoiser D(x, sigma)."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -24,7 +25,7 @@ class _Adapted(nn.Module):
         super().__init__()
         self.network, self._kind, self._log_sigmas = network, kind, None
         if alphas is not None:
-            values = numbers(alphas, "alphas_cumprod")
+            values = numbers(alphas, "alphas_cumprod").astype(np.float64)
             if values.ndim != 1 or values.min() < 0 or values.max() >= 1 or (np.diff(values) >= 0).any():
                 raise UqdiffError("alphas_cumprod must fall from near 1 towards 0. These may be the betas.")
             self._log_sigmas = np.log(1 / values.clip(min=1e-12) - 1) / 2
@@ -36,8 +37,8 @@ class _Adapted(nn.Module):
             time, c_in = sigma / (1 + sigma), 1 / (1 + level)
         elif self._log_sigmas is not None:
             seen = level.clamp(max=float(np.exp(self._log_sigmas[-1])))  # it has never seen more noise
-            x, level, steps = x * seen / level, seen, np.arange(len(self._log_sigmas))
-            time = sigma.new_tensor(np.interp(sigma.log().tolist(), self._log_sigmas, steps))
+            x, level = x * seen / level, seen
+            time = _fractional_step(sigma, _schedule_on(sigma.device, self._log_sigmas.tobytes()))
             c_in = (1 + level**2).rsqrt()
         output = self.network(c_in * x, time)[:, : x.shape[1]]  # any further channels are a learned variance
         if self._kind == "noise":
@@ -45,6 +46,22 @@ class _Adapted(nn.Module):
         if self._kind == "score":
             return x + level**2 * output
         return c_in * ((c_in if self._kind == "v" else 1) * x - level * output)
+
+
+@lru_cache(maxsize=16)
+def _schedule_on(device: torch.device, log_sigmas: bytes) -> Tensor:
+    """It is kept outside the network, whose state identifies a run."""
+    dtype = torch.float32 if device.type == "mps" else torch.float64
+    with torch.inference_mode(False):
+        return torch.tensor(np.frombuffer(log_sigmas).tolist(), dtype=dtype, device=device)
+
+
+def _fractional_step(sigma: Tensor, log_sigmas: Tensor) -> Tensor:
+    """Interpolate the step at which a schedule has each noise level. No value is read from the device."""
+    wanted = sigma.detach().log().to(log_sigmas)
+    below = (torch.searchsorted(log_sigmas, wanted, right=True) - 1).clamp(0, len(log_sigmas) - 2)
+    share = (wanted - log_sigmas[below]) / (log_sigmas[below + 1] - log_sigmas[below])
+    return (below + share.nan_to_num(1).clamp(0, 1)).to(sigma.dtype)
 
 
 def from_noise(network: Network, alphas_cumprod: ArrayLike | None = None) -> Network:

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from uqdiff.operators.base import Constant
+from uqdiff.support.devices import Constant
 
 COARSEST = 4
 

@@ -13,7 +13,7 @@ from uqdiff.priors.base import Model
 from uqdiff.support.errors import UqdiffError
 
 # Past these a larger pass is no faster: a CPU's caches overflow, and a GPU is full of work.
-_USEFUL_PIXELS = {"cpu": 20 * 64 * 64, "cuda": 64 * 256 * 256}
+_USEFUL_PIXELS_ON_CPU, _USEFUL_PIXELS_ON_GPU = 20 * 64 * 64, 64 * 256 * 256
 _LEAST_USEFUL_IMAGES = 4  # a CT projector takes hardly longer for four images than for one
 _NO_MEMORY = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_ALLOC_FAILED")
 _SHARE = 0.6  # of the free memory; the rest is for operators, the solver's state and estimates that are low
@@ -60,7 +60,8 @@ def free_bytes(device: torch.device, processes: int = 1) -> int:
 
 def images_per_pass(model: Model, backward: bool, device: torch.device, processes: int = 1) -> int:
     fitting = _SHARE * free_bytes(device, processes) / model.footprint(backward)
-    useful = max(_USEFUL_PIXELS[device.type] / math.prod(model.shape[1:]), _LEAST_USEFUL_IMAGES)
+    pixels = _USEFUL_PIXELS_ON_CPU if device.type == "cpu" else _USEFUL_PIXELS_ON_GPU
+    useful = max(pixels / math.prod(model.shape[1:]), _LEAST_USEFUL_IMAGES)
     return max(int(min(fitting, useful)), 1)
 
 

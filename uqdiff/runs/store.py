@@ -62,12 +62,23 @@ class Store:
         """Return the file of a solver's maps, or for None that of the truth's, baseline's and reference's."""
         return self.path / "reference_maps.h5" if label is None else self.path / "maps" / f"{label}.h5"
 
-    def state(self) -> str:
-        """Return a hash that changes with the manifest, the cases or the draws, as the results do."""
-        files = [self.case_file.path, *sorted(self.path.glob("draws/*/*.h5"))]
+    def state(self, label: str | None = None) -> str:
+        """Return a hash that changes with the manifest, the cases or the draws, as the results do.
+
+        With a `label`, it changes only with what that solver's scores depend on.
+        """
+        folders = [self.path / "draws" / label] if label else sorted(self.path.glob("draws/*"))
+        files = [self.case_file.path, *(file for folder in folders for file in sorted(folder.glob("*.h5")))]
         stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        scoring = [self.manifest.options.get(name) for name in declared(EvaluateOptions, Kept.SCORING)]
-        return digest(plain(replace(self.manifest, command=None)), scoring, stats)
+        scoring = {name: self.manifest.options.get(name) for name in declared(EvaluateOptions, Kept.SCORING)}
+        about = plain(replace(self.manifest, command=None))
+        if label:
+            about |= {key: about[key].get(label) for key in ("solvers", "calibrations")}
+            about |= dict.fromkeys(("asked", "device", "versions"))
+            scoring |= dict.fromkeys(
+                ("metric", "calibration")
+            )  # the manifest has each solver's own calibration
+        return digest(about, [*scoring.values()], stats)
 
     def note_device(self, name: str) -> None:
         """Record that the device `name` makes draws of this run."""

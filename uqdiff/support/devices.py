@@ -1,18 +1,21 @@
-"""Choose the device, and say why if a GPU is there but cannot be used."""
+"""Choose the device, keep constant tensors on it, and make it compute in true float32."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from uqdiff.support.errors import UqdiffError
 
 log = logging.getLogger(__name__)
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
+_NO_MPS = "A Mac's GPU (MPS) lacks float64 and sparse matrices, which uqdiff needs. The CPU takes its place."
 
 
 def choose_device(asked: str | torch.device | None = None) -> torch.device:
@@ -21,6 +24,9 @@ def choose_device(asked: str | torch.device | None = None) -> torch.device:
         device = torch.device(asked or "cuda")
     except RuntimeError:
         raise UqdiffError(f"Unknown device {asked!r}. Give cpu or cuda.") from None
+    if device.type == "mps":
+        log.warning(_NO_MPS)
+        return torch.device("cpu")
     if device.type != "cuda" or not (reason := _why_no_gpu()):
         return device
     if asked:
@@ -33,6 +39,8 @@ def announce_device(asked: str | None) -> torch.device:
     device = choose_device(asked)
     if asked is None and device.type == "cpu" and _has_gpu():
         log.warning("This machine has a GPU that cannot be used: %s. The CPU takes its place.", _why_no_gpu())
+    if asked is None and torch.backends.mps.is_available():
+        log.info(_NO_MPS)
     log.info("Device: %s", device_name(device))
     return device
 
@@ -41,14 +49,65 @@ def device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
+class Constant:
+    """A tensor that follows the device and precision of whatever it is applied to."""
+
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"value": self.value, "_copies": {}}
+
+    def like(self, x: Tensor) -> Tensor:
+        return self._copy(x.device, x.dtype)
+
+    def on(self, x: Tensor) -> Tensor:
+        """Return the tensor on the device of `x`, but in its own type, as indices need."""
+        return self._copy(x.device, self.value.dtype)
+
+    def _copy(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        if (device, dtype) not in self._copies:
+            with torch.inference_mode(False):  # a tensor from a caller's inference mode allows no gradients
+                self._copies[device, dtype] = self.value.to(device, dtype, copy=self.value.is_inference())
+        return self._copies[device, dtype]
+
+
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """Switch off TF32, with which recent GPUs keep only 10 bits in a float32 convolution."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    """Switch off TF32 and bfloat16, with which PyTorch may round the factors of a float32 product.
+
+    PyTorch has an older and a newer set of switches, and raises an error when it finds the two at odds. So
+    both are set here, and both are put back.
+    """
+    backends: Any = torch.backends
+    switches = []
+    if hasattr(backends, "fp32_precision"):  # since PyTorch 2.9
+        switches += [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+        switches += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    newer = [switch.fp32_precision for switch in switches]
+    older = _older_switch(torch.get_float32_matmul_precision, "highest")
+    allows_tf32 = _older_switch(lambda: backends.cudnn.allow_tf32, True)
+
+    def put(matmul: str, cudnn: bool, precisions: list[str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = cudnn
+        for switch, precision in zip(switches, precisions, strict=True):
+            switch.fp32_precision = precision
+
+    put("highest", False, ["ieee"] * len(switches))
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        put(older, allows_tf32, newer)
+
+
+def _older_switch(read: Callable[[], Any], default: Any) -> Any:
+    """An older switch cannot be read once a program has set the newer ones. It then has its default."""
+    try:
+        return read()
+    except RuntimeError:
+        return default
 
 
 def _has_gpu() -> bool:

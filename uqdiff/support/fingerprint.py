@@ -28,6 +28,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uqdiff.support.devices import true_float32
 from uqdiff.support.files import digest
 from uqdiff.support.settings import implied
 from uqdiff.support.user_code import FOUNDATIONS, is_ours, is_users, without_bytecode
@@ -273,7 +274,7 @@ def behaviour(function: Callable[[torch.Tensor], torch.Tensor], shape: Sequence[
     This notices changes that a fingerprint cannot see, such as a file that the function reads as it runs.
     """
     generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
+    with torch.no_grad(), true_float32():
         output = function(torch.rand(2, *shape, generator=generator)).double().flatten()
     weights = torch.rand(2, len(output), generator=generator, dtype=torch.float64)
     return [str(len(output)), *(f"{value:.4e}" for value in (weights @ output**2).tolist())]

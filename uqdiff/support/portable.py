@@ -57,9 +57,10 @@ class Portable:
                 if not _MISMATCH.search(str(other)):
                     raise
                 continue
-            if device.type == "cpu" != x.device.type:
+            if not x.is_cpu and device != x.device:
+                place = "the CPU" if device.type == "cpu" else device
                 log.warning(
-                    "%s works only on the CPU, which is slow. Move its tensors to %s.", self._name, x.device
+                    "%s works only on %s, which is slow. Move its tensors to %s.", self._name, place, x.device
                 )
             self._places[x.device, x.dtype] = device, dtype
             return result

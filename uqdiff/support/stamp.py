@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from uqdiff.support import VERSION
 from uqdiff.support.files import digest, require_free, write_json
@@ -16,10 +17,17 @@ class Stamp:
         self._inputs = digest(VERSION, *inputs)
         try:
             noted = json.loads(self._path.read_bytes())
+            self.result: Any = noted.get("result")
             self._files: dict[str, list[int]] = dict(noted["files"])
             self.holds = noted["inputs"] == self._inputs and all(map(self._untouched, self._files))
-        except (OSError, ValueError, KeyError, TypeError):  # none yet, or damaged: the work is done again
-            self._files, self.holds = {}, False
+        except (
+            OSError,
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+        ):  # none yet, or damaged: the work is done again
+            self._files, self.holds, self.result = {}, False, None
 
     def reserve(self, outputs: Iterable[str]) -> None:
         """Mark a folder as this command's. On first use, refuse it if files match the patterns `outputs`."""
@@ -33,9 +41,11 @@ class Stamp:
             if self._untouched(name) and self._folder.resolve() in (self._folder / name).resolve().parents:
                 (self._folder / name).unlink()
 
-    def write(self, files: Iterable[Path]) -> None:
+    def write(self, files: Iterable[Path], result: Any = None) -> None:
+        """Note the `files` that were made, and any `result` that is in none of them."""
+        self.result = result
         noted = {file.relative_to(self._folder).as_posix(): _state(file) for file in files}
-        write_json(self._path, {"inputs": self._inputs, "files": noted})
+        write_json(self._path, {"inputs": self._inputs, "files": noted, "result": result})
 
     def _untouched(self, name: str) -> bool:
         return (file := self._folder / name).is_file() and _state(file) == self._files[name]

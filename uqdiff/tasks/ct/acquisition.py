@@ -230,7 +230,7 @@ class PhysicalCT(CTAcquisition):
 
     @property
     def shares_operator(self) -> bool:  # type: ignore[override]
-        return self.field_of_view != "patient"
+        return self.field_of_view != "patient" and not self.photons  # the counts weigh its rows
 
     @property
     def side_mm(self) -> float:
