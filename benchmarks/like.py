@@ -1,6 +1,6 @@
 """Does a calibration that was made with --like hold on that scanner's measurements?
 
-    python -m benchmarks.like DATA [--size 128] [--out runs/like]
+    python -m benchmarks.like DATA [--size 64] [--out runs/like]
 
 DATA holds one .npz slice of each patient. The scanner is simulated apart from uqdiff: scikit-image projects
 each slice at its own resolution, and the noise is that of photons. uqdiff is told neither the noise nor the
@@ -47,7 +47,7 @@ def scanned(file: Path, rng: np.random.Generator) -> tuple[Array, Array]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--out", type=Path, default=Path("runs", "like"))
     options, rng = parser.parse_args(), np.random.default_rng(0)
     out, files = options.out, sorted(options.data.glob("*.npz"))

@@ -70,7 +70,9 @@ def open_dataset(
     if cls is None and root:
         raise UqdiffError("This task makes its own data. Leave out --data, or choose another --task.")
     if cls is None:
-        raise UqdiffError("This task needs truths from --data or task.truth=prior, or a --measurement.")
+        raise UqdiffError(
+            "This task needs ground truths from --data or task.truth=prior, or a --measurement."
+        )
     data = cls(root, shape, domain, **options)
     log.info("Data: %s", data.source)
     return data

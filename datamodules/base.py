@@ -185,7 +185,7 @@ class ImageDataModule(LightningDataModule, ABC):
             )
         if self.acquisition.truth == "prior":
             raise UqdiffError(
-                "A DataModule's truths come from its data. For truth='prior', use uqdiff.evaluate."
+                "A DataModule's ground truths come from its data. For truth='prior', use uqdiff.evaluate."
             )
         prior = prior or self.prior_of(Model(self.shape, None))  # which has seen all but the test patients
         slices = self.slices(CaseRequest.of([self.case_count], self.acquisition, self.seed, prior))

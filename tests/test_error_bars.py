@@ -252,20 +252,22 @@ def test_contrast_is_put_down_to_the_data_or_to_the_prior(known, is_measured):
 
 
 @pytest.mark.pictures
-def test_the_guide_runs_from_dicom_to_a_sentence(known, capsys):
-    text = (ROOT / "docs" / "intervals.md").read_text(encoding="utf-8")
+def test_the_manuals_commands_lead_from_dicom_to_a_sentence(known, capsys):
+    text = (ROOT / "docs" / "guarantee.md").read_text(encoding="utf-8")
     shutil.copytree(known / "scans/prior", "scans/prior")
     write_patients("scans/known", range(100, 124))
     write_series("scans/new", chest(300), "=<b>new", PixelSpacing=[PIXEL_MM] * 2)
     Path("lesion.yaml").write_text("- {name: <i>lesion, box: [8, 14, 12, 18], pixels: source}")
-    smaller = {
-        "train": ["--model", "mixture", "--size", "16", "--set", "model.components=1", "model.rank=12"]
-    }
-    for line in re.search(r"```sh\n(.*?)```", text, re.S)[1].replace("\\\n", "").splitlines():
-        _, *words = shlex.split(line, comments=True)
-        assert main([*words, *smaller.get(words[0], [])]) == 0
+    lines = re.search(r"```sh\n(.*?)```", text, re.S)[1].splitlines()
+    lines[-1] += " --roi lesion.yaml --out runs/new"
+    training = "uqdiff train --task ct --data scans/prior --model mixture --size 16"
+    lines.insert(0, f"{training} --set model.components=1 model.rank=12")
+    lines += ["uqdiff export runs/new --format dicom --out viewer", "uqdiff report runs/new --out report"]
+    for line in lines:
+        assert main(shlex.split(line)[1:]) == 0
     said = re.search(
-        r"Its mean is (\S+) HU, between (\S+) HU and (\S+) HU \(the truth is (\S+) ", capsys.readouterr().out
+        r"Its mean is (\S+) HU, between (\S+) HU and (\S+) HU \(the true value is (\S+) ",
+        capsys.readouterr().out,
     )
     estimate, low, high, truth = map(int, said.groups())
     assert low < estimate < high < low + 100

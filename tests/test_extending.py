@@ -150,7 +150,7 @@ def test_the_held_out_check_tells_right_from_narrow(mixtures):
     assert reddiff["held_out_ratio"] > 2
     assert exact["psnr_mean"] is exact["coverage"] is None
     assert len(case_arrays(run, 0)["measurement"]) == 6 * 23
-    with pytest.raises(UqdiffError, match="no truth"):
+    with pytest.raises(UqdiffError, match="no ground truth"):
         run.truth(0)
 
 

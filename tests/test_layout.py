@@ -1,7 +1,10 @@
 """The packages form the layers of docs/architecture.md, and the docs describe the API as it is."""
 
 import ast
+import dataclasses
 import graphlib
+import importlib
+import inspect
 import re
 import runpy
 import subprocess
@@ -12,7 +15,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-API = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+PUBLIC = re.findall(r"automodule:: (.*)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
 # Each may import only those before it.
 PLAIN = "configs support rng domains regions noise operators priors references observation solvers"
 PLAIN += " options sampling deepinverse metrics tasks"
@@ -96,16 +99,29 @@ def test_sampling_needs_neither_lightning_nor_wandb():
     assert not {"lightning", "wandb"} & set(modules)
 
 
-@pytest.mark.parametrize("package", API["PACKAGES"])
+def arguments(item):
+    if isinstance(item, type) and dataclasses.is_dataclass(item):
+        return {field.name for field in dataclasses.fields(item)}
+    if hasattr(item, "_fields"):  # a named tuple
+        return set(item._fields)
+    if isinstance(item, type) and not inspect.isfunction(inspect.getattr_static(item, "__init__")):
+        return set()
+    return set(inspect.signature(item).parameters)
+
+
+def documented(item):
+    listed = inspect.cleandoc(item.__doc__ or "").partition("\n\nArgs:\n")[2].partition("\n\nReturns:")[0]
+    return set(re.findall(r"^ {4}(\w+): ", listed, re.MULTILINE))
+
+
+@pytest.mark.parametrize("package", PUBLIC)
 def test_every_public_argument_is_documented(package):
-    for name, item in API["public"](package).items():
-        documented = [key for owner in getattr(item, "__mro__", [item]) for key in API["parsed"](owner)[1]]
-        assert API["parsed"](item)[0], name
-        assert set(API["parsed"](item)[1]) <= set(API["parameters"](item)) <= set(documented), name
-
-
-def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == API["page"](), "Run docs/make_api.py."
+    module = importlib.import_module(package)
+    for name in module.__all__:
+        item = getattr(module, name)
+        assert item.__doc__, name
+        inherited = set().union(*map(documented, getattr(item, "__mro__", [item])))
+        assert documented(item) <= arguments(item) <= inherited, name
 
 
 def test_the_tutorial_runs_and_says_what_it_finds():

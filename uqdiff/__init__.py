@@ -1,6 +1,6 @@
 """Measure the uncertainty of plug-and-play diffusion solvers.
 
-docs/api.md lists the public API. Everything else is internal and may change.
+The packages that docs/api.md names export the public API. Everything else is internal and may change.
 """
 
 from pathlib import Path
@@ -61,6 +61,9 @@ if TYPE_CHECKING:
     from uqdiff.runs.run import Run
     from uqdiff.sampling import sample
 else:
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
     def __getattr__(name: str) -> Any:
         """Import the names that need PyTorch on first use, so that `--help` answers at once."""

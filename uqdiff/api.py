@@ -199,7 +199,7 @@ def load_prior(
             a built-in prior, or of a patch prior at another size than it was trained at.
         value_range: The two values in the data's units that a foreign network sees as -1 and 1.
         settings: What a file of weights cannot state, such as `{"preconditioning": "vp"}` or `{"heads": 4}`.
-            They are the `prior.*` settings that docs/extending.md lists.
+            They are the `prior.*` settings that docs/priors.md lists.
     """
     from uqdiff.experiment.priors import load_for_user
 

@@ -74,8 +74,11 @@ Size = Annotated[int, Field(ge=8, le=MAX_SIZE)]
 Level = Annotated[float, Field(ge=0.5, le=0.999)]
 
 _DATA = "The data set's folder. By default it is data/<data set> if that exists, else built-in phantoms."
-_PRESET = "The built-in solvers' settings: psnr (best PSNR), posterior (truest spread) or published."
-_PRECISION = "fp32, or bf16 for the network alone."
+_PRESET = (
+    "The built-in solvers' settings: psnr (tuned for PSNR), posterior (tuned to sample the posterior) or "
+    "published (the paper's)."
+)
+_PRECISION = "fp32, or bf16 to run the network in bfloat16. All else stays in float32."
 _MOVED = "Where the run's {} is, if it has moved."
 _AN_OBJECT = "Give it again if it was a Python object."
 
@@ -133,12 +136,13 @@ class Configured(Options):
 @options
 class WithErrorBars(Options):
     calibration: Option[UserPath | None] = option(
-        "FILE", "A file from `calibrate`, which gives the run intervals that hold. Its K becomes the "
-        "default. chest_20 and chest_60 come with the package, for the prior chest at so many views.",
+        "FILE", "A file from `calibrate`, which adds calibrated intervals. Its number of draws becomes the "
+        "default. chest_20 and chest_60 come with the package, for the prior chest at 20 and 60 views.",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
     roi: Option[UserPath | None] = option(
-        "FILE", "Regions to read, as boxes (.json, .yaml, .csv) or a mask (.npy, .png, .nii).",
+        "FILE", "Regions whose mean is reported with an interval, as boxes (.json, .yaml, .csv) or a mask "
+        "(.npy, .png, .nii).",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
 
@@ -164,7 +168,8 @@ class WithMetrics(Options):
 @options
 class OfExams(Options):
     exam: Option[Annotated[str, BeforeValidator(_joined)] | None] = option(
-        "NAME[,NAME...]", "Take only these of the suite's exams. The quick suite has gaussian, sparse, "
+        "NAME[,NAME...]", "Run only these of the suite's test problems, which are called exams. The quick "
+        "suite has gaussian, sparse, "
         "lesions and network.",
         in_python="It may also be a list.",
         default=None,
@@ -186,12 +191,13 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         default=None, kept=Kept.REQUEST,
     )
     preset: Option[Preset] = option(
-        "NAME", f"{_PRESET} A patch prior for CT, such as chest, starts from posterior.",
+        "NAME", f"{_PRESET} With chest, or another patch prior for CT, the default is posterior.",
         default="psnr", kept=Kept.REQUEST,
     )
     data: Option[UserPath | None] = option("DIR", _DATA, default=None, kept=Kept.INPUT)
     prior: Option[Any] = option(
-        "DIR", "A trained prior's folder, a file of weights, a hub ID, file.py:denoiser, or one of "
+        "DIR", "The diffusion model: a trained prior's folder, a file of weights, a hub ID, "
+        "file.py:denoiser, or one of "
         f"chest and chest_32 (trained, for CT at 256 and 32 px), {_names('references')}. By default it is "
         "priors/<domain> if that exists, else mixture.",
         in_python="It may be whatever `load_prior` takes or returns.",
@@ -202,8 +208,8 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         default=None, kept=Kept.INPUT,
     )
     slices: Option[Annotated[str, BeforeValidator(_slices_as_text)] | None] = option(
-        "all|I|I:J", "Take these acquired slices of each scan, counted from 0 by rising z, and without J. "
-        "They are all cases, unless --cases is lower.",
+        "all|I|I:J", "Take these slices of each scan as they were acquired: all, number I, or I to J - 1. "
+        "They are counted from 0 by rising z. Each is a case, unless --cases is lower.",
         in_python="It may also be a number or a range.",
         default=None, kept=Kept.INPUT,
     )
@@ -220,7 +226,8 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         default=None, kept=Kept.REQUEST,
     )
     draws: Option[int] = option(
-        "K", "How many times each solver is run on each case. With the prior chest it starts from 4.",
+        "K", "How many times each solver is run on each case. Each run gives one image, called a draw. With "
+        "the prior chest the default is 4.",
         default=100, kept=Kept.REQUEST,
     )
     precision: Option[Precision] = option(
@@ -269,8 +276,8 @@ class EvaluateOptions(WithExtraMetrics, WithMetrics, WithErrorBars, Logged, OnDe
         default=None, kept=Kept.SCORING, group=Group.SCORING,
     )
     out: Option[UserPath | None] = option(
-        "DIR", "The run's folder, by default runs/<task>-<hash>. A run that is stored there supplies "
-        "whatever you leave unsaid.",
+        "DIR", "The run's folder, by default runs/<task>-<hash>. If it holds a run, options that you leave "
+        "out keep that run's values.",
         default=None, group=Group.OUTPUT,
     )
 
@@ -341,8 +348,8 @@ class BenchmarkOptions(OfExams, WithMetrics, Logged, OnDevices, Batched, Configu
         default="quick",
     )
     preset: Option[str] = option(
-        "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both. A patch prior for CT, such as chest, "
-        "starts from posterior.",
+        "NAME[,NAME]", f"{_PRESET} With two, each solver runs at both. With chest, or another patch prior "
+        "for CT, the default is posterior.",
         default="psnr",
     )
     cases: Option[Count | None] = option(
@@ -354,8 +361,8 @@ class BenchmarkOptions(OfExams, WithMetrics, Logged, OnDevices, Batched, Configu
         default=None,
     )
     prior: Option[Any] = option(
-        "PRIOR", "Run only the exam network, on this prior. It takes whatever evaluate does, and so do the "
-        "next five options and the settings task.* and prior.*, which all need it.",
+        "PRIOR", "Test with your own network, given as for evaluate. Only the exam called network is then "
+        "run. The next five options need this one, and so do the settings task.* and prior.*.",
         default=None,
     )
     task: Option[Annotated[str, one_of("task", configs.names("tasks"))] | None] = option(
@@ -504,7 +511,8 @@ class ScoreOptions(WithExtraMetrics, WithErrorBars, Logged):
         default=None, many=True, group=Group.SETTINGS,
     )
     out: Option[UserPath | None] = option(
-        "DIR", "The run's folder, by default runs/score-<hash>. Draws of the same truths can share one.",
+        "DIR", "The run's folder, by default runs/score-<hash>. Draws of the same ground truths can share "
+        "one.",
         default=None, group=Group.OUTPUT,
     )
 

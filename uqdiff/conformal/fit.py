@@ -73,7 +73,7 @@ def _cases_by_patient(
     store: Store, label: str, entry: Mapping[str, Any], level: float
 ) -> dict[str, list[int]]:
     if store.case_file.truth(0) is None:
-        raise UqdiffError(f"{store.path} has no truths. Calibrate on a run of images from --data.")
+        raise UqdiffError(f"{store.path} has no ground truths. Calibrate on a run of images from --data.")
     if lost := store.cases - entry["scored_cases"]:
         raise UqdiffError(
             f"{label} diverged on {lost} cases. To leave them out would void the guarantee, "

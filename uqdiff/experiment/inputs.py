@@ -119,7 +119,9 @@ class Inputs:
         self._from_prior = acquisition.truth == "prior"
         self._needs_data = not (options.measurement or (self._from_prior and self.builder.shares_physics))
         if options.data and not self._needs_data:
-            raise UqdiffError("With task.truth=prior the truths come from the prior. Leave out --data.")
+            raise UqdiffError(
+                "With task.truth=prior the ground truths come from the prior. Leave out --data."
+            )
         self.root = options.data or (
             default_root(task.dataset) if self._needs_data and not plan.stored else None
         )

@@ -121,7 +121,7 @@ def plan_from(
     if options.measurement and plain(task.acquisition).get("lesion_mm"):
         raise UqdiffError("Lesions cannot be inserted into a --measurement. Use --task ct or ct_measured.")
     if options.measurement and (options.data or task.acquisition.truth == "prior"):
-        raise UqdiffError("--measurement has no truth. Leave out --data and task.truth.")
+        raise UqdiffError("--measurement has no ground truth. Leave out --data and task.truth.")
     noise_is_set = bool(stored) or "noise" in changes
     return EvaluatePlan(given, options, task, prior, choices, selected, optional, stored, noise_is_set)
 

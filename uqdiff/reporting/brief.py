@@ -12,10 +12,9 @@ from uqdiff.metrics.table import mean_over
 from uqdiff.metrics.verdict.wording import ENOUGH_PATIENTS
 from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.results import baselines_of, headline, title
-from uqdiff.reporting.terminal import aligned
+from uqdiff.reporting.terminal import WIDTH, aligned
 from uqdiff.runs.store import Store
 
-_WIDTH = 100
 _ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then within 12% of the error
 _LEGEND = (
     "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
@@ -51,9 +50,9 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
     heading = f"{headline(summary)}, with the preset {store.manifest.options['preset']}"
-    table = "\n".join([heading, *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
-    sentences = "\n".join(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
-    return "\n\n".join([table, textwrap.fill(_LEGEND, _WIDTH), sentences])
+    table = "\n".join([textwrap.fill(heading, WIDTH), *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
+    sentences = "\n".join(textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
+    return "\n\n".join([table, textwrap.fill(_LEGEND, WIDTH), sentences])
 
 
 def _extra_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -61,7 +60,7 @@ def _extra_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     rows |= {title(label, entry): entry for label, entry in summary["solvers"].items()}
     for name, about in summary.get("metrics", {}).items():
         values = (f"{method} {row[name]:.3g}" for method, row in rows.items() if row.get(name) is not None)
-        yield textwrap.fill(f"{about['heading']}: {', '.join(values)}", _WIDTH, subsequent_indent="  ")
+        yield textwrap.fill(f"{about['heading']}: {', '.join(values)}", WIDTH, subsequent_indent="  ")
 
 
 def _verdict(entry: Mapping[str, Any], patients: int) -> str:

@@ -12,10 +12,10 @@ from uqdiff.reporting.table_formats import Column, Estimate, Table, Value
 from uqdiff.reporting.terminal import WIDTH, aligned
 
 _DISTANCE = (
-    "Each exam checks many statistics of the draws. The number before an outcome is the distance: how many "
-    "tolerances the worst statistic is off, with ratios taken by their logarithms. A solver matches if that "
-    "is surely below 1, and differs if it is surely above. NFE counts the network evaluations of one draw, "
-    "forward and backward."
+    "Each column is an exam, which is a test problem. It checks many statistics of the draws. The number "
+    "before an outcome is the distance: how many tolerances the worst statistic is off, with ratios taken "
+    "by their logarithms. A solver matches if that is surely below 1, and differs if it is surely above. "
+    "NFE counts the network evaluations of one draw, forward and backward."
 )
 _CRPS = (
     "CRPS, the continuous ranked probability score, compares the draws with the ground truths of the exam "
@@ -103,7 +103,7 @@ def _crps_sentence(entry: Entry) -> str | None:
 
 
 def _leaderboard(card: Scorecard) -> Table:
-    columns, has_crps = [Column("solver"), Column("passes", "d")], NETWORK in card.exams
+    columns, has_crps = [Column("solver"), Column("NFE", "d")], NETWORK in card.exams
     for exam in card.exams:
         columns += [Column("distance", ".3g", exam, interval=True), Column("outcome", "", exam)]
     columns += [Column("CRPS", ".3g", NETWORK)] * has_crps
@@ -114,7 +114,7 @@ def _leaderboard(card: Scorecard) -> Table:
             distance = result and Estimate(result["distance"], None, *result["interval"] or ())
             rows[-1] += [distance, outcome(result["matches"])] if result else [None, None]
         rows[-1] += [card.crps(entry, is_own)] * has_crps
-    notes = [*_notes(card), "The column passes is the NFE, and brackets hold 95% intervals."]
+    notes = [*_notes(card), "Brackets hold 95% intervals."]
     notes += [f"{e['title']}: {text}" for e in card.solvers.values() if (text := _crps_sentence(e))]
     return Table("leaderboard", "The distance from the true posterior, on each exam.", columns, rows, notes)
 

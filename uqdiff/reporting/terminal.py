@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from uqdiff.metrics.pixels import expected_coverage
@@ -14,6 +15,10 @@ from uqdiff.runs.store import Store, entries_of
 
 WIDTH = 100
 _MOST_REGIONS = 6
+_EXACT_ROWS = (
+    "The row exact has K draws from the true posterior, and shows what chance alone leaves. The row analytic "
+    "is what endless such draws would give."
+)
 
 
 def format_table(summary: Mapping[str, Any]) -> str:
@@ -27,14 +32,25 @@ def format_table(summary: Mapping[str, Any]) -> str:
     if any(entry["draws"] != summary["draws"] for entry in solvers.values()):
         columns.append("draws")
     width = max(map(len, solvers), default=0)
-    verdicts = [f"{label.ljust(width)}  {with_outcome(entry)}" for label, entry in solvers.items()]
+    verdicts = [
+        textwrap.fill(
+            f"{label.ljust(width)}  {with_outcome(entry)}", WIDTH, subsequent_indent=" " * (width + 2)
+        )
+        for label, entry in solvers.items()
+    ]
     metrics = [
         metrics_of(summary)[name] for name in columns if any(row.get(name) is not None for _, row in lines)
     ]
     coverage = f"{expected_coverage(summary['draws']):.2f}"
-    legend = [f"  {m.heading}: {m.legend.replace('{coverage}', coverage)}" for m in metrics if m.legend]
+    legend = [
+        _filled(f"{m.heading}: {m.legend.replace('{coverage}', coverage)}", "  ") for m in metrics if m.legend
+    ]
+    if summary["exact"]:
+        legend.append(_filled(_EXACT_ROWS, "  "))
     notice = [textwrap.fill(f"WARNING: {text}", WIDTH), ""] if (text := summary.get("prior_notice")) else []
-    return "\n".join([*notice, headline(summary), *_rows(lines, metrics), "", *legend, "", *verdicts])
+    return "\n".join(
+        [*notice, _filled(headline(summary)), *_rows(lines, metrics), "", *legend, "", *verdicts]
+    )
 
 
 def format_error_bars(store: Store, summary: Mapping[str, Any]) -> str:
@@ -74,9 +90,19 @@ def with_outcome(entry: Mapping[str, Any]) -> str:
 
 
 def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
-    """Lay out rows of texts in columns. The first is flush left, and the others flush right."""
+    """Lay out rows of texts in columns. The first is flush left, and the others flush right.
+
+    Columns that do not fit in `WIDTH` go into a further block, which repeats the first.
+    """
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
+    count = max(sum(end - 2 <= WIDTH for end in accumulate(width + 2 for width in widths)), 2)
+    lines = [
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:count], widths[1:])]) for line in cells
+    ]
+    if count >= len(widths):
+        return lines
+    rest = [[line[0], *line[count:]] for line in cells]
+    return [*lines, "", *aligned([line for line in rest if set(line[1:]) - {"", "-"}])]
 
 
 def _rows(lines: Sequence[tuple[str, Mapping[str, Any]]], metrics: Sequence[Metric]) -> list[str]:

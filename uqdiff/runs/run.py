@@ -75,7 +75,7 @@ class Run:
         """Return the true image [C, H, W]."""
         truth = self._store.case_file.truth(self._checked(case))
         if truth is None:
-            raise UqdiffError(f"The run in {self.path} is of a measurement that has no truth.")
+            raise UqdiffError(f"The run in {self.path} is of a measurement that has no ground truth.")
         return truth
 
     def interval(self, solver: str, case: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

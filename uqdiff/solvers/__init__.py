@@ -53,6 +53,9 @@ _EXPORTS = {path.partition(":")[2]: path for path in _PATHS}
 if not TYPE_CHECKING:
     __all__ = list(_EXPORTS)
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_EXPORTS})
+
     def __getattr__(name: str) -> Any:
         if name not in _EXPORTS:
             raise AttributeError(f"module 'uqdiff.solvers' has no attribute {name!r}")

@@ -23,11 +23,11 @@ SUBJECTS = {
     "lesion_count": "the number of lesions in a draw",
     "lesion_pairs": "which lesions appear together",
     "lesion_shape": "the lesions' contrast",
-    "band": "the variance by singular band",
+    "band": "the variance by band of singular values",
     "null": "the variance in the null space",
     "scale": "the variance by spatial scale",
     "window": "the variance of regions' means, by their size",
-    "zone": "the spread in sure and unsure pixels",
+    "zone": "the spread in certain and in uncertain pixels",
     "map": "the variance map",
     "tails": "the tails",
     "skew": "the skew",
@@ -36,7 +36,7 @@ SUBJECTS = {
     "roughness": "the roughness",
     "failed": "diverged draws",
 }
-_ZONES = {"1": "surest", "2": "second surest", "3": "second least sure", "4": "least sure"}
+_ZONES = {"1": "least", "2": "second least", "3": "second most", "4": "most"}
 MATCHES = "matches the exact posterior"
 EXCHANGEABLE = "matches: the draws cannot be told from the ground truths"
 LEVEL = 0.05
@@ -54,7 +54,10 @@ _FAULTS = {
         "wrong correlations: the draws vary too smoothly",
     ),
     "misfit": ("underfits the measurement", "overfits the measurement"),
-    "distance": ("biased away from the baseline", "biased towards the baseline"),
+    "distance": (
+        "biased away from the baseline reconstruction",
+        "biased towards the baseline reconstruction",
+    ),
 }
 
 
@@ -74,11 +77,11 @@ def finding(check: Check, has_reference: bool = True) -> str:
         case "case_misfit":
             return f"{fit} of case {number}: χ² is {times(value, 'that of exact draws')}"
         case "mean":
-            return f"the mean is off by {value:.2f} deviations"
+            return f"the mean is off by {value:.2f} standard deviations"
         case "case_mean":
-            return f"the mean of case {number} is off by {value:.2f} deviations"
+            return f"the mean of case {number} is off by {value:.2f} standard deviations"
         case "spot":
-            return f"a small spot in case {number} is off by {value:.1f} deviations ({check.place})"
+            return f"a small spot in case {number} is off by {value:.1f} standard deviations ({check.place})"
         case "region_mean":
             side = "high" if value > 0 else "low"
             return f"in case {number}, {check.place} reads {abs(value):.1f} standard deviations too {side}"
@@ -111,13 +114,18 @@ def finding(check: Check, has_reference: bool = True) -> str:
             size = 2 ** int(number)
             return f"wrong correlations: details of {size} px have {times(value, 'their true variance')}"
         case "zone":
-            return f"the {_ZONES[number]} quarter of the pixels has {times(value, 'its true spread')}"
+            return (
+                f"the {_ZONES[number]} uncertain quarter of the pixels has {times(value, 'its true spread')}"
+            )
         case "map":
             return f"the variance is in the wrong places: its map is off by {value:.0%}"
         case "tails":
-            return f"wrong shape: typical values stray {times(value, 'as far as they should')}"
+            return f"wrong tails: typical wavelet coefficients stray {times(value, 'as far as they should')}"
         case "evenness":
-            return f"wrong shape: the draws' sizes vary {times(value, 'as much as they should')}"
+            return (
+                "wrong shape: the draws' distances from their mean vary "
+                f"{times(value, 'as much as they should')}"
+            )
         case _:
             return f"{value:.2%} of the draws diverged"
 
@@ -234,7 +242,7 @@ def _against_data(entry: Mapping[str, Any], patients: int) -> str:
     if faults:
         return "; ".join(faults)
     if entry["calibration_p"] is None:
-        return "nothing to check against" if entry["rmse"] is None else "equals the truth, to rounding"
+        return "nothing to check against" if entry["rmse"] is None else "equals the ground truth, to rounding"
     if patients < ENOUGH_PATIENTS or entry["draws"] < LEAST_DRAWS:
         return f"too few {'cases' if patients < ENOUGH_PATIENTS else 'draws'} to tell"
     return "no miscalibration found"

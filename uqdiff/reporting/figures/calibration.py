@@ -95,7 +95,7 @@ def _ranks(axes: Axes, name: str, entries: Entries, palette: Palette) -> None:
             marked = slice(1, -1, max(len(ranks) // 5, 1))
             axes.step([0, *ranks, 1], [*shares, 1], where="post", markevery=marked, **palette.line(label))
     _diagonal(axes)
-    axes.set(xlabel=f"the truth's rank by {name}", ylabel="share of cases below")
+    axes.set(xlabel=f"the ground truth's rank by {name}", ylabel="share of cases below")
 
 
 def _diagonal(axes: Axes) -> None:

@@ -33,7 +33,7 @@ def coverage_chart(summary: Summary) -> Figure:
     _bars(axes, entries, "coverage", 0, 0.7)
     right = expected_coverage(summary["draws"])
     axes.axhline(right, color="black", linestyle="--", linewidth=1)
-    axes.set(ylabel="coverage of mean ± 1.96 deviations", ylim=(0, 1.05))
+    axes.set(ylabel="coverage of mean ± 1.96 SD", ylim=(0, 1.05))
     widths = _dots(axes, entries, "interval_width", "mean interval width")
     widths.set_ylim(0, 1.5 * widths.get_ylim()[1])
     _legend(

@@ -109,7 +109,7 @@ def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
         if entry["denoiser_calls"] and entry.get(measure[0]):
             axes.plot(entry["network_passes"], entry[measure[0]], alpha=0.85, **palette.line(label, 8))
     axes.axhline(1, color="black", linestyle="--", linewidth=1)
-    axes.set(xlabel="denoiser passes per draw, forward and back", ylabel=measure[1])
+    axes.set(xlabel="network evaluations per draw (NFE)", ylabel=measure[1])
     axes.set_title(_wrapped(result.heading, 40), fontsize=10)
     axes.tick_params(labelbottom=True)
     log_axis(axes, "x")

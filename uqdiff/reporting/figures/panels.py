@@ -123,7 +123,7 @@ class SpreadPanel(Panel):
         }
         unit = f" ({self._domain.unit})" if self._domain.unit else ""
         self.scales = {"image": f"image{unit}", "deviation": f"standard deviation{unit}"}
-        self.scales |= {} if self._truth is None else {"z": "z = (mean - truth) / deviation"}
+        self.scales |= {} if self._truth is None else {"z": "z = (mean - ground truth) / SD"}
 
     def figure(self) -> Figure:
         keys = [*self.scales, *(f"image {number}" for number in range(1, DRAWS + 1))]
