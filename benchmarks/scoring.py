@@ -14,7 +14,7 @@ from uqdiff.observation import Problem
 from uqdiff.priors.base import Denoiser
 from uqdiff.rng import Rng
 from uqdiff.runs.store import Store
-from uqdiff.scoring import Scorer
+from uqdiff.scorer import Scorer
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
 

@@ -37,7 +37,7 @@ from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.passes import is_out_of_memory
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.rng import Purpose, Rng, fill_rows, stream
-from uqdiff.scoring import Scorer
+from uqdiff.scorer import Scorer
 from uqdiff.solvers import SOLVERS, solver_class
 from uqdiff.support.devices import true_float32
 from uqdiff.support.fingerprint import behaviour

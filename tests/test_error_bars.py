@@ -90,7 +90,7 @@ def test_intervals_cover_new_patients_and_the_summary_says_how_well(known):
 def test_the_file_is_versioned_and_names_no_patient(known):
     text = (known / "calibration.json").read_text()
     assert json.loads(text)["format"] == 2
-    assert "new patients who are drawn like these 12" in json.loads(text)["guarantee"]
+    assert "new patients from the same population as these 12" in json.loads(text)["guarantee"]
     assert "P100" not in text
 
 

@@ -19,10 +19,8 @@ PUBLIC = re.findall(r"automodule:: (.*)", (ROOT / "docs" / "api.md").read_text(e
 # Each may import only those before it.
 PLAIN = "configs support rng domains regions noise operators priors references observation solvers"
 PLAIN += " options sampling deepinverse metrics tasks"
-LAYERS = (
-    f"{PLAIN} datamodules runs conformal detection extra_scores scoring exports reporting lightning".split()
-)
-LAYERS += ["experiment", "commands", "api", "cli"]
+LAYERS = f"{PLAIN} datamodules runs conformal detection extra_scores scorer scoring exports".split()
+LAYERS += ["reporting", "lightning", "experiment", "commands", "api", "cli"]
 MODULES = {
     ".".join(("uqdiff", *file.relative_to(ROOT).with_suffix("").parts[top == "uqdiff" :])).removesuffix(
         ".__init__"

@@ -22,6 +22,7 @@ from uqdiff.reporting.latex import latex
 from uqdiff.reporting.results import cautions, open_results
 from uqdiff.reporting.table_formats import Column, Table, comma_separated, markdown
 from uqdiff.reporting.tables import all_tables
+from uqdiff.reporting.terminal import aligned
 
 HOSTILE = "=<b>50%_$x$&{|}"
 
@@ -197,3 +198,11 @@ def test_the_page_works_offline_in_a_browser(reported, tmp_path):
 def test_one_runaway_map_does_not_black_out_the_others():
     assert top_of([np.full((4, 4), value) for value in (1.0, 2.0, 3.0, 1e4)]) == 30
     assert top_of([np.full((4, 4), value) for value in (1e-4, 2.0)]) == 2  # nor does a collapsed one glare
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=20))
+def test_a_terminal_table_fits_in_100_columns_and_loses_no_cell(widths):
+    cells = [["label", *(chr(97 + column) * width for column, width in enumerate(widths))]] * 2
+    lines = aligned(cells)
+    assert max(map(len, lines)) <= 100
+    assert [cell for line in lines[::3] for cell in line.split()[1:]] == cells[0][1:]

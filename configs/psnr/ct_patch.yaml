@@ -11,5 +11,6 @@ mcgdiff: {steps: 40, particles: 2, kappa: 1.4e-5} # 26.0
 reddiff: {steps: 80, lr: 0.18, weight: 3.7, weighting: sqrt, relative: true, matrix_free: true} # 27.8
 mmps: {steps: 16, cg_steps: 4, sigma_max: 9.7, sigma_min: 0.0011, extrapolate: false, precondition: true, matrix_free: true, inner_steps: 2} # 32.1
 pigdm: {steps: 40, eta: 0.96, weight: 2.0, matrix_free: true, inner_steps: 5} # 31.0
+dds: {steps: 80, eta: 0.99, cg_steps: 10} # 30.8
 kinetic: {steps: 80, sigma_max: 1.3, sigma_min: 0.02, sigma_trusted: 0.11, matrix_free: true, inner_steps: 5} # 30.7
 adaptive: {steps: 80, sigma_max: 1.3, sigma_min: 0.02, sigma_trusted: 0.11, overshoot: 0.0, matrix_free: true, inner_steps: 5} # Kinetic's

@@ -79,11 +79,11 @@ def _lesion_table(calibration: Calibration, store: Store) -> Table:
         low, high = group.offsets["mean"]
         others = [_width(found, group.diameter_mm, store, calibration.level) for found in baselines.values()]
         rows.append([f"{group.diameter_mm:g} mm", group.patients, low, high, high - low, *others])
-    columns = [Column("lesion"), Column("patients", "d"), Column("from", "+z.0f"), Column("to", "+z.0f")]
+    columns = [Column("lesion"), Column("patients", "d"), Column("low", "+z.0f"), Column("high", "+z.0f")]
     columns += [Column("width", ".0f"), *(Column(f"{BASELINES.get(k, k)}'s width", ".0f") for k in baselines)]
     caption = (
-        f"A lesion's true mean lies this many HU from its reading, in at least {100 * calibration.level:g}% "
-        "of lesions like the inserted ones."
+        "A lesion's interval runs from its reading + low to its reading + high, in HU. That holds the true "
+        f"mean of at least {100 * calibration.level:g}% of lesions like the inserted ones."
     )
     return Table("", caption, columns, rows)
 

@@ -232,7 +232,8 @@ def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, m
     for warning in unlike_training(store):
         log.warning("%s", warning)
     wanted, missing = len(identity.solvers) * store.cases * store.draws, _missing(out, manifest)
-    log.info("Run: %s (%d of %d draws stored)", out, wanted - missing, wanted)
+    state = f"{wanted - missing} of {wanted} draws stored" if missing < wanted else f"{wanted} draws to make"
+    log.info("Run: %s (%s)", out, state)
     if missing:
         store.note_device(device_name(inputs.device))
     others = [label for label in store.labels if label not in manifest.asked]

@@ -94,8 +94,8 @@ def _guarantee(level: float, patients: int, names: Sequence[str], covered: Seque
     rare = [name for name in names if name not in covered]
     but = f", but not in {' or '.join(rare)}, which too few of them have" if rare else ""
     return (
-        f"On average over new patients who are drawn like these {patients}, the intervals hold at least "
-        f"{100 * level:g}% of the true pixel values in each group ({', '.join(covered)}){but}."
+        f"On average over new patients from the same population as these {patients}, the intervals hold at "
+        f"least {100 * level:g}% of the true pixel values in each group ({', '.join(covered)}){but}."
     )
 
 

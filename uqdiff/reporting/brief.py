@@ -20,7 +20,8 @@ _LEGEND = (
     "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
     "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. PSNR "
     "is taken after clipping to the prior's range of HU. χ²/m is the draws' squared misfit to the "
-    "measurement, over the noise's variance: about 1 is right."
+    "measurement, over the noise's variance: about 1 is right, and less means that they follow the noise. "
+    "Network evaluations are those of one draw."
 )
 _HEADINGS = (
     ("", "RMSE", "predicted", "variance", "PSNR", "PSNR of one", "", "network"),
@@ -49,7 +50,7 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         rows.append([title(label, entry), *(f"{error:.0f}" for error in errors), *numbers])
         verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
-    heading = f"{headline(summary)}, with the preset {store.manifest.options['preset']}"
+    heading = f"{headline(summary)}, with --preset {store.manifest.options['preset']}"
     table = "\n".join([textwrap.fill(heading, WIDTH), *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
     sentences = "\n".join(textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in warnings + verdicts)
     return "\n\n".join([table, textwrap.fill(_LEGEND, WIDTH), sentences])

@@ -49,14 +49,16 @@ def size_table(name: str, summary: Summary, rules: RegionSettings, by_density: b
         values = (None if method == TRUTH and key in ("bias", "rmse") else group[key] for key in _COLUMNS)
         rows.append([method, group["diameter_mm"], *[group["hu"]] * by_density, *values])
     columns = [Column("method"), Column("mm", "g"), *[Column("density (HU)", "g")] * by_density]
-    caption = f"Inserted lesions, by diameter{' and density' * by_density}."
+    caption = (
+        f"Inserted lesions, by diameter{' and density' if by_density else ', with all densities pooled'}."
+    )
     return Table(name, caption, [*columns, *_COLUMNS.values()], rows, [*_legend(summary, rules)])
 
 
 def _legend(summary: Summary, rules: RegionSettings) -> Iterator[str]:
     yield (
         "Bias and RMSE are those of the lesion's mean density. Spread is its standard deviation over the "
-        "draws."
+        "draws. With few draws, an interval from that is widened by Student's t."
     )
     for label, entry in summary["solvers"].items():
         if region := next((one for one in entry["regions"] if one["inserted"]), None):
@@ -69,7 +71,7 @@ def _legend(summary: Summary, rules: RegionSettings) -> Iterator[str]:
         f"The hit rate is the share of draws in which a lesion is at least {rules.contrast:g} HU brighter "
         "than the lung round it. False alarms are the same at blank places of that size. AUC is the chance "
         "that a lesion stands out more than a blank place, in the mean of the draws. The ground truth's "
-        "row shows what a perfect image would score."
+        "row shows what a perfect image would score, which is less than 1 where vessels lie near."
     )
     yield RESEARCH_ONLY
 
@@ -87,11 +89,12 @@ def spot_table(name: str, summary: Summary, rules: RegionSettings) -> Table | No
             shown = f"{one['shown_in']} of {spots['draws']}"
             rows.append([method, shown, one["spots"], shares[0] if one["shown_in"] else None, shares[1]])
     columns = [Column("method"), Column("shown in"), Column("spots", "d")]
-    columns += [Column("real", ".0%"), Column("of all real spots", ".0%")]
+    columns += [Column("are real (PPV)", ".0%"), Column("share of all real spots", ".0%")]
     per_slice = sum(one["real"] for one in truth["by_draws"]) / truth["slices"]
     notes = [
         f"A spot is a disc of {SPOT_MM} mm that is at least {rules.contrast:g} HU brighter than all that "
-        "lies round it. It is real if the ground truth has one there too.",
+        "lies round it. It is real if the ground truth has one there too. The rows with 0 count the real "
+        "spots that were missed.",
         f"These shares rest on the prevalence here, which is {per_slice:.1f} real spots in a slice. Most are "
         "vessels, and some are inserted lesions. Where real spots are rarer, as nodules are, a smaller share "
         "of those shown is real.",

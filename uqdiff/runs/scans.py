@@ -55,7 +55,7 @@ def what_was_done(store: Store) -> list[str]:
     if "views" in task and not manifest.identity["own_operator"]:
         grid = f"a grid {task.get('finer')} times finer than the solver's"
         if task.get("finer", 1) == 1:
-            grid = "the solver's own grid, which flatters every method (task.finer=2 avoids that)"
+            grid = "the solver's own grid, which flatters every method (--set task.finer=2 avoids that)"
         what = f"the scanner of {Path(like).name} was" if like else f"{task['views']} views were"
         notes.append(f"Measurement: {what} simulated from each image, on {grid}.")
     if sizes := task.get("lesion_mm"):
