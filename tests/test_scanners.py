@@ -181,7 +181,8 @@ def test_a_scan_of_unknown_size_is_scaled_with_a_warning(caplog):
     [
         (lambda y: np.exp(-y), {}, "does not hold line integrals"),
         (lambda y: 1000 * y, {}, "does not hold line integrals"),
-        (lambda y: y.T, {"bins": BINS}, "task.bins is 101"),
+        (lambda y: y.T, {"bins": BINS}, "is transposed"),
+        (lambda y: y[:, 1:], {"bins": BINS}, "task.bins is 101"),
         (lambda y: y, {"bin_mm": None}, "Set task.bin_mm"),
         (lambda y: y, {"offset": "find", "arc": 90}, "To find the axis"),
         (lambda y: y, {"rows": [3, 4]}, "selects no slice"),
@@ -196,7 +197,7 @@ def test_what_cannot_be_read_rightly_is_refused(change, settings, message):
 @pytest.mark.parametrize("name", ["scan.mat", "scan.h5", "scan.tif"])
 def test_a_damaged_file_is_named(name):
     Path(name).write_bytes(b"not a scan" * 30)
-    with pytest.raises(UqdiffError, match=f"Cannot read a sinogram from {name}|{name} is damaged"):
+    with pytest.raises(UqdiffError, match=f"Cannot read {name}: it is truncated|{name} is damaged"):
         read(name)
 
 
