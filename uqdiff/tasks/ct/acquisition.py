@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -61,7 +61,8 @@ class CTAcquisition(Acquisition):
 
     about_cases = (*Acquisition.about_cases, "grid_error", "lesion_mm", "lesion_hu")
 
-    finer: Finer = added(1)
+    if TYPE_CHECKING:  # Each subclass declares it, since stored fingerprints depend on the fields' order.
+        finer: Finer = added(1)
     grid_error: NonNegative | None = added(None)
     lesion_mm: Annotated[tuple[_Diameter, ...], _Distinct, Field(max_length=12)] = added(())
     lesion_hu: Annotated[tuple[_Density, ...], _Distinct, Field(min_length=1, max_length=6)] = added(
@@ -122,6 +123,7 @@ class SparseViewCT(CTAcquisition):
 
     noise: NonNegative
     views: Annotated[int, Field(ge=1, le=720)]
+    finer: Finer = added(1)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
         if geometry.angles is None:
