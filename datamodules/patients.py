@@ -28,7 +28,7 @@ from uqdiff.datamodules.splits import (
 )
 from uqdiff.domains import Domain, Shape
 from uqdiff.priors.prior import PatientHashes
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, counted
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import identifying
 from uqdiff.tasks.base import Slice
@@ -76,9 +76,8 @@ class PatientDataModule(ImageDataModule):
         if not (self.synthetic or self._is_announced):
             self._is_announced, scans = True, sum(len(patient.scans) for patient in patients.values())
             self.skipped.add("copies of a scan", len(self._found) - scans)
-            log.info(
-                "Found %d scans of %d patients; skipped %s.", scans, len(patients), self.skipped or "nothing"
-            )
+            found = f"{counted(scans, 'scan')} of {counted(len(patients), 'patient')}"
+            log.info("Found %s; skipped %s.", found, self.skipped or "nothing")
         return patients
 
     @cached_property

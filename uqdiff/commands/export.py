@@ -10,7 +10,7 @@ from uqdiff.exports.writers import DicomWriter, source_slices, write_nifti, writ
 from uqdiff.options import ExportOptions
 from uqdiff.runs.store import Store, read_maps
 from uqdiff.scoring import chosen_solver
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, counted
 from uqdiff.support.files import claimed, digest, file_name
 from uqdiff.support.progress import progress
 from uqdiff.support.stamp import Stamp
@@ -64,7 +64,9 @@ def run_export(options: ExportOptions) -> Path:
         )
     if not entry.get("calibration"):
         log.info("There are no bounds, since %s was run without --calibration.", label)
-    log.info("Wrote %d cases%s to %d folders in %s.", len(cases), unit, len(stacks), out)
+    log.info(
+        "Wrote %s%s to %s in %s.", counted(len(cases), "case"), unit, counted(len(stacks), "folder"), out
+    )
     return out
 
 

@@ -14,6 +14,7 @@ from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.results import baselines_of, headline, title
 from uqdiff.reporting.terminal import WIDTH, aligned
 from uqdiff.runs.store import Store
+from uqdiff.support.errors import counted
 
 _ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then within 12% of the error
 _LEGEND = (
@@ -71,7 +72,7 @@ def _verdict(entry: Mapping[str, Any], patients: int) -> str:
     )
     sentence = f"over the whole image its standard deviation is {size}, at {ratio**0.5:.2f} times the error"
     if patients < ENOUGH_PATIENTS:
-        sentence += f", but that is for only {patients} patient{'s' * (patients > 1)}"
+        sentence += f", but that is for only {counted(patients, 'patient')}"
     is_repeat = (
         stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored
     )

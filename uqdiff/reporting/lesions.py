@@ -8,6 +8,7 @@ from uqdiff.regions import RegionSettings
 from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.results import Result, title
 from uqdiff.reporting.table_formats import Column, Table, Value
+from uqdiff.support.errors import counted
 
 RESEARCH_ONLY = "This is research software. It is not for diagnosis, or for choosing a patient's dose."
 TRUTH = "ground truth"
@@ -124,7 +125,7 @@ def planning_table(results: Sequence[Result], axis: str) -> Table | None:
         f"A size is read if {READ_SHARE:.0%} of its lesions' means are within "
         f"{results[0].store.region_settings.tolerance:g} HU of the true one, and detected if its AUC is at "
         f"least {DETECTED_AUC}. All larger sizes must pass too. A dash means that the largest size fails.",
-        f"This rests on {patients} patient{'s' * (patients > 1)}."
+        f"This rests on {counted(patients, 'patient')}."
         + f" Use at least {_FEW_PATIENTS} (--cases) before you rely on it." * (patients < _FEW_PATIENTS),
         RESEARCH_ONLY,
     ]

@@ -13,7 +13,7 @@ from uqdiff.runs.create import SUPERSEDED
 from uqdiff.runs.manifest import MANIFEST, SMOOTH_TRUTHS, is_run
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, counted
 
 MAX_RUNS = 100
 
@@ -135,7 +135,7 @@ def title(label: str, entry: Mapping[str, Any]) -> str:
 
 def headline(summary: Mapping[str, Any]) -> str:
     synthetic = " (synthetic data)" if summary["synthetic"] else ""
-    cases = f"{summary['cases']} case{'s' * (summary['cases'] != 1)}"
+    cases = counted(summary["cases"], "case")
     return f"{summary['task']}{synthetic}: N = {cases}, K = {summary['draws']} draws each"
 
 

@@ -12,6 +12,11 @@ class UqdiffError(Exception):
     """The input is bad. The message names the cause and the cure, and commands print only that."""
 
 
+def counted(number: int, noun: str) -> str:
+    """Return "1 case" or "2 cases", for a message."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def canonical(name: str) -> str:
     """Drop case, hyphens and underscores, so that `PnP-DM` is `pnpdm`.
 

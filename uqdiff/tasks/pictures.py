@@ -17,7 +17,7 @@ from uqdiff.operators.fourier import FourierMagnitude
 from uqdiff.operators.pictures import Blur, Downsample, Mask
 from uqdiff.rng import Purpose, stream
 from uqdiff.support.arrays import numbers, read_arrays
-from uqdiff.support.errors import UqdiffError, reading
+from uqdiff.support.errors import UqdiffError, counted, reading
 from uqdiff.support.files import digest
 from uqdiff.support.masks import read_mask
 from uqdiff.support.pictures import as_floats, read_stack
@@ -78,8 +78,7 @@ def _colours(values: NDArray[Any], channels: int, path: Path) -> tuple[NDArray[A
     )
     if channels not in (1, 3) or (channels == 1 and (colours != colours[0])[:, is_opaque].any()):
         raise UqdiffError(
-            f"{path} is in colour, and the prior has {channels} channel{'s' * (channels > 1)}. Use a colour "
-            "prior."
+            f"{path} is in colour, and the prior has {counted(channels, 'channel')}. Use a colour prior."
         )
     return np.broadcast_to(colours[:channels], (channels, *is_opaque.shape)), is_opaque
 

@@ -7,6 +7,7 @@ from typing import Any
 from uqdiff.metrics.features import BANDS
 from uqdiff.metrics.verdict.evidence import LEAST_DRAWS
 from uqdiff.metrics.verdict.judge import Check, Judgement
+from uqdiff.support.errors import counted
 
 SUBJECTS = {
     "variance": "the total variance",
@@ -228,7 +229,7 @@ def _against_data(entry: Mapping[str, Any], patients: int) -> str:
     if entry["calibration_p"] is not None and entry["calibration_p"] < LEVEL:
         words = _rank_faults(entry)
         if patients < entry["scored_cases"]:
-            words += f" (slices of {patients} patient{'s' * (patients > 1)}, not independent)"
+            words += f" (slices of {counted(patients, 'patient')}, not independent)"
         return words
     low, high = entry["intervals"].get("spread_over_error", (0, math.inf))
     faults = []
