@@ -157,6 +157,15 @@ def test_the_noise_is_estimated_where_the_model_is_right():
     assert case.observation.sigma_y == pytest.approx(0.01, rel=4 / np.sqrt(2 * (clean.size - 256)))
 
 
+def test_the_noise_is_estimated_from_more_views_where_the_usual_ones_are_too_few_for_the_image(monkeypatch):
+    monkeypatch.setattr("uqdiff.tasks.ct.measured._NOISE_VIEWS", 4)  # as 180 are for 256 px
+    operator = ParallelBeam(16, ANGLES, field_of_view=40, attenuation=0.04)
+    clean = operator.forward(torch.from_numpy(phantom(16))[None, None]).view(60, -1).numpy()
+    np.save("scan.npy", clean + 0.01 * np.random.default_rng(0).standard_normal(clean.shape))
+    _, case = read("scan.npy", bin_mm=None, offset=0, views=5)
+    assert case.observation.sigma_y == pytest.approx(0.01, rel=4 / np.sqrt(2 * 256))
+
+
 def test_a_bin_without_weight_counts_for_nothing():
     values, weights = sinogram(), np.ones(BINS)
     weights[52] = 0

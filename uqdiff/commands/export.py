@@ -64,9 +64,8 @@ def run_export(options: ExportOptions) -> Path:
         )
     if not entry.get("calibration"):
         log.info("There are no bounds, since %s was run without --calibration.", label)
-    log.info(
-        "Wrote %s%s to %s in %s.", counted(len(cases), "case"), unit, counted(len(stacks), "folder"), out
-    )
+    written, folders = counted(len(cases), "case"), counted(len(stacks), "folder")
+    log.info("Wrote %s%s to %s in %s.", written, unit, folders, out)
     return out
 
 

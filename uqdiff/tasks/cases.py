@@ -96,7 +96,10 @@ class CaseBuilder:
         if stated is not None:  # the two parts of a complex value share its variance
             return float(stated) * (math.sqrt(0.5) if operator.complex_values else 1)
         if y is None or (estimate := noise_from_residual(operator, y)) is None:
-            raise UqdiffError("The noise level cannot be estimated from this measurement. Set task.noise.")
+            raise UqdiffError(
+                "The noise level cannot be estimated from this measurement, since that takes far more "
+                "measured values than the image has pixels. Set task.noise."
+            )
         return estimate
 
 

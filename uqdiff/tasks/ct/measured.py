@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _MOST_HELD_OUT, _NOISE_VIEWS = 60, 180
 _BRIGHTEST = 0.8  # the image value of the brightest parts of a scan of unknown size
 Array = NDArray[np.float64]
-_ITERATIONS = 60
+_ITERATIONS, _VALUES_PER_PIXEL = 60, 2  # of the fit that estimates the noise
 
 FINER = 4  # a whole scan is reconstructed on a grid that is this much finer than the prior's
 _LARGEST_FINE_SIZE = 256  # for the detail; a larger grid needs more views, and minutes for its projector
@@ -73,18 +73,29 @@ def slices_of(
             with np.errstate(divide="ignore"):
                 weights = 1 / rebinned(1 / scan.weights[index], group)
             weights /= weights[weights > 0].mean()
-        if finds_noise:
-            some = _some(np.ones_like(used), scan.angles, _NOISE_VIEWS)
-            operator = scanner.operator(size, scan.angles[some], None if weights is None else weights[some])
-            if level := unexplained_noise(operator, _weighted(values, weights, some)):
-                from_photons = np.exp(values).mean() / photons if photons else 0
-                noise = np.sqrt(np.array(max(level**2 - from_photons, 0) + from_detail[index] ** 2))
+        if finds_noise and (level := _noise_of_all_views(scanner, size, scan.angles, values, weights)):
+            from_photons = np.exp(values).mean() / photons if photons else 0
+            noise = np.sqrt(np.array(max(level**2 - from_photons, 0) + from_detail[index] ** 2))
         geometry = Geometry(used, held if held.any() else None, scan.angles, weights=weights)
         held_values = _weighted(values, weights, held) if held.any() else None
         slices.append(
             Slice("", "", None, (), geometry, _weighted(values, weights, used), held_values, noise=noise)
         )
     return slices
+
+
+def _noise_of_all_views(
+    scanner: ScanGeometry, size: int, angles: Array, values: Array, weights: Array | None
+) -> float | None:
+    """Fit an image to as few of the views as are enough, since a fit to all of them is slow."""
+    live_bins = values.shape[1] if weights is None else (weights > 0).sum(1).mean()
+    enough = math.ceil(1.1 * _VALUES_PER_PIXEL * size**2 / live_bins)
+    for count in dict.fromkeys((_NOISE_VIEWS, max(enough, _NOISE_VIEWS))):
+        some = _some(np.ones(len(angles), bool), angles, count)
+        operator = scanner.operator(size, angles[some], None if weights is None else weights[some])
+        if level := unexplained_noise(operator, _weighted(values, weights, some)):
+            return level
+    return None
 
 
 def _weighted(values: Array, weights: Array | None, views: Mask) -> Array:
@@ -154,7 +165,7 @@ def _some(candidates: Mask, angles: Array, count: int | None, over_whole_turn: b
 def unexplained_noise(operator: Linear, y: Array) -> float | None:
     """Estimate the noise from what least squares leaves of `y` [m]. That takes in errors of the model."""
     pixels = math.prod(operator.shape)
-    if len(y) < 2 * pixels:
+    if len(y) < _VALUES_PER_PIXEL * pixels:
         return noise_from_residual(operator, torch.from_numpy(y))
     matrix = LinearOperator(
         (len(y), pixels),
