@@ -156,7 +156,8 @@ def test_a_name_stays_text_in_every_format(name):
     row = re.sub(r"\\.", "", markdown(table).splitlines()[-1])
     assert row.count("|") == 3
     assert not set(row) & set("<>[]*`$")
-    row = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[][*]\}", "", latex(table).splitlines()[-4])
+    escapes = r"\\text[a-z]+\{(\\char34)?\}|\\[&%$#_{}]|\{[][*]?\}|\$-\$|\\'\{e\}"
+    row = re.sub(escapes, "", latex(table).splitlines()[-4])
     assert re.findall(r"[][\\&%$#_{}~^]", row) == ["&", "\\", "\\"]
 
 

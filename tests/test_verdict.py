@@ -166,7 +166,7 @@ def test_a_run_gives_three_outcomes_in_words_that_agree_with_their_intervals(ct,
         assert low <= entry["distance"] <= high
         assert entry["matches_reference"] == (False if low > 1 else True if high < 1 else None)
     assert summary["prior_fits"] is True
-    assert "distance: from the true posterior" in caplog.text
+    assert "distance: the worst statistic's error against the true posterior" in caplog.text
 
 
 def test_cases_that_disagree_are_named_and_nothing_is_claimed_of_other_patients(ct):
@@ -262,7 +262,7 @@ def test_without_a_ground_truth_right_draws_pass_and_an_empty_null_space_does_no
 
 def test_the_legend_gives_the_right_coverage_for_the_number_of_draws(ct, caplog):
     ct(draws=4)
-    assert "0.82 is right here" in caplog.text
+    assert "with this K, 0.82 is right" in " ".join(caplog.text.split())
 
 
 def test_understated_noise_is_found_without_a_reference(mixtures):

@@ -37,7 +37,7 @@ def _metrics() -> dict[str, str]:
 
     described = {}
     for name, metric in built_in_metrics().items():
-        legend = metric.legend.replace("; {coverage} is right here", "").partition("; ")[0]
+        legend = metric.legend.partition("; ")[0]
         described[name] = (
             f"{metric.heading}{': ' * bool(legend)}{legend}. {_BETTER.get(metric.best or '', '')}".strip()
         )
@@ -55,8 +55,9 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 def run_listing(kind: str) -> dict[str, str]:
     described = _KINDS[kind]()
     width = max(map(len, described)) + 2
-    for name, text in described.items():
-        log.info(
-            "%s", textwrap.fill(text, _WIDTH, initial_indent=name.ljust(width), subsequent_indent=width * " ")
-        )
+    entries = (
+        textwrap.fill(text, _WIDTH, initial_indent=name.ljust(width), subsequent_indent=width * " ")
+        for name, text in described.items()
+    )
+    log.info("%s", "\n".join(entries))
     return described

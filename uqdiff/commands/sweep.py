@@ -13,7 +13,7 @@ from uqdiff.options import EvaluateOptions, SweepOptions
 from uqdiff.runs.manifest import PYTHON_OBJECT, stored_form
 from uqdiff.support.config import read_assignments
 from uqdiff.support.declaring import Given, Kept, declared, gather
-from uqdiff.support.errors import UqdiffError, canonical, unknown
+from uqdiff.support.errors import UqdiffError, canonical, choose, unknown
 from uqdiff.support.files import digest
 
 log = logging.getLogger(__name__)
@@ -103,8 +103,8 @@ def _read(over: Sequence[Any]) -> tuple[dict[str, list[Any]], dict[str, Any]]:
             swept |= {key: _listed(values) for key, values in read_assignments(item).items()}
         elif equals:
             swept |= read_assignments([f"{key}={text if text.lstrip().startswith('[') else f'[{text}]'}"])
-        elif canonical(key) in configs.names("sweeps"):
-            preset = configs.load("sweeps", canonical(key))
+        elif canonical(key) in map(canonical, configs.names("sweeps")):
+            preset = configs.load("sweeps", choose("sweep", key, configs.names("sweeps")))
             swept, defaults = preset["over"] | swept, defaults | preset["defaults"]
         else:
             hint = "Or name a setting and its values, as in task.views=10,20,40."

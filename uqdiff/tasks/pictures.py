@@ -134,7 +134,7 @@ class Inpainting(Degradation):
         return _plausible(values[:, seen].ravel(), path), Geometry(sampled=seen)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> Mask:
-        if geometry.sampled is not None:
+        if geometry and geometry.sampled is not None:  # released code may pass no geometry
             return Mask(geometry.sampled, shape)
         if self.mask == "random":
             places = stream(0, Purpose.MASK).permutation(math.prod(shape[1:])).reshape(shape[1:])

@@ -52,7 +52,6 @@ class CTAcquisition(Acquisition):
     """What all CT acquisitions share. It also takes the arguments of `Acquisition`.
 
     Args:
-        finer: Scans are simulated on a grid that is this many times finer than the prior's.
         grid_error: The RMS error that the prior's coarser grid leaves in a measured value. It is added to
             the noise level. None takes each simulated case's own, and for a measurement its calibration's.
         lesion_mm: The diameters of the lesions that are inserted into the lungs of each slice.
@@ -119,6 +118,7 @@ class SparseViewCT(CTAcquisition):
     Args:
         noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
         views: The number of views, spread evenly over 180 degrees.
+        finer: Scans are simulated on a grid that is this many times finer than the prior's.
     """
 
     noise: NonNegative
