@@ -76,7 +76,7 @@ def _verdict(entry: Mapping[str, Any], patients: int) -> str:
     is_repeat = (
         stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored
     )
-    return f"{sentence}." if is_repeat else f"{sentence} (further checks found: {stored})."
+    return f"{sentence}." if is_repeat else f"{stored}. {sentence[0].upper()}{sentence[1:]}."
 
 
 def next_step(store: Store, summary: Mapping[str, Any]) -> str:

@@ -30,7 +30,11 @@ _NEXT = (
     "Next: figures/variance_by_band.png shows in which directions the variance is wrong. Where an exam "
     "cannot tell, raise --draws, or --cases for the exam network."
 )
-_STORED = "Rows marked * were not run here. They come with uqdiff, from the quick suite with seed 0."
+_STORED = (
+    "Rows marked * were not run here. They come with uqdiff, from the quick suite with seed 0. Those named "
+    '"posterior" have --preset posterior, which is tuned for these exams. The rows are ordered by their '
+    "worst exam."
+)
 
 
 def as_text(card: Scorecard) -> str:
