@@ -64,8 +64,8 @@ def run_export(options: ExportOptions) -> Path:
         )
     if not entry.get("calibration"):
         log.info("There are no bounds, since %s was run without --calibration.", label)
-    exported, folders = counted(len(cases), "case"), counted(len(stacks), "folder")
-    log.info("Wrote %s%s to %s in %s.", exported, unit, folders, out)
+    exported = f"{counted(len(cases), 'case')}{unit} to {counted(len(stacks), 'folder')}"
+    log.info("Wrote %s in %s.", exported, out)
     return out
 
 
