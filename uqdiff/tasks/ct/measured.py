@@ -73,7 +73,7 @@ def slices_of(
             with np.errstate(divide="ignore"):
                 weights = 1 / rebinned(1 / scan.weights[index], group)
             weights /= weights[weights > 0].mean()
-        if finds_noise and (level := _noise_of_all_views(scanner, size, scan.angles, values, weights)):
+        if finds_noise and (level := _noise_from_enough_views(scanner, size, scan.angles, values, weights)):
             from_photons = np.exp(values).mean() / photons if photons else 0
             noise = np.sqrt(np.array(max(level**2 - from_photons, 0) + from_detail[index] ** 2))
         geometry = Geometry(used, held if held.any() else None, scan.angles, weights=weights)
@@ -84,7 +84,7 @@ def slices_of(
     return slices
 
 
-def _noise_of_all_views(
+def _noise_from_enough_views(
     scanner: ScanGeometry, size: int, angles: Array, values: Array, weights: Array | None
 ) -> float | None:
     """Fit an image to as few of the views as are enough, since a fit to all of them is slow."""
