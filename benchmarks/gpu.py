@@ -1,6 +1,6 @@
 """Does a GPU give the CPU's results, and how much of its time is spent outside the network?
 
-    python -m benchmarks.gpu [--device cuda] [--small]
+    python -m benchmarks.gpu [--device cuda] [--draws 32] [--small]
 
 It exits with 1 if a result differs by more than rounding explains. --small is a quick form for any machine.
 """
@@ -38,13 +38,15 @@ CPU = torch.device("cpu")
 class Scale(NamedTuple):
     size: int
     draws: int  # in one timed batch
+    scored: int  # draws of the case that is scored
+    steps: int  # of training
     views: int  # of the large projector
     solvers: tuple[str, ...]
     shortened: dict[str, int]
 
 
-FULL = Scale(256, 32, 360, ("mmps", "kinetic", "daps", "diffpir", "pigdm", "dds", "ddrm"), {})
-SMALL = Scale(32, 2, 30, ("mmps", "ddrm"), {"steps": 4})
+FULL = Scale(256, 32, 100, 32, 360, ("mmps", "kinetic", "daps", "diffpir", "pigdm", "dds", "ddrm"), {})
+SMALL = Scale(32, 2, 6, 2, 30, ("mmps", "ddrm"), {"steps": 4})
 
 
 class Check(NamedTuple):
@@ -110,7 +112,7 @@ def projecting(scale: Scale, device: torch.device) -> Check:
 
 def scoring(prior: Prior, case: Case, scale: Scale, device: torch.device) -> Check:
     assert case.truth is not None
-    draws = case.truth + 0.02 * torch.randn(3 * scale.draws, *case.truth.shape)
+    draws = case.truth + 0.02 * torch.randn(scale.scored, *case.truth.shape)
 
     def scores(on: torch.device) -> Tensor:
         target = Target(case, prior.domain, may_factorise=False, device=on)
@@ -132,7 +134,7 @@ def training(scale: Scale, device: torch.device) -> Iterator[Check]:
             out = uqdiff.train(
                 task="ct",
                 size=32,
-                steps=scale.draws,
+                steps=scale.steps,
                 precision=precision,
                 device=where,
                 out=Path(folder, "prior"),
@@ -146,28 +148,34 @@ def training(scale: Scale, device: torch.device) -> Iterator[Check]:
         yield Check(f"training, {precision}", abs(loss(device, precision) / expected - 1), 5e-2)
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--small", action="store_true")
-    options = parser.parse_args(arguments)
-    device, scale = announce_device(options.device), SMALL if options.small else FULL
+def checks(scale: Scale, device: torch.device) -> Iterator[Check]:
     prior = uqdiff.load_prior("chest")
     data = ChestPhantoms(size=scale.size, domain=prior.domain, task="ct", cases=1)
     ((case,),) = data.predict_dataloader()
-    checks = [
-        *sampling(prior, case, scale, device),
-        projecting(scale, device),
-        scoring(prior, case, scale, device),
-        *training(scale, device),
-    ]
-    for check in checks:
-        outcome = "agrees" if check.difference <= check.tolerance else "DIFFERS"
-        print(
-            f"{check.what:16} {outcome:8} {check.difference:.1e} (at most {check.tolerance:.0e})  "
-            f"{check.remark}"
+    yield from sampling(prior, case, scale, device)
+    yield projecting(scale, device)
+    yield scoring(prior, case, scale, device)
+    yield from training(scale, device)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--draws", type=int, help="The size of the timed batch: 32 on a GPU, 1 on the CPU.")
+    parser.add_argument("--small", action="store_true")
+    options = parser.parse_args(arguments)
+    device, scale = announce_device(options.device), SMALL if options.small else FULL
+    scale = scale._replace(draws=options.draws or (1 if device == CPU else scale.draws))
+    started, all_agree = time.perf_counter(), True
+    for check in checks(scale, device):
+        agrees = check.difference <= check.tolerance
+        all_agree &= agrees
+        outcome = (
+            f"{'agrees' if agrees else 'DIFFERS':8} {check.difference:.1e} (at most {check.tolerance:.0e})"
         )
-    return int(not all(check.difference <= check.tolerance for check in checks))
+        print(f"{check.what:16} {outcome}  {check.remark}", flush=True)
+    print(f"The benchmark took {time.perf_counter() - started:.0f} s.")
+    return int(not all_agree)
 
 
 if __name__ == "__main__":
