@@ -14,7 +14,7 @@ from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, as_
 from uqdiff.deepinverse import is_physics, noise_of
 from uqdiff.experiment.plan import EvaluatePlan
 from uqdiff.experiment.prior_samples import PriorSamples, with_sampler
-from uqdiff.experiment.priors import announce_prior, default_prior, find_prior
+from uqdiff.experiment.priors import announce_prior, default_prior, find_prior, with_stored_hash
 from uqdiff.metrics.features import make_profile
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.exchange import usual_cases
@@ -77,7 +77,7 @@ class Inputs:
         self.plan, options, task = plan, plan.options, plan.task
         self.device = choose_device(options.device) if quiet else announce_device(options.device)
         given = default_prior(task.domain) if options.prior is None and not plan.stored else options.prior
-        self.prior = _prior_at_size(given, plan)
+        self.prior = with_stored_hash(_prior_at_size(given, plan), plan)
         if not quiet:
             announce_prior(self.prior)
         task = replace(task, acquisition=with_sampler(task.acquisition, self.prior.model, bool(plan.stored)))

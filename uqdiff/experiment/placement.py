@@ -16,7 +16,7 @@ from uqdiff.solvers.base import Solver
 from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest
-from uqdiff.support.fingerprint import behaviour
+from uqdiff.support.fingerprint import behaviours
 from uqdiff.support.settings import identifying
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Placement:
         states = {"prior": prior.origin.fingerprint, "operator": inputs.operator_state}
         if any(states.values()):
             self._settings[FINGERPRINTS] = states
-        self._probed = operator and behaviour(operator.forward, operator.shape)
+        self._probed = operator and behaviours(operator.forward, operator.shape)[0]
         choices = self._plan.choices
         self._entries = {
             label: {"solver": choices[label].name} | known[label].describe() for label in running

@@ -4,8 +4,10 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,11 @@ from filelock import FileLock
 
 from uqdiff import configs
 from uqdiff.configs import BUILT_IN
+from uqdiff.conformal.calibration import read_calibration
 from uqdiff.datamodules import DATASETS
 from uqdiff.datamodules.base import ImageDataModule
 from uqdiff.domains import CT, Domain, Generic, Plain, domain_class, image_shape
-from uqdiff.experiment.plan import PriorSettings, is_built_in
+from uqdiff.experiment.plan import EvaluatePlan, PriorSettings, is_built_in
 from uqdiff.priors.adapters import Rescaled, as_model
 from uqdiff.priors.base import KnownModel, Model
 from uqdiff.priors.lesions import LesionConfig, Lesions
@@ -28,12 +31,12 @@ from uqdiff.priors.prior import Origin, Prior
 from uqdiff.priors.probes import warn_unless_denoiser
 from uqdiff.priors.sparse import SparseConfig, fit_sparse
 from uqdiff.priors.toy import ToyPrior
-from uqdiff.runs.manifest import PYTHON_OBJECT
+from uqdiff.runs.manifest import PYTHON_OBJECT, read_manifest
 from uqdiff.support import user_code
 from uqdiff.support.checkpoint_settings import Assumed, stated
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import cache_path, digest
-from uqdiff.support.fingerprint import behaviour, fingerprint
+from uqdiff.support.fingerprint import behaviours, fingerprint
 from uqdiff.support.settings import build, plain
 
 log = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ DEFAULT = "mixture"
 FIT_IMAGES, HELD_OUT_IMAGES = 2048, 512
 REVISION = 1  # raise it when the phantoms or a fit change
 _SIDES = range(16, 129)
+_DEFAULT_FOLDERS = ("runs/*", "scorecards/*/runs/*")  # whose names depend on the prior's hash
 
 
 def default_prior(domain: type[Domain]) -> Path | None:
@@ -94,12 +98,27 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, own: Pri
             "prior.range and prior.window are for a prior from elsewhere. This one knows its own."
         )
     if own.range:
-        origin = replace(prior.origin, hash=digest(prior.origin.hash, own.range))
+        alike = tuple(digest(one, own.range) for one in prior.origin.alike)
+        origin = replace(prior.origin, hash=digest(prior.origin.hash, own.range), alike=alike)
         prior = replace(prior, model=Rescaled(prior.model, prior.domain, own.range), origin=origin)
     if is_foreign and not isinstance(given, Prior):
         warn_unless_denoiser(prior.model, f"The denoiser {prior.origin.source}")
     _require_suitable(prior, domain)
     return prior
+
+
+def with_stored_hash(prior: Prior, plan: EvaluatePlan) -> Prior:
+    """Give a user's network the hash that it had on another device, if rounding is all the difference."""
+    if len(prior.origin.alike) < 2:
+        return prior
+    known = [plan.stored.identity.get("prior_hash")] if plan.stored else []
+    if path := plan.options.calibration:
+        known.append(read_calibration(path).setup.get("prior", {}).get("weights"))
+    for run in sorted(run for pattern in _DEFAULT_FOLDERS for run in Path().glob(pattern)):
+        with suppress(UqdiffError):
+            known.append(read_manifest(run).identity.get("prior_hash"))
+    stored = next((one for one in known if one in prior.origin.alike), None)
+    return replace(prior, origin=replace(prior.origin, hash=stored)) if stored else prior
 
 
 def announce_prior(prior: Prior) -> None:
@@ -161,13 +180,14 @@ def _identified(prior: Prior, name: str, address: str) -> Prior:
     """Identify a prior that no file describes, by its code and state and by what it returns."""
     state = fingerprint(prior.model.eval(), f"the prior {name}")
     try:
-        probed = [behaviour(partial(_checked, prior.model, sigma), prior.shape) for sigma in (0.1, 3)]
+        probed = [behaviours(partial(_checked, prior.model, sigma), prior.shape) for sigma in (0.1, 3)]
     except UqdiffError:
         raise
     except Exception as error:  # the user's code
         batch = [2, *prior.shape]
         raise UqdiffError(f"The denoiser {name} failed on a batch of shape {batch}: {error!r}.") from error
-    return replace(prior, origin=Origin(name, address, digest(probed), state))
+    hashes = tuple(map(digest, product(*probed)))
+    return replace(prior, origin=Origin(name, address, hashes[0], state, alike=hashes))
 
 
 def _checked(model: Model, sigma: float, x: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ class Origin:
     hash: str = ""  # of its weights, or of what it returns for fixed images
     fingerprint: str | None = None  # of the code and the state behind it, unless they are uqdiff's own
     seal: str | None = None  # the fingerprint of the model as `load_prior` returned it, to notice later edits
+    alike: tuple[str, ...] = field(default=(), compare=False)  # each `hash` that rounding could have given
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Stored fingerprints do not have `alike`."""
+        return {name: value for name, value in vars(self).items() if name != "alike"}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 _TRUSTED = sys.stdlib_module_names | FOUNDATIONS
 _ARRAY_FILES = (".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".mat")
 _DATA_FILES = (*_ARRAY_FILES, ".json", ".yaml", ".yml")
+_DEVICE_ROUNDING = 1e-5  # the share by which float32 on another device may change a sum of squares
 # Stored fingerprints name uqdiff's classes as "module:name" of release 0.2. The keys are today's names.
 # An `added` setting at its default is left out of a fingerprint, but these two were part of released ones.
 _ADDED_IN_RELEASE_2 = {"pool", "finer"}
@@ -268,13 +270,16 @@ def _library(module: str) -> str:
     return digest(name, _source(namespace), [_file_hash(file) for file in files])
 
 
-def behaviour(function: Callable[[torch.Tensor], torch.Tensor], shape: Sequence[int]) -> list[str]:
+def behaviours(function: Callable[[torch.Tensor], torch.Tensor], shape: Sequence[int]) -> list[list[str]]:
     """Return a few digits of what `function` makes of fixed random images [2, *shape].
 
     This notices changes that a fingerprint cannot see, such as a file that the function reads as it runs.
+    The digits that were found come first. Any others are those that another device may round to.
     """
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad(), true_float32():
         output = function(torch.rand(2, *shape, generator=generator)).double().flatten()
-    weights = torch.rand(2, len(output), generator=generator, dtype=torch.float64)
-    return [str(len(output)), *(f"{value:.4e}" for value in (weights @ output**2).tolist())]
+    sums = torch.rand(2, len(output), generator=generator, dtype=torch.float64) @ output**2
+    factors = (1, 1 - _DEVICE_ROUNDING, 1 + _DEVICE_ROUNDING)
+    digits = (dict.fromkeys(f"{value * factor:.4e}" for factor in factors) for value in sums.tolist())
+    return [[str(len(output)), *own] for own in product(*digits)]
