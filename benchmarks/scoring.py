@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
     record = store.case_file.record(0, CaseBuilder(load_task("ct").acquisition, store.manifest.shape))
     target = Target(record.case, store.domain, record.baseline, may_factorise=False)
     scoring, reading = fastest(
-        lambda: Scorer(store, "noise", Context(), False).add(target), lambda: run.samples("noise", 0)
+        lambda: Scorer(store, "noise", Context(), False).score(target), lambda: run.samples("noise", 0)
     )
     print(f"Scoring takes {scoring:.2f} s, which is {scoring / reading:.1f} reads of the draws.")
 

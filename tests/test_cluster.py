@@ -20,6 +20,8 @@ from uqdiff import load_prior
 from uqdiff.experiment.resume import share_of
 from uqdiff.lightning.trainer import make_trainer
 from uqdiff.runs.chunks import Chunk
+from uqdiff.runs.store import read_maps
+from uqdiff.scorer import BaselineScorer, Scorer
 
 
 def slurm_job(launcher, node, port):
@@ -57,6 +59,29 @@ def test_two_processes_give_the_same_draws(ct):
         same(draws(shared, solver), draws(alone, solver))
     next(Path("shared/draws/dps").iterdir()).unlink()  # fewer chunks left than processes
     same(draws(ct(**options, out="shared", devices=2), "dps"), draws(alone, "dps"))
+
+
+def score_alone(*_):
+    raise AssertionError("the workers have scored every case")
+
+
+def test_two_processes_share_the_cases_of_one_solver_and_give_the_scores_of_one(monkeypatch):
+    settings = {"solver.steps": 3, "task.lesion_mm": [25], "task.views": 8}
+    options = {"task": "ct_lesions", "size": 32, "solver": "ddnm", "cases": 3, "draws": 3, "set": settings}
+    with monkeypatch.context() as patch:  # the workers are new processes, which this does not reach
+        patch.setattr(Scorer, "score", score_alone)
+        patch.setattr(BaselineScorer, "score", score_alone)
+        shared = uqdiff.evaluate(**options, out="shared", devices=2).summary
+    maps = [read_maps(Path("shared/maps/ddnm.h5"), case)["variance"] for case in range(3)]
+    for file in Path("shared").rglob(".*.json"):
+        file.unlink()
+    alone = uqdiff.evaluate(out="shared").summary
+
+    assert len({case["crps"] for case in alone["solvers"]["ddnm"]["per_case"]}) == 3
+    assert alone["solvers"]["ddnm"]["lesions"]["spots"]["slices"] == 3
+    assert shared == alone
+    for case, variance in enumerate(maps):
+        same(variance, read_maps(Path("shared/maps/ddnm.h5"), case)["variance"])
 
 
 def test_a_mistake_in_a_worker_reaches_the_caller_as_it_was_raised():

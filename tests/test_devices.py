@@ -6,6 +6,7 @@ the host wait for a GPU, fails on it.
 
 import copy
 import io
+import os
 import sys
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from stored import draws
+from stored import chunk_times, draws
 from test_solvers_shared import SHORT
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -40,7 +41,7 @@ from uqdiff.rng import Purpose, Rng, fill_rows, stream
 from uqdiff.scorer import Scorer
 from uqdiff.solvers import SOLVERS, solver_class
 from uqdiff.support.devices import true_float32
-from uqdiff.support.fingerprint import behaviour
+from uqdiff.support.fingerprint import behaviours
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 SAMPLERS = [name for name in SOLVERS if name != "exact"]  # the exact sampler works in float64 on the host
@@ -166,9 +167,48 @@ def test_sampling_and_probing_are_in_true_float32_however_the_precision_was_set(
         lower()
         before = precisions()
         uqdiff.sample(solver_class("ddrm")(steps=2), denoiser, observation, draws=2)
-        behaviour(denoiser, (1, 8, 8))
+        behaviours(denoiser, (1, 8, 8))
         assert precisions() == before
     assert seen[-2:] == [("ieee", "ieee", "ieee", False, False)] * 2
+
+
+def shrinking(x, sigma):
+    """Its factor is no part of its state, just as a device's rounding is not."""
+    return (x.double() * float(os.getenv("FACTOR")) / (1 + sigma.view(-1, 1, 1, 1) ** 2)).float()
+
+
+def load_shrinking(monkeypatch, factor, ends):
+    monkeypatch.setenv("FACTOR", repr(factor))
+    return uqdiff.load_prior(shrinking, "toy", value_range=ends)
+
+
+@pytest.mark.parametrize("ends", [None, (-2, 2)])
+def test_a_network_keeps_its_run_and_its_calibration_when_another_device_rounds_its_last_digit(
+    monkeypatch, ends
+):
+    here, there = 1.0, 1.0001
+    for _ in range(8):  # close in on a factor at which a digit changes
+        middle = (here + there) / 2
+        hashes = {load_shrinking(monkeypatch, factor, ends).origin.hash for factor in (here, middle)}
+        here, there = (here, middle) if len(hashes) > 1 else (middle, there)
+    assert (
+        load_shrinking(monkeypatch, here, ends).origin.hash
+        != load_shrinking(monkeypatch, there, ends).origin.hash
+    )
+
+    def evaluate(factor, **more):
+        prior = load_shrinking(monkeypatch, factor, ends)
+        return uqdiff.evaluate(prior=prior, solver="ddrm", cases=9, draws=2, set={"solver.steps": 2}, **more)
+
+    run = evaluate(here)
+    calibration, before = uqdiff.calibrate(run, out="calibration.json"), chunk_times(run.path)
+    assert evaluate(there).path == run.path
+    assert evaluate(1.001).path != run.path
+    moved = run.path.rename("moved")
+    assert sorted(chunk_times(evaluate(there, out=moved).path).values()) == sorted(before.values())
+    assert evaluate(there, seed=1, calibration=calibration, out="new").summary["solvers"]["ddrm"][
+        "calibration"
+    ]
 
 
 def test_a_mac_samples_on_the_cpu_and_says_so(caplog):
@@ -261,8 +301,8 @@ def test_low_dose_factorises_each_case_once_to_draw_and_once_to_score(monkeypatc
 
 
 def test_adding_a_solver_scores_only_that_one_and_gives_the_same_summary(monkeypatch):
-    scored, add = [], Scorer.add
-    monkeypatch.setattr(Scorer, "add", lambda self, case: scored.append(self.label) or add(self, case))
+    scored, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda self, case: scored.append(self.label) or score(self, case))
     options = {"task": "toy_null", "cases": 2, "draws": 4, "out": "run"}
     uqdiff.evaluate(solver="ddrm", **options)
     scored.clear()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
@@ -24,50 +24,61 @@ READ_SHARE, DETECTED_AUC = 0.9, 0.95  # what a size must reach to count as read,
 SPOT_MM, SPOT_DRAWS = 4, 4
 _RING_MM, _SAME_PLACE_MM = 6, 2
 Place = dict[str, Any]  # the reading of one lesion or blank place
+Spots = Counter[tuple[int, bool]]  # by the number of draws that show a spot, and whether it is real
+
+
+class CaseLesions(NamedTuple):
+    places: list[Place]
+    spots: Spots | None  # None if too many draws diverged
 
 
 class LesionScores:
     """Scores one method on a run's inserted lesions, case by case. A baseline has one draw."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._rules = store, store.region_settings
+    def __init__(self, store: Store, draws: int = 1) -> None:
+        self._store, self._rules, self._spot_draws = store, store.region_settings, min(draws, SPOT_DRAWS)
         self._places: list[Place] = []
-        self._spots: Counter[tuple[int, bool]] = (
-            Counter()
-        )  # by the draws that show it, and whether it is real
-        self._spot_draws = self._slices = 0
+        self._spots, self._slices = Spots(), 0
 
-    def add(self, case: int, draws: Iterable[Tensor], truth: Tensor, intervals: Sequence[Any] = ()) -> None:
+    def read(
+        self, case: int, draws: Iterable[Tensor], truth: Tensor, intervals: Sequence[Any] = ()
+    ) -> CaseLesions | None:
         """`draws` arrive in pieces [k, 1, H, W]. `intervals` are a solver's readings of the regions."""
         regions = self._store.regions(case)
-        if not (numbers := [number for number, region in enumerate(regions) if region.inserted]):
-            return
+        inserted = {number: region.inserted for number, region in enumerate(regions) if region.inserted}
+        if not inserted:
+            return None
         pixel, least = self._store.pixel_mm(case), self._rules.contrast
         assert pixel
         assert least
         lung = lung_mask(self._in_hu(truth[None])[0], pixel)  # a lesion must stand out from this
-        gauges, first, read = [Gauge(regions[number], None, lung) for number in numbers], list[Array](), []
+        gauges, first, read = [Gauge(regions[number], None, lung) for number in inserted], list[Array](), []
         for hu in map(self._in_hu, filter(len, chain([truth[None]], draws))):  # the ground truth comes first
             read.append(np.stack([gauge(hu.reshape(len(hu), -1)) for gauge in gauges]))
-            first += [*hu[: 1 + SPOT_DRAWS - len(first)]]
-        for number, (means, _, contrasts) in zip(numbers, np.concatenate(read, axis=2), strict=True):
-            about = regions[number].inserted
-            assert about
-            place = {"case": case, **asdict(about), "truth": means[0], "estimate": means[1:].mean()}
-            place["spread"] = means[1:].std(ddof=1) if len(means) > 2 else None
-            place |= {
-                "contrast": contrasts[1:].mean(),
-                "shown_share": np.mean(contrasts[1:] >= least),
+            first += [*hu[: 1 + self._spot_draws - len(first)]]
+        places = []
+        for number, (means, _, contrasts) in zip(inserted, np.concatenate(read, axis=2), strict=True):
+            place = {
+                "case": case,
+                **asdict(inserted[number]),
+                "truth": means[0],
+                "estimate": means[1:].mean(),
             }
+            place["spread"] = means[1:].std(ddof=1) if len(means) > 2 else None
+            place |= {"contrast": contrasts[1:].mean(), "shown_share": np.mean(contrasts[1:] >= least)}
             place |= {end: intervals[number]["mean"][end] for end in ("low", "high") if intervals}
-            self._places.append({k: v.item() if isinstance(v, np.generic) else v for k, v in place.items()})
-        self._spot_draws = self._spot_draws or len(first) - 1
-        if len(first) > self._spot_draws:  # or else some draws diverged
-            self._spots += count_spots(first[0], first[1 : 1 + self._spot_draws], pixel, least)
-            self._slices += 1
+            places.append({k: v.item() if isinstance(v, np.generic) else v for k, v in place.items()})
+        has_all = len(first) > self._spot_draws
+        return CaseLesions(places, count_spots(first[0], first[1:], pixel, least) if has_all else None)
 
     def _in_hu(self, images: Tensor) -> Array:
         return self._store.domain.to_physical(images.double())[:, 0].numpy()
+
+    def add(self, found: CaseLesions | None) -> None:
+        if found:
+            self._places += found.places
+            self._spots.update(found.spots or {})
+            self._slices += found.spots is not None
 
     def result(self) -> dict[str, Any] | None:
         """Return the key `lesions` of a method's entry in the summary, or None if no case has any."""
@@ -83,13 +94,9 @@ class LesionScores:
             for hu in (None, *densities)
             if (found := self._group(by_size[size], hu))
         ]
+        counts = [(self._spots[k, True], self._spots[k, False]) for k in range(self._spot_draws + 1)]
         shown = [
-            {
-                "shown_in": k,
-                "spots": self._spots[k, True] + self._spots[k, False],
-                "real": self._spots[k, True],
-            }
-            for k in range(self._spot_draws + 1)
+            {"shown_in": k, "spots": real + false, "real": real} for k, (real, false) in enumerate(counts)
         ]
         return {
             "groups": groups,
@@ -152,9 +159,7 @@ def _smallest(groups: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {"hu": groups[0]["hu"], "read_mm": read, "detected_mm": detected}
 
 
-def count_spots(
-    truth: Array, draws: Sequence[Array], pixel_mm: float, least: float
-) -> Counter[tuple[int, bool]]:
+def count_spots(truth: Array, draws: Sequence[Array], pixel_mm: float, least: float) -> Spots:
     """Count the spots in the lung that any image shows, by how many draws do and whether the truth does."""
     heights = np.stack([_spot_heights(image, pixel_mm) for image in (truth, *draws)])
     near = max(round(_SAME_PLACE_MM / pixel_mm), 1)

@@ -1,51 +1,84 @@
-"""Score one solver's stored draws, case by case, and pool them into its entry in the summary."""
+"""Score a run's solvers and its baselines, case by case, and pool the cases for the summary.
+
+A scorer's `score` depends on one case alone, so any process can call it. One process then gives the results
+to `add` in order, and takes the `result`. A `stamp` keeps that for the next time.
+"""
 
 import logging
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from uqdiff.conformal.apply import Bounds
-from uqdiff.detection import LesionScores
+from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.detection import CaseLesions, LesionScores
+from uqdiff.metrics.baselines import (
+    ANALYTIC,
+    analytic_scores,
+    baseline_scores,
+    pooled_baseline,
+    singular_values,
+    target_maps,
+)
 from uqdiff.metrics.context import Context, prior
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.extra import OTHER_KEYS
 from uqdiff.metrics.pixels import conformal, score_histogram
 from uqdiff.metrics.ranks import rank_tests
 from uqdiff.metrics.significance import intervals
-from uqdiff.metrics.table import METRICS, Scores, pooled_by, scores_of
+from uqdiff.metrics.table import METRICS, Scores, mean_over, pooled_by, scores_of
 from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.evidence import Evidence, evidence_of
 from uqdiff.metrics.verdict.exchange import Exchange, exchange_of, judge_exchange
 from uqdiff.metrics.verdict.judge import Judgement, judge
+from uqdiff.metrics.verdict.prior_fit import case_ratios
 from uqdiff.metrics.verdict.wording import verdict
+from uqdiff.regions import Array
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.sampling import COSTS, renamed
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest, finite
 from uqdiff.support.stamp import Stamp
+from uqdiff.tasks.base import Acquisition
 
 log = logging.getLogger(__name__)
 
 _LISTED_FAILURES = 5
 
 
+class Scored(NamedTuple):
+    """One solver on one case. With fewer than two finite draws it has no scores and no maps."""
+
+    failed: list[int]  # the numbers of the draws that diverged
+    has_converged: bool | None  # of the reference, if there is one
+    scores: Scores
+    maps: dict[str, Tensor]
+    truth: Array | None = None  # what is scored of it
+    evidence: Evidence | None = None
+    exchange: Exchange | None = None
+    histogram: Tensor | None = None  # for the conformal scale
+    regions: Sequence[dict[str, Any]] = ()
+    lesions: CaseLesions | None = None
+
+
 class Scorer:
-    """Scores one solver. It takes the cases one by one, in order, and keeps only their scores."""
+    """Scores one solver. It keeps no draws and no maps."""
 
     def __init__(self, store: Store, label: str, context: Context, may_factorise: bool) -> None:
         self.store, self.label, self._chunks, self._context = store, label, store.chunks(label), context
         self.draws = self._chunks.complete(store.draws)
-        self.may_factorise, self.warnings = may_factorise, list[str]()
-        inputs = store.state(label), may_factorise, context.sampler is None
+        self.maps_path = store.maps_path(label)
         self.stamp = Stamp(
-            store.maps_path(label).parent, label, *inputs
-        )  # it keeps the entry for the next time
+            self.maps_path.parent, label, store.state(label), may_factorise, not context.sampler
+        )
         self._fitting = set(sorted(set(store.patients), key=digest)[::2])  # the conformal scale's patients
         self._histograms: dict[bool, Any] = defaultdict(float)
         self._per_case: list[Scores] = []
@@ -53,52 +86,58 @@ class Scorer:
         self._exchanges: list[Exchange] = []
         self._is_exchange = bool(store.manifest.task_settings.get("exchangeability"))
         self._references = self._unconverged = 0
-        self._failed: list[str] = []
-        self._bounds = Bounds(store, label, self.draws)
-        self._lesions = LesionScores(store)
+        self._failed, self._regions = list[str](), list[dict[str, Any]]()
+        self._bounds, self._lesions = Bounds(store, label, self.draws), LesionScores(store, self.draws)
         self._kept = self._scores_that_needed_the_prior()
 
-    def add(self, target: Target) -> dict[str, Tensor]:
-        """Score the next case and return its maps. With fewer than two finite draws it has neither."""
-        case = target.case
-        ties = stream(self.store.manifest.seed, Purpose.RANK, case.index)
-        ensemble = Ensemble(
-            lambda: map(torch.from_numpy, self._chunks.samples(case.index, self.draws)), target, ties
+    def score(self, target: Target) -> Scored:
+        case, converged = target.case.index, target.exact.converged if target.exact else None
+        ties = stream(self.store.manifest.seed, Purpose.RANK, case)
+        e = Ensemble(lambda: map(torch.from_numpy, self._chunks.samples(case, self.draws)), target, ties)
+        if e.count < 2:
+            return Scored(e.failed, converged, {}, {})
+        scores = self._kept.get(case, {}) | scores_of(e, context=self._context)
+        if evidence := evidence_of(e):
+            scores["distance"] = judge({case: evidence}, len(e.failed) / self.draws).distance
+        exchange, regions = exchange_of(e) if self._is_exchange else None, self._bounds.regions(e)
+        found = Scored(e.failed, converged, scores, e.maps(), None, evidence, exchange, None, regions)
+        if target.truth is None:
+            return found
+        return found._replace(
+            truth=target.true_view.numpy(),
+            histogram=score_histogram(e.views.mean, e.views.variance, target.true_view)
+            if e.has_error
+            else None,
+            lesions=self._lesions.read(case, e.draws(), target.truth, regions),
         )
-        self._failed += [f"case {case.index} draw {draw}" for draw in ensemble.failed]
-        self._references += target.exact is not None
-        self._unconverged += target.exact is not None and not target.exact.converged
-        if ensemble.count < 2:
-            self._per_case.append({})
-            return {}
-        scores = self._kept.get(case.index, {}) | scores_of(ensemble, context=self._context)
-        if evidence := evidence_of(ensemble):
-            self._evidence[case.index] = evidence
-            scores["distance"] = judge({case.index: evidence}, len(ensemble.failed) / self.draws).distance
-        if self._is_exchange:
-            self._exchanges.append(exchange_of(ensemble))
-        self._per_case.append(scores)
-        if ensemble.has_error:
-            histogram = score_histogram(ensemble.views.mean, ensemble.views.variance, target.true_view)
-            self._histograms[case.patient in self._fitting] += histogram.double()
-        maps = ensemble.maps() | self._bounds.add(ensemble, scores)
-        if self.store.manifest.has_lesions and target.truth is not None:
-            readings = [region for region in self._bounds.regions if region["case"] == case.index]
-            self._lesions.add(case.index, ensemble.draws(), target.truth, readings)
-        return maps
 
-    def entry(self) -> dict[str, Any]:
+    def add(self, case: int, found: Scored) -> dict[str, Tensor]:
+        """Take the next case, and return its maps."""
+        self._per_case.append(found.scores)
+        self._failed += [f"case {case} draw {draw}" for draw in found.failed]
+        self._references += found.has_converged is not None
+        self._unconverged += found.has_converged is False
+        self._evidence |= {case: found.evidence} if found.evidence else {}
+        self._exchanges += [found.exchange] if found.exchange else []
+        self._regions += found.regions
+        self._lesions.add(found.lesions)
+        if found.histogram is not None:
+            self._histograms[self.store.patients[case] in self._fitting] += found.histogram.double()
+        if not found.maps:
+            return {}
+        image = Reconstruction(found.maps["mean"].numpy(), found.maps["variance"].numpy(), self.store.domain)
+        count = self.draws - len(found.failed)
+        return found.maps | self._bounds.add(case, image, found.truth, count, found.scores)
+
+    def result(self) -> dict[str, Any]:
         """Pool the cases. The entry has every metric of the table, and None where one does not apply."""
         cases = [scores for scores in self._per_case if scores]
-        patients = [
-            patient for patient, scores in zip(self.store.patients, self._per_case, strict=True) if scores
-        ]
+        patients = [*compress(self.store.patients, self._per_case)]
         entry: dict[str, Any] = {metric.name: None for metric in pooled_by("run") if metric.name != "verdict"}
         entry = self.store.manifest.solvers[self.label] | entry | self._per_draw()
         entry |= {"draws": self.draws, "scored_cases": len(cases), "failed_draws": len(self._failed)}
         entry |= {metric.name: metric.pooled(cases) for metric in pooled_by("number", "rms", "curve")}
         entry["left_out"] = _left_out(cases)
-        self._warn(len(cases), entry["left_out"])
         entry["calibration_p"], entry["rank_tests"] = rank_tests(cases)
         if len(self._histograms) == 2:
             entry |= conformal(self._histograms[True], self._histograms[False])
@@ -107,8 +146,10 @@ class Scorer:
         rng = stream(self.store.manifest.seed, Purpose.BOOTSTRAP)
         entry["intervals"] = intervals(cases, patients, pooled_by("number", "rms"), rng)
         judgement, entry["lesions"] = self._judge(entry), self._lesions.result()
-        strict: dict[str, Any] = finite(entry | self._bounds.entry() | {"per_case": self._per_case})
-        return {"verdict": verdict(strict, len(set(patients)), judgement, self._unconverged)} | strict
+        entry = finite(entry | {"calibration": self._bounds.entry(), "regions": self._regions})
+        entry["per_case"] = finite(self._per_case)
+        entry = {"verdict": verdict(entry, len(set(patients)), judgement, self._unconverged)} | entry
+        return {"entry": entry, "warnings": [*self._warnings(len(cases), entry["left_out"])]}
 
     def _scores_that_needed_the_prior(self) -> dict[int, Scores]:
         """Without the prior they cannot be computed again, so they come from these draws' summary."""
@@ -167,21 +208,74 @@ class Scorer:
         whole |= {"network_passes": sum(whole.values())} if whole else {}
         return means | whole | {"seconds": totals.get("seconds")}
 
-    def _warn(self, scored: int, left_out: dict[str, int]) -> None:
+    def _warnings(self, scored: int, left_out: dict[str, int]) -> Iterator[str]:
         if left_out:
             listed = ", ".join(f"{name} in {count}" for name, count in left_out.items())
-            self.warnings.append(
-                f"some of the {scored} cases have no finite value, and are left out of that mean ({listed})."
-            )
+            fact = f"some of the {scored} cases have no finite value"
+            yield f"{fact}, and are left out of that mean ({listed})."
         if failed := self._failed:
-            listed = ", ".join(failed[:_LISTED_FAILURES]) + (
-                ", ..." if len(failed) > _LISTED_FAILURES else ""
+            listed = ", ".join(failed[:_LISTED_FAILURES]) + ", ..." * (len(failed) > _LISTED_FAILURES)
+            yield (
+                f"{len(failed)} of {self.store.cases * self.draws} draws diverged and are left out of its "
+                f"scores ({listed}). {scored} of {self.store.cases} cases could be scored."
             )
-            count = f"{len(failed)} of {self.store.cases * self.draws} draws"
-            self.warnings.append(
-                f"{count} diverged and are left out of its scores ({listed}). {scored} of "
-                f"{self.store.cases} cases could be scored."
-            )
+
+
+class BaselineScorer:
+    """Scores what no solver has a part in: the baselines, the true posterior and the prior's fit."""
+
+    def __init__(self, store: Store, acquisition: Acquisition, may_factorise: bool) -> None:
+        self._store, self._acquisition, self.maps_path = store, acquisition, store.maps_path(None)
+        self.stamp = Stamp(store.path, "baselines", store.state(""), may_factorise)
+        self._cases: dict[str, list[Any]] = defaultdict(list)
+        self._lesions = {name: LesionScores(store) for name in ("baseline", "tv", "truth")}
+
+    def score(self, target: Target) -> dict[str, Any]:
+        observation, exact, truth = target.case.observation, target.exact, target.truth
+        strengths, _ = self._acquisition.directions() or (None, None)
+        found: dict[str, Any] = {
+            "maps": target_maps(target),
+            "name": self._acquisition.baseline_name(observation.operator) if observation else "least_squares",
+            "baseline": baseline_scores(target.baseline, target),
+            "analytic": analytic_scores(target) | singular_values(target, strengths),
+            "ratios": case_ratios(target),
+            "data_range": target.data_range,
+        }
+        if target.tv is not None:
+            found["tv"] = baseline_scores(target.tv, target) | {"weight": float(target.tv_weight or 0)}
+        if exact and math.isfinite(exact.effective_draws):
+            found["chains"] = {key: getattr(exact, key) for key in ("converged", "r_hat", "effective_draws")}
+        found["lesions"] = {
+            name: scores.read(target.case.index, [image[None]], truth)
+            for name, scores in self._lesions.items()
+            if truth is not None and (image := getattr(target, name)) is not None
+        }
+        return found | {"has_reference": exact is not None}
+
+    def add(self, case: int, found: dict[str, Any]) -> dict[str, Tensor]:
+        for name, lesions in found.pop("lesions").items():
+            self._lesions[name].add(lesions)
+        maps: dict[str, Tensor] = found.pop("maps")
+        for key, value in found.items():
+            self._cases[key].append(value)
+        return maps
+
+    def result(self) -> Any:
+        """Return some keys of the summary, and under "ratios" what `prior_fit` needs."""
+        cases, name = self._cases, self._cases["name"][-1]
+        endless = {key: METRICS[key].pooled(cases["analytic"]) for key in ANALYTIC}
+        exact = {"analytic": endless, "chains": cases["chains"] or None}
+        lesions = {name if k == "baseline" else k: scores.result() for k, scores in self._lesions.items()}
+        found = {
+            "data_range": cases["data_range"],
+            "singular_values": mean_over(cases["analytic"], "singular_values"),
+            "baseline": pooled_baseline(name, cases["baseline"]),
+            "tv": pooled_baseline("tv", cases["tv"]) if len(cases["tv"]) == self._store.cases else None,
+            "lesion_baselines": {key: own for key, own in lesions.items() if own},
+            "exact": exact if cases["has_reference"][-1] else None,
+            "ratios": cases["ratios"],
+        }
+        return finite(found)
 
 
 def _left_out(cases: list[Scores]) -> dict[str, int]:

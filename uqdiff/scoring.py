@@ -1,84 +1,46 @@
 """From a run's stored draws to `summary.json` and the maps, one case at a time."""
 
 import logging
-import math
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
-from uqdiff.detection import LesionScores
 from uqdiff.extra_scores import add_extras
-from uqdiff.metrics.baselines import (
-    ANALYTIC,
-    analytic_scores,
-    baseline_scores,
-    pooled_baseline,
-    singular_values,
-    target_maps,
-)
 from uqdiff.metrics.context import Context
 from uqdiff.metrics.pixels import LEVELS, expected_coverage
-from uqdiff.metrics.table import METRICS, mean_over
 from uqdiff.metrics.target import Target
-from uqdiff.metrics.verdict.prior_fit import case_ratios, prior_fit
+from uqdiff.metrics.verdict.prior_fit import prior_fit
 from uqdiff.metrics.verdict.wording import with_unfit_prior
-from uqdiff.runs.manifest import SUMMARY
-from uqdiff.runs.record import Record
+from uqdiff.runs.manifest import SUMMARY, Json
 from uqdiff.runs.scans import unlike_training, what_was_done
 from uqdiff.runs.store import SUMMARY_FORMAT, Store, entries_of, write_maps
-from uqdiff.scorer import Scorer, earlier_summary
+from uqdiff.scorer import BaselineScorer, Scorer, earlier_summary
 from uqdiff.support import VERSION
 from uqdiff.support.devices import true_float32
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.files import claimed, finite, is_whole_hdf5, new_hdf5, write_json
 from uqdiff.support.progress import progress
+from uqdiff.support.team import Team
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
 
 log = logging.getLogger(__name__)
 
-_CHAIN = ("converged", "r_hat", "effective_draws")
-
 
 def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str, Any]:
     """Score every solver that has at least two draws of each case, and write the results."""
-    manifest, domain = store.manifest, store.domain
-    identity, truth_is_prior = manifest.identity, manifest.task_settings["truth"] == "prior"
-    scorers = _scorers(store, builder, context)
-    strengths, _ = builder.acquisition.directions() or (None, None)
-    baseline, analytic, ranges, ratios, chains, scales, tv = [], [], [], [], [], [], []
-    lesions = {name: LesionScores(store) for name in ("baseline", "tv", "truth") if manifest.has_lesions}
-    with new_hdf5(store.maps_path(None)) as file, closing(_scored(store, builder, scorers, context)) as cases:
-        for index, (record, target) in enumerate(cases):
-            if target.tv is not None:
-                tv.append(baseline_scores(target.tv, target) | {"weight": float(record.tv_weight or 0)})
-            for name, scores in lesions.items():
-                if (image := getattr(target, name)) is not None and target.truth is not None:
-                    scores.add(index, [image[None]], target.truth)
-            ratios.append(case_ratios(target))
-            if target.exact and math.isfinite(target.exact.effective_draws):
-                chains.append({key: getattr(target.exact, key) for key in _CHAIN})
-            baseline.append(baseline_scores(target.baseline, target))
-            analytic.append(analytic_scores(target) | singular_values(target, strengths))
-            ranges.append(target.data_range)
-            scales.append(store.case_file.scale(index))
-            write_maps(file, target_maps(target), index, store.cases, scales[-1])
-
-    from_prior = truth_is_prior or domain.has_true_prior
-    entries = {scorer.label: scorer.stamp.result["entry"] for scorer in scorers}
-    for scorer in scorers:
-        for warning in scorer.stamp.result["warnings"]:
-            log.warning("%s: %s", scorer.label, warning)
-    exact = None
-    if target.exact:
-        endless = {name: METRICS[name].pooled(analytic) for name in ANALYTIC}
-        endless["coverage"] = expected_coverage(store.draws) if from_prior else None
-        exact = {"analytic": endless, "sampler": entries.get("exact"), "chains": chains or None}
-    observation, has_truth = target.case.observation, target.truth is not None
-    baseline_name = (
-        builder.acquisition.baseline_name(observation.operator) if observation else "least_squares"
-    )
+    manifest, domain, identity = store.manifest, store.domain, store.manifest.identity
+    shared, by_solver = score_cases(store, builder, context, Team())
+    entries, ratios = {label: found["entry"] for label, found in by_solver.items()}, shared.pop("ratios")
+    for label, found in by_solver.items():
+        for warning in found["warnings"]:
+            log.warning("%s: %s", label, warning)
+    truth_is_prior = manifest.task_settings["truth"] == "prior"
+    if exact := shared["exact"]:
+        from_prior = truth_is_prior or domain.has_true_prior
+        exact["analytic"]["coverage"] = expected_coverage(store.draws) if from_prior else None
+        exact["sampler"] = entries.get("exact")
     summary = {
         "format": SUMMARY_FORMAT,
         "task": manifest.task,
@@ -90,28 +52,18 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         "data": manifest.data,
         "prior": manifest.prior,
         "settings": {"task": identity["task"], "data": identity["data"], "shape": identity["shape"]},
-        "data_range": ranges,
-        "scale": scales,
+        "scale": [store.case_file.scale(index) for index in range(store.cases)],
         "device": manifest.device,
-        "singular_values": mean_over(analytic, "singular_values"),
         "coverage_levels": list(LEVELS),
-        "baseline": pooled_baseline(baseline_name, baseline),
-        "tv": pooled_baseline("tv", tv) if len(tv) == store.cases else None,
-        "lesion_baselines": {
-            baseline_name if name == "baseline" else name: found
-            for name, scores in lesions.items()
-            if (found := scores.result())
-        },
         "scan_notes": what_was_done(store),
         "scan_warnings": list(unlike_training(store)),
         "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
-        "exact": exact,
         "version": VERSION,
     }
-    strict: dict[str, Any] = finite(summary)
+    strict: dict[str, Any] = finite(summary | shared)
     # The toy's truths are draws of its built-in prior, but not of a prior that a user brings.
     is_own_toy = domain.has_true_prior and (manifest.prior or {}).get("source") == "built-in"
-    fit = prior_fit(ratios, strict, (truth_is_prior or is_own_toy) and has_truth)
+    fit = prior_fit(ratios, strict, (truth_is_prior or is_own_toy) and store.case_file.truth(0) is not None)
     strict |= {"prior_fits": fit.fits, "prior_notice": fit.notice}
     if fit.fits is False:
         for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
@@ -121,45 +73,41 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
     return strict
 
 
-def score_share(store: Store, builder: CaseBuilder, context: Context, rank: int, processes: int) -> None:
-    """Score this process's share of the solvers. `summarise` then finds their scores ready."""
-    own = _scorers(store, builder, context)[rank::processes]
-    if not all(scorer.stamp.holds for scorer in own):
-        for _ in _scored(store, builder, own, context):
-            pass
+def score_cases(store: Store, builder: CaseBuilder, context: Context, team: Team) -> tuple[Json, Json]:
+    """Bring the stored scores and maps up to date. The leader gets the baselines', and each solver's.
 
-
-def _scorers(store: Store, builder: CaseBuilder, context: Context) -> list[Scorer]:
+    The processes of `team` take the cases in turn.
+    """
     may_factorise = _may_factorise(store, builder)
     every = (Scorer(store, label, context, may_factorise) for label in store.manifest.solvers)
-    return [scorer for scorer in every if scorer.draws >= 2]
-
-
-def _scored(
-    store: Store, builder: CaseBuilder, scorers: Sequence[Scorer], context: Context
-) -> Generator[tuple[Record, Target], None, None]:
-    """Go through the cases, and yield each once it has been scored for the solvers whose scores are
-    outdated."""
-    outdated = [scorer for scorer in scorers if not scorer.stamp.holds]
+    solvers = [scorer for scorer in every if scorer.draws >= 2]
+    scorers: list[Any] = [BaselineScorer(store, builder.acquisition, may_factorise), *solvers]
+    outdated = [*compress(scorers, team.broadcast([not scorer.stamp.holds for scorer in scorers]))]
     _, directions = builder.acquisition.directions() or (None, None)
-    may_factorise = all(scorer.may_factorise for scorer in scorers)
-    with ExitStack() as stack:
-        stack.enter_context(true_float32())
-        files = [stack.enter_context(new_hdf5(store.maps_path(scorer.label))) for scorer in outdated]
-        for index in progress(range(store.cases), "Scoring", unit="case"):
-            record = store.case_file.record(index, builder)
-            target = Target(
-                record.case, store.domain, record.baseline, record.exact, directions, record.profile
-            )
-            tv = record.tv if store.manifest.wants_tv else None
-            target = replace(target, tv=tv, may_factorise=may_factorise, device=context.device)
-            for scorer, file in zip(outdated, files, strict=True):
-                write_maps(file, scorer.add(target), index, store.cases, store.case_file.scale(index))
-            yield record, target
-    for scorer in outdated:
-        scorer.stamp.write(
-            [store.maps_path(scorer.label)], {"entry": scorer.entry(), "warnings": scorer.warnings}
-        )
+
+    def scored(index: int) -> list[Any]:
+        one = store.case_file.record(index, builder)
+        tv = one.tv if store.manifest.wants_tv else None
+        target = Target(one.case, store.domain, one.baseline, one.exact, directions, one.profile, tv)
+        target = replace(target, may_factorise=may_factorise, device=context.device, tv_weight=one.tv_weight)
+        return [scorer.score(target) for scorer in outdated]
+
+    with true_float32(), ExitStack() as stack:
+        files = {scorer: stack.enter_context(new_hdf5(scorer.maps_path)) for scorer in outdated if team.leads}
+        firsts = range(0, store.cases if outdated else 0, team.size)
+        for first in progress(
+            firsts, "Scoring", unit="round" if team.size > 1 else "case", disable=not team.leads
+        ):
+            own = scored(first + team.rank) if first + team.rank < store.cases else []
+            for index, results in enumerate(team.gather(own), start=first):
+                for (scorer, file), found in zip(files.items(), results, strict=False):
+                    write_maps(
+                        file, scorer.add(index, found), index, store.cases, store.case_file.scale(index)
+                    )
+    for scorer in files:
+        scorer.stamp.write([scorer.maps_path], scorer.result())
+    team.wait()
+    return scorers[0].stamp.result, {scorer.label: scorer.stamp.result for scorer in solvers}
 
 
 def _may_factorise(store: Store, builder: CaseBuilder) -> bool:
@@ -168,12 +116,9 @@ def _may_factorise(store: Store, builder: CaseBuilder) -> bool:
     if (said := manifest.options.get("svd")) is not None:
         return bool(said)
     is_matrix_free = all(entry["hyperparameters"].get("matrix_free") for entry in manifest.solvers.values())
-    if (
-        observation
-        and (manifest.has_patch_prior or is_matrix_free)
-        and observation.whitened.operator.svd_cost
-    ):
-        cure = "" if observation.whitened.operator.why_not_spectral else " --svd computes them."
+    operator = observation.whitened.operator if observation else None
+    if operator and (manifest.has_patch_prior or is_matrix_free) and operator.svd_cost:
+        cure = "" if operator.why_not_spectral else " --svd computes them."
         log.info(
             "Skipping the metrics that need the operator's SVD, such as the null-space variance.%s", cure
         )

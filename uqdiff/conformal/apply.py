@@ -33,36 +33,33 @@ class Bounds:
         self._store, self._calibration = store, _calibration(store, label, draws)
         self._coverage = self._calibration and Coverage(self._calibration, store.patients)
         self._level = self._calibration.level if self._calibration else _USUAL_LEVEL
-        self.regions: list[dict[str, Any]] = []
         self._unlike: dict[str, list[str]] = {}
 
-    def add(self, ensemble: Ensemble, scores: Scores) -> dict[str, Tensor]:
-        """Add this case's figures to `scores`, and return its maps `lower` and `upper` if it has any."""
-        target, views = ensemble.target, ensemble.views
-        found = Reconstruction(views.mean.numpy(), views.variance.numpy(), target.domain)
-        self.regions += self._read_regions(ensemble, found)
+    def add(
+        self, case: int, found: Reconstruction, truth: Array | None, draws: int, scores: Scores
+    ) -> dict[str, Tensor]:
+        """Add a case's figures to `scores`, and return its maps `lower` and `upper` if it has any."""
         if not (self._calibration and self._coverage):
             return {}
         misfit: Any = scores.get("misfit")
-        physics = self._store.case_file.physics(target.case.index, self._store.manifest.task_settings)
+        physics = self._store.case_file.physics(case, self._store.manifest.task_settings)
         statistics = shift_statistics(found, misfit) | measurement_statistics(physics)
         if reasons := shift(statistics, self._calibration.traits):
-            self._unlike[str(target.case.index)] = reasons
-        truth = None if target.truth is None else target.true_view.numpy()
-        half = self._coverage.add(target.case.patient, found, truth, ensemble.count)
+            self._unlike[str(case)] = reasons
+        half = self._coverage.add(self._store.patients[case], found, truth, draws)
         scores["calibrated_width"] = 2 * float(half.mean())
         if truth is not None:
             scores["calibrated_coverage"] = float((abs(truth - found.mean) <= half).mean())
             scores["calibrated_interval_score"] = interval_score(truth - found.mean, half, self._level)
         return {"lower": torch.from_numpy(found.mean - half), "upper": torch.from_numpy(found.mean + half)}
 
-    def entry(self) -> dict[str, Any]:
-        """Return the keys `calibration` and `regions` of the solver's entry in the summary."""
+    def entry(self) -> dict[str, Any] | None:
+        """Return the key `calibration` of the solver's entry in the summary."""
         if not (self._calibration and self._coverage):
-            return {"calibration": None, "regions": self.regions}
+            return None
         about = {"level": self._level, "guarantee": self._calibration.guarantee}
         about |= {"warning": self._warning(self._calibration), "unlike_cases": self._unlike}
-        return {"calibration": about | self._coverage.result(), "regions": self.regions}
+        return about | self._coverage.result()
 
     def _warning(self, calibration: Calibration) -> str | None:
         if calibration.synthetic and not self._store.manifest.synthetic:
@@ -81,11 +78,12 @@ class Bounds:
             f"those of the calibration. In case {case}, {reasons[0]}."
         )
 
-    def _read_regions(self, ensemble: Ensemble, found: Reconstruction) -> list[dict[str, Any]]:
-        case, threshold = ensemble.target.case, self._store.region_settings.threshold
-        readings = read_regions(
-            self._store.regions(case.index), ensemble.draws(), case.truth, found, threshold
-        )
+    def regions(self, ensemble: Ensemble) -> list[dict[str, Any]]:
+        """Return what one case adds to the key `regions` of that entry."""
+        case, views, store = ensemble.target.case, ensemble.views, self._store
+        found = Reconstruction(views.mean.numpy(), views.variance.numpy(), store.domain)
+        threshold = store.region_settings.threshold
+        readings = read_regions(store.regions(case.index), ensemble.draws(), case.truth, found, threshold)
         measured = measured_part(ensemble) if readings else None
         return [self._described(reading, ensemble, measured) for reading in readings]
 

@@ -10,16 +10,17 @@ import torch
 from lightning import Callback, LightningDataModule, Trainer
 
 from uqdiff.datamodules.batches import CaseBatch
-from uqdiff.lightning.cluster import Team
+from uqdiff.lightning.cluster import team_of_group
 from uqdiff.lightning.evaluation import Draws, Sampling
 from uqdiff.lightning.trainer import make_trainer
 from uqdiff.metrics.context import Context
 from uqdiff.observation import Case
 from uqdiff.runs.chunks import Chunk
 from uqdiff.runs.store import Store
-from uqdiff.scoring import score_share
+from uqdiff.scoring import score_cases
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
+from uqdiff.support.team import Team
 from uqdiff.tasks.cases import CaseBuilder
 
 Missing = list[tuple[str, Chunk]]  # each with its solver's label
@@ -144,14 +145,15 @@ class ChunkWriter(Callback):
         self._advance(self._batch_end)
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """Several processes share the scoring too, solver by solver."""
+        """Several processes share the scoring too, case by case."""
         self.bar.close()
         if trainer.world_size > 1:
-            (self.team.wait if self.team.size > 1 else trainer.strategy.barrier)()
+            team = self.team if self.team.size > 1 else team_of_group()
+            team.wait()
             store, sampler = self.data.store, self.data.module.sampler
-            context = Context(store.manifest.options, sampler, sampler.device)
-            score_share(store, self.data.builder, context, trainer.global_rank, trainer.world_size)
-        self.team.wait()
+            score_cases(
+                store, self.data.builder, Context(store.manifest.options, sampler, sampler.device), team
+            )
 
     def _advance(self, calls: int) -> None:
         self.bar.update(min(calls, self._batch_end - self.bar.n))

@@ -4,10 +4,8 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -18,11 +16,10 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 
 from uqdiff.support.devices import choose_device
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import claimed
+from uqdiff.support.team import Team
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 PATIENCE = timedelta(days=7)  # one process may prepare a data set, or draw its last chunks, for hours
 _GATHERING = timedelta(minutes=10)
@@ -102,38 +99,9 @@ def process_backend(device: torch.device) -> str:
     return "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
 
 
-class Team:
-    """The processes of one command. Without a launcher this one is alone, and leads."""
-
-    def __init__(self, rank: int = 0, size: int = 1, group: Any = None) -> None:
-        self.leads, self.size, self._group = rank == 0, size, group
-
-    def wait(self) -> None:
-        """Return when every process has come this far."""
-        if self.size > 1:
-            try:
-                dist.barrier(self._group)
-            except RuntimeError:
-                raise UqdiffError("Another process of this job has stopped. See its message.") from None
-
-    @contextmanager
-    def leader_first(self) -> Iterator[None]:
-        """The others run the block once the leader has, so they find its caches and files."""
-        if not self.leads:
-            self.wait()
-        yield
-        if self.leads:
-            self.wait()
-
-    def broadcast(self, value: T) -> T:
-        """Return the leader's `value` in every process."""
-        values = [value]
-        if self.size > 1:
-            dist.broadcast_object_list(values, src=0, group=self._group)
-        return values[0]
-
-    def claim(self, folder: Path) -> AbstractContextManager[None]:
-        return claimed(folder) if self.leads else nullcontext()
+def team_of_group() -> Team:
+    """Return the processes of PyTorch's default group. They get a channel on the CPU that waits long."""
+    return Team(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=PATIENCE))
 
 
 _TEAMS: list[Team] = []  # the one in use, which the commands within a sweep or a study share
@@ -159,7 +127,7 @@ def joined(asked_device: str | None) -> Iterator[Team]:
     package = logging.getLogger("uqdiff")
     level = package.level
     package.setLevel(logging.ERROR if rank else level)
-    _TEAMS.append(Team(rank, size, dist.new_group(backend="gloo", timeout=PATIENCE)))
+    _TEAMS.append(team_of_group())
     try:
         yield _TEAMS[-1]
     finally:

@@ -49,9 +49,8 @@ class Target:
     profile: Profile | None = None
     tv: Tensor | None = None  # [C, H, W], the total-variation reconstruction
     may_factorise: bool = True  # whether metrics may compute the operator's SVD
-    device: torch.device | str = (
-        "cpu"  # for the costly steps; every tensor here and every result is on the CPU
-    )
+    device: torch.device | str = "cpu"  # for the costly steps; every tensor here is on the CPU
+    tv_weight: float | None = None
 
     @cached_property
     def resolution(self) -> float:

@@ -65,19 +65,17 @@ class Store:
     def state(self, label: str | None = None) -> str:
         """Return a hash that changes with the manifest, the cases or the draws, as the results do.
 
-        With a `label`, it changes only with what that solver's scores depend on.
+        With a `label`, it changes only with what that solver's scores depend on. "" stands for the baselines.
         """
-        folders = [self.path / "draws" / label] if label else sorted(self.path.glob("draws/*"))
+        folders = [path for path in sorted(self.path.glob("draws/*")) if label in (None, path.name)]
         files = [self.case_file.path, *(file for folder in folders for file in sorted(folder.glob("*.h5")))]
         stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
         scoring = {name: self.manifest.options.get(name) for name in declared(EvaluateOptions, Kept.SCORING)}
         about = plain(replace(self.manifest, command=None))
-        if label:
+        if label is not None:
             about |= {key: about[key].get(label) for key in ("solvers", "calibrations")}
             about |= dict.fromkeys(("asked", "device", "versions"))
-            scoring |= dict.fromkeys(
-                ("metric", "calibration")
-            )  # the manifest has each solver's own calibration
+            scoring |= dict.fromkeys(("metric", "calibration"))  # `about` has this solver's calibration
         return digest(about, [*scoring.values()], stats)
 
     def note_device(self, name: str) -> None:
