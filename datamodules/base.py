@@ -174,11 +174,8 @@ class ImageDataModule(LightningDataModule, ABC):
         return [cases[index] for index in range(len(cases))]
 
     def _cases(self, prior: Prior | None) -> "_MeasuredOnUse":
-        if (
-            prior
-            and not self.domain.takes_any_prior
-            and (prior.domain, prior.shape) != (self.domain, self.shape)
-        ):
+        must_match = not self.domain.takes_any_prior
+        if prior and must_match and (prior.domain, prior.shape) != (self.domain, self.shape):
             raise UqdiffError(
                 f"The prior is for {prior.domain} at {list(prior.shape)}, and the data is {self.domain} at "
                 f"{list(self.shape)}. Give the DataModule size=prior.shape and domain=prior.domain."

@@ -58,11 +58,8 @@ class FastMRIDataModule(MultiCoilDataModule):
                 return "single-coil files"
             if "mask" in file or "reconstruction_rss" not in file:
                 return "test-split files with no truth"
-            if (
-                len(shape) != 4
-                or file["kspace"].dtype.kind != "c"
-                or not 0 < np.prod(shape[1:]) <= MAX_SLICE_VALUES
-            ):
+            is_complex = file["kspace"].dtype.kind == "c"
+            if len(shape) != 4 or not is_complex or not 0 < np.prod(shape[1:]) <= MAX_SLICE_VALUES:
                 raise UqdiffError(
                     f"`kspace` in {path} is {file['kspace'].dtype} {list(shape)}. It must be complex "
                     f"[slices, coils, rows, columns], with at most {MAX_SLICE_VALUES} values a slice."

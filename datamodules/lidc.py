@@ -70,16 +70,10 @@ class LIDCDataModule(PatientDataModule):
             return []
         key, folders = file_key(path), [path.parent]
         if "outlined" in about:
+            read = partial(self._read_outlined, path)
+            patients = about["outlined"].items()
             return [
-                Scan(
-                    name,
-                    "",
-                    [key, name],
-                    partial(self._read_outlined, path, name),
-                    folders,
-                    patient_hashes=hashes,
-                )
-                for name, hashes in about["outlined"].items()
+                Scan(one, "", [key, one], partial(read, one), folders, "", hashes) for one, hashes in patients
             ]
         scan = Scan(
             *(about["patient"] or path.stem, about["series"], key, partial(self._read_npz, path), folders),
@@ -92,12 +86,10 @@ class LIDCDataModule(PatientDataModule):
     def _read_dicom(self, series: Sequence[dicom.Header], outlines: Outlines) -> PreparedScan:
         images = [item.frame.image(dicom.read_hu(item.path), self.size) for item in series]
         locations = [item.location(self.size) for item in series]
-        regions = [
-            annotations.nodules(
-                (annotations.filled(outline, item.shape) for outline in outlines.get(item.uid, ())), place
-            )
-            for item, place in zip(series, locations, strict=True)
-        ]
+        regions = []
+        for item, place in zip(series, locations, strict=True):
+            masks = (annotations.filled(outline, item.shape) for outline in outlines.get(item.uid, ()))
+            regions.append(annotations.nodules(masks, place))
         notes = size_notes(min(max(item.shape) for item in series), self.size)
         return self._resampled(
             np.stack(images), np.array([item.z for item in series]), notes, locations, regions
@@ -158,12 +150,8 @@ class NoduleDataModule(LIDCDataModule):
     """Offers as cases only the slices on which a nodule is outlined."""
 
     def candidates(self, scans: Sequence[Scan]) -> list[list[tuple[float, LazySlice]]]:
-        every = super().candidates(scans)
-        return (
-            every
-            if self.offers_every_slice
-            else [[one for one in scan if one[1]().regions] for scan in every]
-        )
+        every, is_all = super().candidates(scans), self.offers_every_slice
+        return [[(z, load) for z, load in scan if is_all or load().regions] for scan in every]
 
 
 def _between(locations: Sequence[Location | None], at: float) -> Location | None:

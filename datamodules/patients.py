@@ -119,9 +119,8 @@ class PatientDataModule(ImageDataModule):
             raise UqdiffError("--slices and task.pool both choose the cases. Leave one of them out.")
         whole = self.variant(self.shape, self.domain.as_acquired())
         whole._is_announced, whole.offers_every_slice = False, True
-        return _Resizable(
-            whole, partial(PatientDataModule._numbered, request=request, numbers=numbers)
-        ).slices()
+        choose = partial(PatientDataModule._numbered, request=request, numbers=numbers)
+        return _Resizable(whole, choose).slices()
 
     def variant(self, size: int | Shape, domain: Domain) -> Self:
         """Return the same data at another size, or with other settings."""

@@ -48,7 +48,6 @@ def leaves(rng: np.random.Generator, size: int) -> Array:
     image = np.full((2 * size, 2 * size, 3), rng.uniform(0.1, 0.9, 3), np.float32)
     for radius in np.sort(0.05 / np.sqrt(rng.uniform(0.015, 1, 40)))[::-1]:
         y, x = rng.uniform(0, 1, 2)
-        image[(axis[:, None] - y) ** 2 + (axis - x) ** 2 < radius**2] = rng.uniform(0.2, 0.8) + rng.uniform(
-            -0.2, 0.2, 3
-        )
+        colour = rng.uniform(0.2, 0.8) + rng.uniform(-0.2, 0.2, 3)
+        image[(axis[:, None] - y) ** 2 + (axis - x) ** 2 < radius**2] = colour
     return np.asarray(resize_local_mean(np.moveaxis(image, 2, 0), (3, size, size)), np.float32)

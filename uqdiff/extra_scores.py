@@ -1,8 +1,7 @@
 """Add the metrics of `--metric` to a run's summary. That takes only the stored draws and ground truths."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -79,33 +78,27 @@ def _values(
     """Return a solver's or a baseline's value for each case, or None if it has none."""
     label, is_solver = key
     is_same = earlier and earlier.get("draws") == row.get("draws") and name in earlier
-    if (
-        not is_solver
-        and earlier
-        and [c.get("weight") for c in earlier["per_case"]] != [c.get("weight") for c in row["per_case"]]
-    ):
-        is_same = False
+    if earlier and not is_solver:  # TV may have been made again with another weight
+        before, now = ([case.get("weight") for case in one["per_case"]] for one in (earlier, row))
+        is_same = is_same and before == now
     values = [case.get(name) for case in earlier["per_case"][: store.cases]] if earlier and is_same else []
     if extra and (is_solver or extra.is_of_single_images):
         for case in progress(range(len(values), store.cases), f"{name} of {label}", unit="case"):
-            pieces = (
-                partial(store.draws_of, label, case, row["draws"])
-                if is_solver
-                else partial(_baseline, store, label, case)
-            )
-            values.append(extra.value(_ensemble(store, case, pieces)) if row["per_case"][case] else None)
+            is_scored = row["per_case"][case]
+            values.append(extra.value(_ensemble(store, label, case, row.get("draws"))) if is_scored else None)
     return values if len(values) == store.cases else None
 
 
-def _baseline(store: Store, key: str, case: int) -> list[Tensor]:
-    return [torch.from_numpy(store.case_file.image(case, key))[None]]
+def _ensemble(store: Store, label: str, case: int, draws: int | None) -> Ensemble:
+    """A baseline has no `draws`, but one image."""
 
+    def pieces() -> Iterable[Tensor]:
+        if draws is None:
+            return [torch.from_numpy(store.case_file.image(case, label))[None]]
+        return store.draws_of(label, case, draws)
 
-def _ensemble(store: Store, case: int, pieces: Callable[[], Iterable[Tensor]]) -> Ensemble:
-    truth = store.case_file.truth(case)
-    return Ensemble(
-        pieces, Target(Case(case, None, None if truth is None else torch.from_numpy(truth)), store.domain)
-    )
+    truth = None if (stored := store.case_file.truth(case)) is None else torch.from_numpy(stored)
+    return Ensemble(pieces, Target(Case(case, None, truth), store.domain))
 
 
 def _put(store: Store, row: Json, name: str, about: Json, values: list[float | None] | None) -> None:

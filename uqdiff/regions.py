@@ -153,12 +153,9 @@ class Region:
         return 2 * pixel * math.sqrt(self.size / math.pi)
 
     def as_json(self) -> dict[str, Any]:
-        packed = zlib.compress(self.weights.astype("<f2").tobytes())
-        return {
-            "name": self.name,
-            "shape": [*self.weights.shape],
-            "weights": base64.b64encode(packed).decode(),
-        } | ({"inserted": asdict(self.inserted)} if self.inserted else {})
+        packed = base64.b64encode(zlib.compress(self.weights.astype("<f2").tobytes())).decode()
+        inserted = {"inserted": asdict(self.inserted)} if self.inserted else {}
+        return {"name": self.name, "shape": [*self.weights.shape], "weights": packed} | inserted
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Region":

@@ -110,14 +110,8 @@ class Rng:
         """
         self._wait()
         count = max(count, 0 if self._ahead is None else self._ahead.shape[1])
-        empty = partial(
-            torch.empty,
-            len(self._streams),
-            count,
-            dtype=torch.float32,
-            device="cpu",
-            pin_memory=self._unused.is_cuda,
-        )
+        shape, is_pinned = (len(self._streams), count), self._unused.is_cuda
+        empty = partial(torch.empty, shape, dtype=torch.float32, device="cpu", pin_memory=is_pinned)
         is_slow = self._works_ahead and len(self._streams) * count >= _WORTH_THREADS
         threads = torch.get_num_threads() if is_slow else 1
         block, self._ahead = self._ahead, None

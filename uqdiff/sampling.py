@@ -255,11 +255,8 @@ class Sampler:
             x = solver.sample(denoiser, problem, rng)
             sound = (x.abs() <= DIVERGED).flatten(1).all(1).view(-1, 1, 1, 1)
             samples = self.prior.domain.to_data(torch.where(sound, x, torch.nan)).cpu()
-        totals = (
-            time.perf_counter() - started,
-            denoiser.calls - calls,
-            denoiser.backward_passes - backward_passes,
-        )
+        passes = denoiser.calls - calls, denoiser.backward_passes - backward_passes
+        totals = time.perf_counter() - started, *passes
         drawn = {"samples": samples}
         for name, total in zip(COSTS, totals, strict=True):
             drawn[name] = torch.full([len(rows)], total / len(rows), dtype=torch.float64)

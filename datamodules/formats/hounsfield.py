@@ -66,13 +66,9 @@ class Frame:
     def grid(self, source: Grid, size: int) -> Grid:
         """Return where the pixels of `image` lie, given where the stored ones do."""
         corner, steps = np.asarray(source.origin, float), []
-        for step, side, flipped, (before, after) in zip(
-            self._by_axis([*source.axes]),
-            self._by_axis(source.shape),
-            self.flipped,
-            self._padding(source.shape),
-            strict=True,
-        ):
+        own_steps, sides = self._by_axis([*source.axes]), self._by_axis(source.shape)
+        axes = zip(own_steps, sides, self.flipped, self._padding(source.shape), strict=True)
+        for step, side, flipped, (before, after) in axes:
             if flipped:
                 corner, step = corner + (side - 1) * step, -step
             zoom = (before + side + after) / size
@@ -150,12 +146,8 @@ def resample_z(
     steps = np.diff(z)
     usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 0.0
     gaps = np.flatnonzero(steps > min(GAP_FACTOR * usual, MAX_STEP_MM))
-    grid = np.concatenate(
-        [
-            run[0] + step * np.arange(int((run[-1] - run[0]) / step + 1e-3) + 1)
-            for run in np.split(z, gaps + 1)
-        ]
-    )
+    runs = [(run[0], int((run[-1] - run[0]) / step + 1e-3) + 1) for run in np.split(z, gaps + 1)]
+    grid = np.concatenate([start + step * np.arange(count) for start, count in runs])
     position = np.interp(grid, z, np.arange(len(z)))
     below = position.astype(int)
     above = np.minimum(below + 1, len(z) - 1)

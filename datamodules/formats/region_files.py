@@ -64,12 +64,8 @@ def read_regions_file(path: Path, shape: Sequence[int], locations: Locations) ->
         raise UqdiffError(f"{path} gives one case more than the limit of {MAX_REGIONS} regions.")
     case, own = next(pair for pair in enumerate(regions) if pair[1])
     sizes = ", ".join(f"{region.name} ({region.size:.4g} px)" for region in own[:_LISTED])
-    log.info(
-        "Regions in %s, on case %d: %s.",
-        path,
-        case,
-        sizes + f" and {len(own) - _LISTED} more" * (len(own) > _LISTED),
-    )
+    more = f" and {len(own) - _LISTED} more" * (len(own) > _LISTED)
+    log.info("Regions in %s, on case %d: %s%s.", path, case, sizes, more)
     return regions
 
 
@@ -97,19 +93,14 @@ def _rows(path: Path) -> list[dict[str, Any]]:
     for name in (name for name in others if get_close_matches(name.lower(), free, cutoff=0.8)):
         raise unknown(f"column in {path}:", name, free)
     if others:
-        log.warning(
-            "%s: the columns %s are not used. To give a box to one case, name that column case.",
-            path,
-            ", ".join(others),
-        )
+        message = "%s: the columns %s are not used. To give a box to one case, name that column case."
+        log.warning(message, path, ", ".join(others))
     boxes = []
     for row in rows:
         cells = {meaning: row[name] for name, meaning in columns.items() if meaning}
         edges = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", cells.pop(edge)) for edge in _EDGES]  # a decimal comma
-        boxes.append(
-            {"box": edges}
-            | {key: cell.lower() if key == "pixels" else cell for key, cell in cells.items() if cell}
-        )
+        rest = {key: cell.lower() if key == "pixels" else cell for key, cell in cells.items() if cell}
+        boxes.append({"box": edges} | rest)
     return boxes
 
 
@@ -181,10 +172,8 @@ def _from_nifti(path: Path, locations: Locations) -> list[list[Region]]:
         require_small(path, 8 * np.prod(image.shape, dtype=float))
         if np.prod(image.shape[3:]) > 1:
             raise BadFileError(f"it is {list(image.shape)}, and a mask is one volume")
-        values, to_index = (
-            np.asarray(image.dataobj).reshape((*image.shape, 1)[:3]),
-            np.linalg.inv(image.affine),
-        )
+        values = np.asarray(image.dataobj).reshape((*image.shape, 1)[:3])
+        to_index = np.linalg.inv(image.affine)
     labels = labels_of(values.T, path).T
     names = _names(labels)
     if len(names) > MAX_REGIONS:

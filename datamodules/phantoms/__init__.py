@@ -21,13 +21,8 @@ class Phantoms(PatientDataModule):
 
     def find_scans(self) -> list[Scan]:
         return [
-            Scan(
-                f"{self.kind}-{number:03d}",
-                "",
-                (self.kind, self.revision, number),
-                partial(self.draw, number),
-            )
-            for number in range(PATIENTS)
+            Scan(f"{self.kind}-{n:03d}", "", (self.kind, self.revision, n), partial(self.draw, n))
+            for n in range(PATIENTS)
         ]
 
     @abstractmethod

@@ -45,9 +45,7 @@ def _scattered(rng: np.random.Generator, plane: Plane) -> Mask:
     holes, taken = np.zeros(plane.shape, bool), abs(plane) > RADIUS_MM - 2.5
     radius, stretch, tilt = rng.uniform(1.5, 6), rng.choice([1, rng.uniform(1, 3)]), rng.uniform(0, np.pi)
     lobes, depth, wanted = rng.choice([3, 4, 4, 5]), rng.choice([0, 0.1, 0.1, 0.35]), rng.integers(1, 18)
-    reach = min(
-        round(1.7 * radius * stretch * _FINE / SIDE_MM) + 6, 64
-    )  # in pixels, with the gap round a hole
+    reach = min(round(1.7 * radius * stretch * _FINE / SIDE_MM) + 6, 64)  # in pixels, with a hole's gap
     for _ in range(12 * wanted):
         row, column = rng.integers(20, _FINE - 20, 2)
         near = np.s_[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach]

@@ -35,8 +35,7 @@ def nuclei(rng: np.random.Generator, size: int) -> Array:
             continue
         chromatin = 0.58 + rng.uniform(0.2, 0.38) * np.tanh(texture(rng, fine, rng.uniform(0.008, 0.016)))
         for _ in range(rng.integers(1, 3)):
-            chromatin[np.abs(offset - complex(*rng.uniform(-0.08, 0.08, 2))) < rng.uniform(0.025, 0.065)] *= (
-                0.35
-            )
+            nucleolus = np.abs(offset - complex(*rng.uniform(-0.08, 0.08, 2))) < rng.uniform(0.025, 0.065)
+            chromatin[nucleolus] *= 0.35
         image[inside] = chromatin[inside]
     return np.asarray(resize_local_mean(image / image.max(), (size, size)), dtype=np.float32).clip(0, 1)

@@ -81,12 +81,8 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for function in COMMANDS:
         about = (function.__doc__ or "").partition("\n\n")[0]  # the rest is for callers in Python
-        command = commands.add_parser(
-            _NAMES.get(function.__name__, function.__name__),
-            help=about,
-            description=about,
-            allow_abbrev=False,
-        )
+        name = _NAMES.get(function.__name__, function.__name__)
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.set_defaults(function=function)
         groups = {group: command.add_argument_group(group) for group in Group}
         for name, option in vars(function)["options"].items():

@@ -18,11 +18,8 @@ def _solvers() -> dict[str, str]:
     described = {}
     for name in SOLVERS:
         cls = solver_class(name)
-        need = (
-            " It needs the operator's SVD."
-            if cls.needs_spectral
-            else " It needs a linear operator." * cls.needs_linear
-        )
+        need = " It needs a linear operator." * cls.needs_linear
+        need = " It needs the operator's SVD." if cls.needs_spectral else need
         opening = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
         described[name] = f"{cls.title} ({cls.family}). {opening}{need}"
     return described

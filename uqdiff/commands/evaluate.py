@@ -196,12 +196,8 @@ def _require_room_for_lesions(manifest: Manifest) -> None:
 def _kept_options(inputs: Inputs, earlier: Manifest | None) -> dict[str, Any]:
     """Return the options that the manifest stores. An input is stored as the place where it was found."""
     options, said, before = inputs.plan.options, inputs.plan.given.said, earlier.options if earlier else {}
-    found = {
-        "prior": inputs.prior.origin.address,
-        "data": inputs.root,
-        "operator": address_of(options.operator),
-    }
-    found |= {"solver": None}  # the manifest has a record of each solver instead
+    found = {"prior": inputs.prior.origin.address, "data": inputs.root}
+    found |= {"operator": address_of(options.operator), "solver": None}  # each solver has its own record
     for name in declared(EvaluateOptions, Kept.SCORING).keys() & before.keys() - said.keys():
         found[name] = before[name]
     kept = [name for name, one in declared(EvaluateOptions).items() if one.kept is not Kept.NOT]

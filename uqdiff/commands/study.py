@@ -66,42 +66,27 @@ def plan_study(options: StudyOptions) -> StudyPlan:
     def evaluation(task_name: str, cases: int, draws: int) -> dict[str, Any]:
         task = configs.load("tasks", task_name)
         own, domain = common | {"task": task_name, "batch": options.batch}, task["domain"]
+        training = common | {"task": domain, "profile": name, "steps": options.steps}
+        training["out"] = out / "priors" / domain
         if domain_class(domain).has_true_prior:
             own |= {"cases": options.cases, "draws": options.draws}
             # A run that release 0.1 began goes on with the analytic prior that it has.
             run = out / "runs" / task_name
             if is_run(run) and (read_manifest(run).prior or {}).get("source") == "built-in":
                 return own
-            toy = {"task": domain, "profile": name, "steps": options.steps, "out": out / "priors" / domain}
-            priors[domain] = plan_training(gather(TrainOptions, common | toy))
-            return own | {"prior": priors[domain].out}
-        if domain not in priors:
-            training: dict[str, Any] = {
-                "task": domain,
-                "profile": name,
-                "size": options.size,
-                "steps": options.steps,
-            }
-            training |= {"model": options.model or profile["model"], "out": out / "priors" / domain}
+        else:
+            training |= {"size": options.size, "model": options.model or profile["model"]}
             training["data"] = data(configs.load("priors", domain)["dataset"])
-            priors[domain] = plan_training(gather(TrainOptions, common | training))
-        own |= {
-            "prior": priors[domain].out,
-            "data": data(task["dataset"]),
-            "precision": options.precision,
-        }
-        return own | {
-            "preset": options.preset,
-            "cases": options.cases or cases,
-            "draws": options.draws or draws,
-        }
+            own |= {"data": data(task["dataset"]), "precision": options.precision, "preset": options.preset}
+            own |= {"cases": options.cases or cases, "draws": options.draws or draws}
+        if domain not in priors:
+            priors[domain] = plan_training(gather(TrainOptions, training))
+        return own | {"prior": priors[domain].out}
 
     runs = []
     for task in dict.fromkeys(options.tasks):
-        own = evaluation(task, profile["cases"], profile["draws"]) | {
-            "solver": options.solver,
-            "out": out / "runs" / task,
-        }
+        own = evaluation(task, profile["cases"], profile["draws"])
+        own |= {"solver": options.solver, "out": out / "runs" / task}
         runs.append(plan_evaluation(gather(EvaluateOptions, own)))
     sweeps = []
     for sweep in dict.fromkeys(options.sweeps):

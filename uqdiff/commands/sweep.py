@@ -43,9 +43,7 @@ def plan_sweep(given: Given[SweepOptions]) -> SweepPlan:
     told = given.from_file | given.assigned | flags
     for key in swept.keys() & {"out", *given.assigned, *flags}:
         raise UqdiffError(f"{key} is swept, so it cannot also be set.")
-    if (
-        not given.options.out
-    ):  # the command names no run, so its points must not take these from their manifests
+    if not given.options.out:  # then its points must not take these from their manifests
         usual = {"draws": EvaluateOptions().draws} | ({} if listed_solvers(given) else {"solver": "all"})
         defaults = usual | defaults
     defaults = {key: v for key, v in defaults.items() if key not in told and f"{key}.name" not in told}

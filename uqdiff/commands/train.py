@@ -255,7 +255,7 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _require_same(stored: object, recipe: dict[str, Any], out: Path) -> None:
-    if changes := list(differences(stored, recipe)):
+    if changes := differences(stored, recipe):
         raise UqdiffError(
             f"{out} holds a prior made with other settings ({'; '.join(changes[:3])}). "
             "Change --out, or delete that folder to start afresh."

@@ -62,9 +62,8 @@ def plan_tuning(given: Given[TuneOptions]) -> TunePlan:
         plans.append(plan_from(told, EvaluateOptions(**shared | fixed)))
     spaces = _spaces(plans[0], groups["search"], "posterior" if is_distance else "psnr")
     out = options.out or Path("tuned", options.suite or options.task)
-    return TunePlan(
-        options, plans, spaces, task, out if out.suffix in (".yaml", ".yml") else out / "config.yaml"
-    )
+    config = out if out.suffix in (".yaml", ".yml") else out / "config.yaml"
+    return TunePlan(options, plans, spaces, task, config)
 
 
 def _spaces(plan: EvaluatePlan, own: dict[str, Any], group: str) -> dict[str, dict[str, list[Any]]]:
@@ -123,14 +122,8 @@ def run_tuning(plan: TunePlan) -> Path:
             continue
         best = min(scored, key=lambda trial: metric.loss(trial["value"]))
         first = "no result" if trials[0]["value"] is None else f"{trials[0]['value']:.4g}"
-        log.info(
-            "%s: %s went from %s to %.4g, with %s",
-            label,
-            how["metric"],
-            first,
-            best["value"],
-            best["settings"],
-        )
+        change = f"{how['metric']} went from {first} to {best['value']:.4g}"
+        log.info("%s: %s, with %s", label, change, best["settings"])
         how.setdefault("scores", {})[label] = {"first": trials[0]["value"], "best": best["value"]}
         named = {"solver": choice.target} if isinstance(choice.target, str) and choice.target != label else {}
         config["solvers"][label] = named | choice.preset | choice.overrides | best["settings"]

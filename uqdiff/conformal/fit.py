@@ -116,9 +116,7 @@ class Fitting:
         self._level, self._threshold = level, threshold
         self.pixels: dict[str, Risk] = defaultdict(Risk)  # by group
         self._regions: dict[tuple[str, str], Risk] = defaultdict(Risk)  # by kind and quantity
-        self.lesions: dict[
-            float, dict[str, list[list[float]]]
-        ] = {}  # errors by diameter, quantity and patient
+        self.lesions: dict[float, dict[str, list[list[float]]]] = {}  # by diameter, quantity and patient
         self.marked_pixels: list[float] = []
 
     def add_patient(self, examples: Iterable[Example]) -> None:

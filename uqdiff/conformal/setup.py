@@ -1,6 +1,5 @@
 """What a calibration holds for: the settings that must agree, and the words for a difference in them."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from uqdiff.observation import Geometry, Physics
 from uqdiff.options import EvaluateOptions
 from uqdiff.runs.manifest import Json, Manifest
 from uqdiff.support.declaring import Kept, declared
+from uqdiff.support.settings import changed_leaves
 from uqdiff.tasks.presets import load_task
 
 NOISE, GRID_ERROR = "the noise level", "the grid's error"
@@ -78,20 +78,17 @@ def mismatches(fitted: Json, found: Json, is_measurement: bool, knows_noise: boo
     for key in [*ignored, "is_scaled"]:
         old.pop(key, None)
         new.pop(key, None)
-    return [*_described({"task": old} | fitted | {"task": old}, found | {"task": new})]
+    changes = changed_leaves({"task": old} | fitted | {"task": old}, found | {"task": new})
+    return [_described(*change) for change in changes]
 
 
-def _described(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        for key in {**old, **new}:
-            yield from _described(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
-    elif old != new:
-        if name == "task.angles":
-            name, old, new = _first_other_angle(old, new)
-        elif name == "task.finer":
-            old, new = old or 1, new or 1
-        here, there = ("not set" if value is None else value for value in (new, old))
-        yield f"{_NAMES.get(name, name)} is {here} here, and {there} in the calibration"
+def _described(name: str, old: Any, new: Any) -> str:
+    if name == "task.angles":
+        name, old, new = _first_other_angle(old, new)
+    elif name == "task.finer":
+        old, new = old or 1, new or 1
+    here, there = ("not set" if value is None else value for value in (new, old))
+    return f"{_NAMES.get(name, name)} is {here} here, and {there} in the calibration"
 
 
 def _first_other_angle(old: Any, new: Any) -> tuple[str, Any, Any]:

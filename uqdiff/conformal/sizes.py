@@ -41,9 +41,8 @@ def bounds_of(errors: ByPatient, level: float) -> tuple[float, float] | None:
     """
     if len(errors) >= patients_for_both_bounds(level):
         misses = (1 - level) / 2
-        return -_least_bound([np.negative(own).tolist() for own in errors], misses), _least_bound(
-            errors, misses
-        )
+        below = _least_bound([np.negative(own).tolist() for own in errors], misses)
+        return -below, _least_bound(errors, misses)
     if len(errors) < patients_needed(level):
         return None
     half = _least_bound([np.abs(own).tolist() for own in errors], 1 - level)

@@ -62,9 +62,8 @@ def _kept_roi(earlier: Manifest, manifest: Manifest) -> list[list[Json]]:
     if not 0 < (known := len(earlier.roi)) < manifest.cases:
         return earlier.roi
     with suppress(UqdiffError):
-        if (path := earlier.options.get("roi")) and (roi := _read_roi(Path(path), manifest))[
-            :known
-        ] == earlier.roi:
+        roi = _read_roi(Path(path), manifest) if (path := earlier.options.get("roi")) else []
+        if roi[:known] == earlier.roi:
             return roi
     log.warning(
         "From case %d on there are no regions, since the run's --roi file has moved, has changed or does not "

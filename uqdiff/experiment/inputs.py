@@ -85,11 +85,8 @@ class Inputs:
             draws=options.draws, seed=options.seed, batch=options.batch, precision=options.precision
         )
         self.sampler, shape = Sampler(self.prior, how), self.prior.shape
-        own = (
-            user_code.load(options.operator)
-            if user_code.is_import_path(options.operator)
-            else options.operator
-        )
+        own = options.operator
+        own = user_code.load(own) if user_code.is_import_path(own) else own
         self.operator = None if own is None else load_operator(own, shape)
         self.operator_state = self.operator and fingerprint(self.operator, "the operator")
         if is_physics(own) and not plan.noise_is_set and (level := noise_of(own)) is not None:
@@ -125,9 +122,8 @@ class Inputs:
         self.root = options.data or (
             default_root(task.dataset) if self._needs_data and not plan.stored else None
         )
-        self.distinct_positions = (
-            not (command := plan.stored and plan.stored.command) or command.distinct_positions
-        )
+        command = plan.stored and plan.stored.command
+        self.distinct_positions = not command or command.distinct_positions
         if self._numbers and self._from_prior:
             raise UqdiffError("With task.truth=prior there are no scans. Leave out --slices.")
         self.count = options.cases or len(self._recorded) or self._usual_count()
@@ -149,11 +145,7 @@ class Inputs:
 
     def select(self, earlier_counts: Sequence[int]) -> Selection:
         """Choose the slices. A run that has had `earlier_counts` cases keeps those, and gains any more."""
-        counts = (
-            [*earlier_counts, self.count]
-            if self.count > max(earlier_counts, default=0)
-            else [*earlier_counts]
-        )
+        counts = [*earlier_counts, *[self.count] * (self.count > max(earlier_counts, default=0))]
         count, options = counts[-1], self.plan.options
         if options.measurement:
             if count > len(self._recorded):
@@ -261,12 +253,9 @@ def _prior_at_size(given: Any, plan: EvaluatePlan) -> Prior:
     domain, size, shape = plan.task.domain(), plan.options.size, plan.prior.shape
     prior = find_prior(given, domain, shape or (domain.shape(size) if size else None), plan.prior)
     file, acquisition = plan.options.measurement, plan.task.acquisition
-    is_free = (
-        isinstance(model := prior.model, PatchUNet) and plan.options.operator is None and not (size or shape)
-    )
-    if file and is_free and isinstance(acquisition, Degradation):
-        assert isinstance(model, PatchUNet)
-        return replace(prior, model=model.resized(*acquisition.size_for(file)))
+    is_free = plan.options.operator is None and not (size or shape)
+    if file and is_free and isinstance(prior.model, PatchUNet) and isinstance(acquisition, Degradation):
+        return replace(prior, model=prior.model.resized(*acquisition.size_for(file)))
     if size and prior.shape[1:] != (size, size):
         raise UqdiffError(
             f"--size is {size}, but the prior {prior.origin.source} has the shape {list(prior.shape)}. Leave "

@@ -51,9 +51,8 @@ class Placement:
             label: {"solver": choices[label].name} | known[label].describe() for label in running
         }
         # Solvers at their presets stay out of a folder's name, so that they all join the same run.
-        preset = {name: released for released, name in RELEASED_PRESETS.items()}.get(
-            options.preset, options.preset
-        )
+        released = {name: old for old, name in RELEASED_PRESETS.items()}
+        preset = released.get(options.preset, options.preset)
         self._changed = {"": preset} | {
             label: known[label].describe()
             for label, choice in choices.items()

@@ -36,9 +36,8 @@ def fill(
         return
     if team.size == 1 and devices > 1:
         _require_importable(data)
-    with make_trainer(
-        device, min(devices, len(data.missing)), ChunkWriter(data, team), inference_mode=False
-    ) as trainer:
+    devices = min(devices, len(data.missing))
+    with make_trainer(device, devices, ChunkWriter(data, team), inference_mode=False) as trainer:
         trainer.predict(module, datamodule=data, return_predictions=False)
 
 

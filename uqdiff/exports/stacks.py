@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -51,10 +51,7 @@ class Stack:
 
     def single_slices(self) -> list["Stack"]:
         pairs = zip(self.cases, self.locations, strict=True)
-        return [
-            Stack(self.patient, [case], [location], self.is_located, self.is_sized)
-            for case, location in pairs
-        ]
+        return [replace(self, cases=[case], locations=[location]) for case, location in pairs]
 
 
 def stacks_of(store: Store, cases: list[int]) -> list[Stack]:

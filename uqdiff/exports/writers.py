@@ -73,12 +73,8 @@ class DicomWriter:
     """Writes the volumes of one stack. They join the study of the `source` slice, or else share a new one."""
 
     def __init__(self, stack: Stack, is_ct: bool, source: Dataset | None = None) -> None:
-        self._stack, self._is_ct, self._number, self._source = (
-            stack,
-            is_ct,
-            _FIRST_SERIES,
-            source or Dataset(),
-        )
+        self._stack, self._is_ct, self._source = stack, is_ct, source or Dataset()
+        self._number = _FIRST_SERIES
         self._study = self._source.get("StudyInstanceUID") or generate_uid(prefix=None)
         self._frame = stack.locations[0].frame_of_reference or generate_uid(prefix=None)
 

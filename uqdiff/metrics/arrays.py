@@ -128,9 +128,8 @@ def _tensors(images: Values, truth: Values) -> tuple[Tensor, Tensor]:
         found = f"they are {given.dtype} {list(given.shape)} and {list(true_image.shape)}"
         raise UqdiffError(f"The images must be real [B, C, H, W] and `truth` [C, H, W], but {found}.")
     shape: Sequence[Any] = (1, 1, *true_image.shape)[-3:]
-    return torch.from_numpy(np.array(given, np.float64)).reshape(-1, *shape), torch.from_numpy(
-        true_image
-    ).view(*shape)
+    stack = torch.from_numpy(np.array(given, np.float64)).reshape(-1, *shape)
+    return stack, torch.from_numpy(true_image).view(*shape)
 
 
 def _checked_range(data_range: float) -> float:

@@ -1,7 +1,6 @@
 """The draws of one solver on one case, with the statistics that several metrics share."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import islice
@@ -13,7 +12,7 @@ from torch import Tensor
 from uqdiff.metrics.features import BANDS, misfits
 from uqdiff.metrics.pixels import Z_95, OrderStatistics, order_statistics
 from uqdiff.metrics.ranks import truth_ranks
-from uqdiff.metrics.target import Target
+from uqdiff.metrics.target import Target, over_pieces
 from uqdiff.operators.fourier import FourierMagnitude, aligned
 
 _KEPT_VALUES = 2**25  # draws with no more values than this are read once and kept
@@ -97,11 +96,7 @@ class Ensemble:
     @cached_property
     def accuracy(self) -> dict[str, Tensor]:
         """Each draw's accuracy [K], under the names of `Target.accuracy`."""
-        scores = defaultdict(list)
-        for draws in self.draws():
-            for name, values in self.target.accuracy(self.target.domain.view(draws)).items():
-                scores[name].append(values)
-        return {name: torch.cat(values) for name, values in scores.items()}
+        return over_pieces(self.target.accuracy(self.target.domain.view(draws)) for draws in self.draws())
 
     @cached_property
     def accuracy_of_mean(self) -> dict[str, Tensor]:
@@ -146,10 +141,8 @@ class Ensemble:
 
     @cached_property
     def order(self) -> OrderStatistics:
-        view = self.target.domain.view
-        return order_statistics(
-            map(view, self.draws()), self.count, self.target.true_view, self.target.device
-        )
+        views = map(self.target.domain.view, self.draws())
+        return order_statistics(views, self.count, self.target.true_view, self.target.device)
 
     @cached_property
     def subspaces(self) -> dict[str, float | list[float]]:

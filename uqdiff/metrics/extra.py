@@ -123,11 +123,9 @@ def _load(name: Any, given: Any, device: torch.device) -> Extra:
     if is_object := isinstance(metric, torchmetrics.Metric):
         (metric := copy.deepcopy(metric)).reset()
     revision = fingerprint(metric, f"the metric {name}")
-    function = (
-        functools.partial(_by_torchmetrics, metric.to(device))
-        if is_object
-        else functools.partial(_by_function, metric)
-    )
+    function = functools.partial(_by_function, metric)
+    if is_object:
+        function = functools.partial(_by_torchmetrics, metric.to(device))
     direction = getattr(metric, "higher_is_better", None)
     return Extra(name, function, None if direction is None else bool(direction), revision, given, is_object)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from uqdiff.metrics.target import Expected, Profile, Target
+from uqdiff.metrics.target import Expected, Profile, Target, over_pieces
 from uqdiff.metrics.windows import clipped, means_by_side, window_means
 from uqdiff.priors.haar import haar_levels, to_haar
 
@@ -31,13 +31,13 @@ def features_of(
 
     A variance is taken about `centre`, and multiplied by `factor`.
     """
-    parts = defaultdict(list)
-    for draws in pieces:
+
+    def of_piece(draws: Tensor) -> dict[str, Tensor]:
         variances = variances_by_part(draws - centre, target)
         found = {name: factor * values + target.resolution for name, values in variances.items()}
-        for name, values in (found | _shapes(draws, target, profile)).items():
-            parts[name].append(values)
-    features = {name: torch.cat(values) for name, values in parts.items()}
+        return found | _shapes(draws, target, profile)
+
+    features = over_pieces(map(of_piece, pieces))
     sizes = features["variance"].log()
     # The small number keeps the ratio sound where all draws are equal.
     return features | {"evenness": (sizes - sizes.mean()).abs() * factor + _LEAST_UNEVENNESS}

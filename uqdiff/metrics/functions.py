@@ -12,9 +12,7 @@ from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.references.base import Marginals
 
 Function = Callable[[Ensemble], Any]
-_MATERIAL_EDGES = torch.tensor(
-    [0.1, 0.3, 0.7, 0.9], dtype=torch.float64
-)  # between five classes of probability
+_MATERIAL_EDGES = torch.tensor([0.1, 0.3, 0.7, 0.9], dtype=torch.float64)  # between classes of probability
 
 
 def of_draws(name: str, reduce: Callable[[Tensor], Tensor] = torch.mean) -> Function:
@@ -197,11 +195,8 @@ def predicted_shares(e: Ensemble, shares: Tensor, true: Tensor) -> list[float]:
 
 
 def _by_class(values: Tensor, shares: Tensor) -> list[float]:
-    classes = torch.bucketize(shares, _MATERIAL_EDGES)
-    return [
-        float(values[classes == n].mean()) if n in classes else math.nan
-        for n in range(len(_MATERIAL_EDGES) + 1)
-    ]
+    classes = torch.bucketize(shares, _MATERIAL_EDGES)  # the mean of an empty class is NaN
+    return [float(values[classes == n].mean()) for n in range(len(_MATERIAL_EDGES) + 1)]
 
 
 def mode_share(mode: str) -> Callable[[Ensemble], float | None]:

@@ -1,15 +1,13 @@
 """Rank tests. If the draws are right the truth is one more of them, so its rank among them is uniform."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import scipy.stats
-import torch
 from torch import Tensor
 
 from uqdiff.metrics.features import misfits
-from uqdiff.metrics.target import Target
+from uqdiff.metrics.target import Target, over_pieces
 
 TESTS = ("spread", "roughness", "misfit", "distance")
 _TIE = 1e-9  # statistics that differ by less than this share are equal but for rounding
@@ -30,15 +28,13 @@ def truth_ranks(
     """
     assert target.truth is not None
     centre = (count * mean + target.truth) / (count + 1)
-    own, others = _statistics(target.truth[None], centre, target), defaultdict(list)
-    for draws in pieces:
-        for name, statistic in _statistics(draws, centre, target).items():
-            others[name].append(statistic)
+    own = _statistics(target.truth[None], centre, target)
+    others = over_pieces(_statistics(draws, centre, target) for draws in pieces)
     if of_draws is not None and (of_truth := misfits(target.truth[None], target)) is not None:
-        own["misfit"], others["misfit"] = of_truth, [of_draws]
+        own["misfit"], others["misfit"] = of_truth, of_draws
     ranks = {}
     for name in filter(others.__contains__, TESTS):
-        gap = torch.cat(others[name]) - own[name]
+        gap = others[name] - own[name]
         below, equal = int((gap < -_TIE * own[name]).sum()), int((gap.abs() <= _TIE * own[name]).sum())
         ranks[name] = (below + (equal + 1) * ties.uniform()) / (count + 1)
     return ranks
@@ -64,8 +60,6 @@ def rank_tests(cases: Sequence[Mapping[str, object]]) -> tuple[float | None, dic
     tests = {}
     for name in TESTS:
         if len(ranks := np.array([case[f"rank_{name}"] for case in cases if f"rank_{name}" in case])):
-            tests[name] = {
-                "p": float(scipy.stats.kstest(ranks, "uniform").pvalue),
-                "mean_rank": float(ranks.mean()),
-            }
+            p = float(scipy.stats.kstest(ranks, "uniform").pvalue)
+            tests[name] = {"p": p, "mean_rank": float(ranks.mean())}
     return min(len(tests) * min(test["p"] for test in tests.values()), 1.0) if tests else None, tests

@@ -82,9 +82,8 @@ class Metric:
         usable = np.isfinite(values).all(0)
         values, weights = values[:, usable] ** (2 if self.pooling == "rms" else 1), weights[:, usable]
         with np.errstate(all="ignore"):
-            pooled: NDArray[Any] = (
-                weights @ values[0] / (weights @ values[1] if self.ratio else weights.sum(1))
-            )
+            whole = weights @ values[1] if self.ratio else weights.sum(1)
+            pooled: NDArray[Any] = weights @ values[0] / whole
         return np.sqrt(pooled) if self.pooling == "rms" else pooled
 
 
@@ -213,11 +212,7 @@ def built_in_metrics() -> dict[str, Metric]:
 
     The mean over single draws goes by its short name, as `psnr`.
     """
-    named = [
-        metric
-        for metric in METRICS.values()
-        if metric.heading and metric.format and metric.name != "psnr_std"
-    ]
+    named = [one for one in METRICS.values() if one.heading and one.format and one.name != "psnr_std"]
     return {re.sub("(?<!_of)_mean$", "", metric.name): metric for metric in named}
 
 

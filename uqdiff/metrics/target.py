@@ -1,7 +1,7 @@
 """What the draws of one case are judged against, and the accuracy of images [B, C, H, W] against it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -107,6 +107,12 @@ class Target:
             if box is not None:
                 scores["box_psnr"] = psnr(views[:, box], truth[box], self.data_range)
         return scores
+
+
+def over_pieces(pieces: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Join the values [k] that each piece of the draws has under each name."""
+    found = list(pieces)
+    return {name: torch.cat([piece[name] for piece in found]) for name in found[0]} if found else {}
 
 
 def rmse(images: Tensor, truth: Tensor) -> Tensor:

@@ -105,11 +105,8 @@ class FanBeam(Projector):
         bin_mm = field_of_view / (size or 1) * detector_mm / source_mm if bin_mm is None else bin_mm
         if bins is None:
             half = math.asin(field_of_view / math.sqrt(2) / source_mm)
-            bins = (
-                math.ceil(2 * detector_mm * (half if curved else math.tan(half)) / bin_mm)
-                if bin_mm > 0
-                else 1
-            )
+            width = 2 * detector_mm * (half if curved else math.tan(half))
+            bins = math.ceil(width / bin_mm) if bin_mm > 0 else 1
         lengths = {"field_of_view": field_of_view, "bin_mm": bin_mm}
         super().__init__(size, views, 360, bins, **lengths, offset=offset, attenuation=attenuation)
 

@@ -85,9 +85,8 @@ class Born(LinearOperator):
         """
         u, s, mixing = torch.linalg.svd(self._green(self.angles).T, full_matrices=False)
         kept = s > _RECEIVER_CUT * s[0]
-        incident = (2 * math.pi / PIXELS_PER_WAVELENGTH) ** 2 * self._green(
-            sensor_angles(self.transmitters)
-        ).conj()
+        green = self._green(sensor_angles(self.transmitters))
+        incident = (2 * math.pi / PIXELS_PER_WAVELENGTH) ** 2 * green.conj()
         return incident, u[:, kept] * s[kept], mixing[kept]
 
     @cached_property

@@ -16,12 +16,8 @@ class LesionConfig:
     """Lengths and places are shares of the image's side. The rest is in the prior's units."""
 
     contrast: Positive
-    centres: tuple[tuple[float, float], ...] = (
-        (0.4, 0.3),
-        (0.6, 0.28),
-        (0.42, 0.68),
-        (0.6, 0.72),
-    )  # row, column
+    # Each centre is a row and a column.
+    centres: tuple[tuple[float, float], ...] = ((0.4, 0.3), (0.6, 0.28), (0.42, 0.68), (0.6, 0.72))
     radius: Positive = 1 / 32
     chance: Positive = 0.25  # that a lesion is present
     grain: Positive = 0.02  # the deviation of the background's white noise

@@ -114,11 +114,8 @@ class Mixture(KnownModel):
             constant = self.log_weights - (means.square() @ d + m.logdet()) / 2
             projected_means = (weighted @ means[..., None])[..., 0]
             like = self.means
-            self._levels[key] = (
-                torch.linalg.inv_ex(m)[0].to(like),
-                projected_means.to(like),
-                constant.to(like),
-            )
+            inverse = torch.linalg.inv_ex(m)[0]
+            self._levels[key] = inverse.to(like), projected_means.to(like), constant.to(like)
         return self._levels[key]
 
 

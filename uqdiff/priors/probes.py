@@ -94,9 +94,8 @@ def _fault_in_denoising(model: Model) -> str | None:
     }
     if found := next((text for text, denoise in readings.items() if removes_noise(denoise)), None):
         return found
-    own = model(
-        _SIGMAS[-1] * _noise(model, 2)[:1], _SIGMAS[-1]
-    )  # a narrow prior may know only its own images
+    # A narrow prior may know only its own images.
+    own = model(_SIGMAS[-1] * _noise(model, 2)[:1], _SIGMAS[-1])
     return None if removes_noise(model, own) else _NO_DENOISER
 
 

@@ -119,9 +119,7 @@ def region_table(name: str, entries: Entries) -> Table | None:
 def _between(interval: Mapping[str, Any], unit: str, factor: float = 1) -> str:
     estimate, low, high = (_amount(factor * interval[end], unit) for end in ("estimate", "low", "high"))
     truth = (
-        ""
-        if interval["truth"] is None
-        else f" (the true value is {_amount(factor * interval['truth'], unit)})"
+        "" if (true := interval["truth"]) is None else f" (the true value is {_amount(factor * true, unit)})"
     )
     return f"{estimate}{truth}" if low == high else f"{estimate}, between {low} and {high}{truth}"
 

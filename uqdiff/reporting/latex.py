@@ -30,26 +30,17 @@ _SYMBOLS = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "ß": r"\ss{}",
     "ø": r"\o{}",
 }
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
-)
-_GREEK += "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_GREEK = {  # the letters that LaTeX has a command for
+    "SMALL": "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega",
+    "CAPITAL": "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega",
+}
 _SYMBOLS |= {
-    unicodedata.lookup(
-        f"GREEK {'SMALL' if name.islower() else 'CAPITAL'} LETTER {name}".replace("mbda", "mda")
-    ): f"$\\{name}$"
-    for name in _GREEK.split()
+    unicodedata.lookup(f"GREEK {case} LETTER {name.replace('mbda', 'mda')}"): f"$\\{name}$"
+    for case, names in _GREEK.items()
+    for name in names.split()
 }
-_ACCENTS = {
-    "\u0300": "`",
-    "\u0301": "'",
-    "\u0302": "^",
-    "\u0303": "~",
-    "\u0308": '"',
-    "\u030a": "r",
-    "\u030c": "v",
-    "\u0327": "c",
-}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _PLAIN_POWERS = range(-3, 5)  # a column of other sizes gets a power of ten in its heading
 
 

@@ -121,13 +121,8 @@ def reserve_benchmark(out: Path) -> None:
 def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> BenchmarkResults:
     """Return the contents of benchmark.json. Nothing is written again for the very same results."""
     about = {"suite": options.suite, "seed": options.seed}
-    results = {
-        "format": FORMAT,
-        **about,
-        "version": VERSION,
-        "solvers": card.solvers,
-        "built_in": card.built_in,
-    }
+    results = {"format": FORMAT, **about, "version": VERSION}
+    results |= {"solvers": card.solvers, "built_in": card.built_in}
     stamp = Stamp(out, "benchmark", results, effective(options.wandb))
     if not stamp.holds:
         stamp.clear()

@@ -117,11 +117,8 @@ class Scorecard:
         whole = {name: statistics.fmean(values) for name, values in scores.items() if None not in values}
         for name, label in own.items():
             result = self.solvers[label]["exams"][NETWORK]
-            result |= {
-                "crps": run.summary["solvers"][label]["crps"],
-                "crps_against": None,
-                "cases_hash": cases,
-            }
+            result |= {"crps": run.summary["solvers"][label]["crps"], "crps_against": None}
+            result["cases_hash"] = cases
             result["ground_truths"] = " ".join(run.summary.get("scan_notes", ())) or _EXACT_TRUTHS
             if rival := min(whole.keys() - {name}, key=lambda other: (whole[other], other), default=None):
                 for one in compare({name: scores[name], rival: scores[rival]}, run.store.patients):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from uqdiff.metrics.significance import compare
+from uqdiff.metrics.significance import LEVEL, compare
 from uqdiff.metrics.table import Metric, Shown, metrics_of, shown_in
 from uqdiff.reporting.error_bars import region_table, tissue_table
 from uqdiff.reporting.figures.style import BASELINES
@@ -69,14 +69,8 @@ def all_tables(results: Sequence[Result], choice: Choice = Choice()) -> Iterator
             for r in with_tv
             for k, v in baselines_of(r.summary).items()
         ]
-        yield _long(
-            "baselines",
-            "Reconstructions with no learned prior.",
-            ("run", "method"),
-            lines,
-            _metrics(results, keys),
-            [],
-        )
+        caption = "Reconstructions with no learned prior."
+        yield _long("baselines", caption, ("run", "method"), lines, _metrics(results, keys), [])
     if (pairs := paired(results, choice.metrics or [*_PAIRED, *extra_names(results)], choice.against)).rows:
         yield pairs
     yield _settings(results)
@@ -141,11 +135,8 @@ def paired(results: Sequence[Result], keys: Sequence[str] = _PAIRED, against: st
         entries = _rivals(result, metric, also=against)
         for one in compare(_by_case(entries, metric), result.store.patients, against):
             first, second = (title(label, entries[label]) for label in (one.first, one.second))
-            better = (
-                (first if (one.difference > 0) == (metric.best == "max") else second)
-                if one.p < 0.05
-                else "cannot tell"
-            )
+            better = first if (one.difference > 0) == (metric.best == "max") else second
+            better = better if one.p < LEVEL else "cannot tell"
             difference = Estimate(one.difference, None, one.low, one.high)
             verdict = better if metric.best in ("max", "min") else None
             rows.append([result.heading, metric.heading, first, second, difference, one.p, verdict])
@@ -197,18 +188,13 @@ def _best(result: Result, metric: Metric) -> set[str]:
 
 
 def _settings(results: Sequence[Result]) -> Table:
-    rows = [
-        [
-            r.heading,
-            title(label, entry),
-            ", ".join(f"{key}={value}" for key, value in entry["hyperparameters"].items()),
-        ]
-        for r in results
-        for label, entry in r.summary["solvers"].items()
-    ]
-    return Table(
-        "settings", "The settings of each solver.", [*map(Column, ("run", "solver", "settings"))], rows
-    )
+    rows = []
+    for result in results:
+        for label, entry in result.summary["solvers"].items():
+            listed = ", ".join(f"{key}={value}" for key, value in entry["hyperparameters"].items())
+            rows.append([result.heading, title(label, entry), listed])
+    columns = [*map(Column, ("run", "solver", "settings"))]
+    return Table("settings", "The settings of each solver.", columns, rows)
 
 
 def listing(
@@ -303,10 +289,9 @@ def _explained(table: Table) -> Table:
         if isinstance(v, Estimate)
     ]
     with_interval = {heading for heading, value in cells if value.low is not None}
+    has_deviation = any(value.deviation is not None for _, value in cells)
     wanted = {
-        "A value after ± is the standard deviation over a case's draws.": any(
-            v.deviation is not None for _, v in cells
-        ),
+        "A value after ± is the standard deviation over a case's draws.": has_deviation,
         "A maximum is that of a case's draws.": any(heading.startswith("max ") for heading, _ in cells),
         "Brackets hold 95% intervals over patients.": with_interval - {"distance"},
         "The distance's 95% interval is over draws, on these cases.": "distance" in with_interval,

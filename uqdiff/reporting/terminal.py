@@ -31,13 +31,9 @@ def format_table(summary: Mapping[str, Any]) -> str:
     columns = shown_in(Shown.VECTORS if has_truth and not has_psnr else Shown.IMAGES, summary)
     if any(entry["draws"] != summary["draws"] for entry in solvers.values()):
         columns.append("draws")
-    width = max(map(len, solvers), default=0)
-    verdicts = [
-        textwrap.fill(
-            f"{label.ljust(width)}  {with_outcome(entry)}", WIDTH, subsequent_indent=" " * (width + 2)
-        )
-        for label, entry in solvers.items()
-    ]
+    width = max(map(len, solvers), default=0) + 2
+    texts = (label.ljust(width) + with_outcome(entry) for label, entry in solvers.items())
+    verdicts = [textwrap.fill(text, WIDTH, subsequent_indent=" " * width) for text in texts]
     metrics = [
         metrics_of(summary)[name] for name in columns if any(row.get(name) is not None for _, row in lines)
     ]
@@ -56,11 +52,8 @@ def format_table(summary: Mapping[str, Any]) -> str:
 def format_error_bars(store: Store, summary: Mapping[str, Any]) -> str:
     """Describe the inserted lesions, the calibrated intervals, and the regions that were asked about."""
     entries, rules = summary["solvers"], store.region_settings
-    tables = [
-        size_table("", summary, rules),
-        spot_table("", summary, rules),
-        tissue_table("", entries, store.domain),
-    ]
+    tables = [make("", summary, rules) for make in (size_table, spot_table)]
+    tables.append(tissue_table("", entries, store.domain))
     parts = [as_text(table) for table in tables if table]
     shown = [label for label, entry in entries.items() if entry.get("calibration") or store.manifest.roi]
     regions = [(k, region) for k in shown for region in entries[k]["regions"] if not region.get("inserted")]

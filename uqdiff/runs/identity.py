@@ -26,20 +26,14 @@ class Identity:
 
     def conflicts(self, store: Store) -> list[str]:
         """Describe each setting in which the stored run differs."""
-        ignored = {FINGERPRINTS: None}
-        found = list(
-            differences(
-                store.manifest.identity | ignored, self.of_run(store.manifest.identity["cases"]) | ignored
-            )
-        )
+        ignored, stored = {FINGERPRINTS: None}, store.manifest.identity
+        found = differences(stored | ignored, self.of_run(stored["cases"]) | ignored)
         for label, (old, new) in self._with_draws(store).items():
             if old["family"] == new["family"] == Family.CUSTOM:
                 # Some values are recorded by their type's name alone. The fingerprint decides about those.
                 before, now = old["hyperparameters"], new["hyperparameters"]
                 known = [key for key in before if key in now and not isinstance(before[key], str)]
-                old, new = (
-                    {"hyperparameters": {key: values[key] for key in known}} for values in (before, now)
-                )
+                old, new = ({"hyperparameters": {key: own[key] for key in known}} for own in (before, now))
             found += differences(old, new, f"solvers.{label}")
         return found
 

@@ -111,11 +111,8 @@ class Manifest:
     @property
     def options(self) -> Json:
         """The options of `evaluate` that the run keeps, by name."""
-        return (
-            {name: self.command.located(v) for name, v in self.command.options.items()}
-            if self.command
-            else {}
-        )
+        command = self.command
+        return {name: command.located(value) for name, value in command.options.items()} if command else {}
 
     @property
     def has_smooth_truths(self) -> bool:
@@ -165,13 +162,7 @@ def read_manifest(path: Path) -> Manifest:
             case.setdefault("marks", [digest("patient", case["patient"])])
         return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
     except (UqdiffError, LookupError, TypeError, AttributeError) as error:
-        reason = (
-            f"It has no {error}."
-            if isinstance(error, KeyError)
-            else error
-            if isinstance(error, UqdiffError)
-            else ""
-        )
+        reason = {KeyError: f"It has no {error}.", UqdiffError: str(error)}.get(type(error), "")
         raise UqdiffError(f"{path / MANIFEST} is damaged or was not written by uqdiff. {reason}") from None
 
 
@@ -179,11 +170,7 @@ def _command(stored: Json, path: Path) -> Json:
     """Gather the options. Releases 0.1 and 0.2 kept some only in other places, and --ksd not at all."""
     identity, options = stored["identity"], dict(stored["command"])
     command = {one.name: options.pop(one.name) for one in fields(Command) if one.name in options}
-    elsewhere = {
-        "task": identity["task"]["name"],
-        "seed": identity["seed"],
-        "precision": identity["precision"],
-    }
+    elsewhere = {"task": identity["task"]["name"]} | {name: identity[name] for name in ("seed", "precision")}
     elsewhere |= {"cases": stored["cases"], "draws": stored["draws"], "preset": options["preset"] or "tuned"}
     if "ksd" not in options and (path / SUMMARY).is_file():
         options["ksd"] = bool(re.search(rb'"score_ksd": \d', (path / SUMMARY).read_bytes()))

@@ -59,12 +59,8 @@ class Plugin(Solver):
         public = {k: v for k, v in getattr(self._solver, "__dict__", {}).items() if not k.startswith("_")}
         public = {k: v for k, v in public.items() if k not in newer_defaults(self._solver)}
         shown = finite(json.loads(json.dumps(self._values | public, default=_readable, skipkeys=True)))
-        return {
-            "title": self._label,
-            "family": str(self.family),
-            "revision": revision,
-            "hyperparameters": shown,
-        }
+        about = {"title": self._label, "family": str(self.family)}
+        return about | {"revision": revision, "hyperparameters": shown}
 
     def sample(self, denoiser: Denoiser, problem: Problem, rng: Rng) -> Tensor:
         x, wanted = self._solver.sample(denoiser, problem, rng), (len(problem.y), *problem.shape)

@@ -25,8 +25,5 @@ def transitions(levels: Sequence[float]) -> Iterator[tuple[float, float]]:
 def extrapolations(levels: Sequence[float]) -> Iterator[tuple[float, float, float]]:
     """Yield each transition with the lead of a second-order step: h / (2 h_before), h = ln(sigma / next)."""
     for before, (sigma, sigma_next) in zip([math.inf, *levels], transitions(levels), strict=False):
-        yield (
-            sigma,
-            sigma_next,
-            math.log(sigma / sigma_next) / (2 * math.log(before / sigma)) if sigma_next else 0,
-        )
+        weight = math.log(sigma / sigma_next) / (2 * math.log(before / sigma)) if sigma_next else 0
+        yield sigma, sigma_next, weight

@@ -78,9 +78,8 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     """Convert a tensor on any device, a nested list or an array to a NumPy array."""
     if hasattr(values, "detach"):
         tensor = values.detach().to_dense()
-        values = (tensor.double() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(
-            force=True
-        )
+        is_half = tensor.is_floating_point() and tensor.itemsize < 4
+        values = (tensor.double() if is_half else tensor).numpy(force=True)
     try:
         return np.asarray(values)
     except (ValueError, TypeError, RuntimeError):

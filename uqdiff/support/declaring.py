@@ -170,14 +170,8 @@ def command(
         kind = inspect.Parameter.KEYWORD_ONLY if one.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
         default = inspect.Parameter.empty if one.default is MISSING else None
         parameters.append(inspect.Parameter(name, kind, default=default))
-        lines.append(
-            textwrap.fill(
-                f"    {name}: {one.help} {one.in_python}",
-                100,
-                subsequent_indent=8 * " ",
-                break_on_hyphens=False,
-            )
-        )
+        text = f"    {name}: {one.help} {one.in_python}"
+        lines.append(textwrap.fill(text, 100, subsequent_indent=8 * " ", break_on_hyphens=False))
     signature = inspect.Signature(parameters)
 
     def decorate(body: Callable[[Given[T]], Result]) -> Callable[Keywords, Result]:

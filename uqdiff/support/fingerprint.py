@@ -76,10 +76,8 @@ class _Walk:
         if id(value) not in self._seen:
             self._seen[id(value)] = value, f"cycle {len(self._seen)}"
             hashes = [self.hash_of(part) for part in _parts(value)]
-            self._seen[id(value)] = (
-                value,
-                digest(sorted(hashes) if type(value) in (set, frozenset) else hashes),
-            )
+            is_unordered = type(value) in (set, frozenset)
+            self._seen[id(value)] = value, digest(sorted(hashes) if is_unordered else hashes)
         return self._seen[id(value)][1]
 
 
@@ -192,10 +190,7 @@ def _class_parts(cls: type) -> Iterator[object]:
         return
     yield cls.__bases__, _source(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
     for name, member in vars(cls).items():
-        is_bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(
-            member, FunctionType | staticmethod
-        )
-        if not is_bookkeeping:
+        if isinstance(member, FunctionType | staticmethod) or not name.startswith(("__", "_abc_")):
             yield name, member
 
 

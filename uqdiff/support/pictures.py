@@ -21,11 +21,8 @@ _WHITE_IS_ZERO, _PLANES = 0, 2  # values of TIFF tags
 def read_stack(path: Path, channels: int) -> NDArray[Any]:
     """Read a file's images as [N, H, W, C]. For a prior of 3 `channels`, an array [3, H, W] is one image."""
     with reading(path, "a picture or an array", "Repair or remove it."):
-        values = (
-            np.load(path, mmap_mode="r", allow_pickle=False)
-            if path.suffix.lower() == ".npy"
-            else _pages(path)
-        )
+        is_array = path.suffix.lower() == ".npy"
+        values = np.load(path, mmap_mode="r", allow_pickle=False) if is_array else _pages(path)
     if values.ndim == 3 and channels == 3 and len(values) in (3, 4) and values.shape[-1] > 4:
         values = values[None]
     if values.ndim == 4 and values.shape[1] <= 4 < values.shape[3]:
@@ -70,10 +67,8 @@ def _pages(path: Path) -> NDArray[Any]:
 def _is_beyond_pillow(path: Path) -> bool:
     """Pillow garbles or lacks deep planes, 64 bits and coloured floats, and inverts an array of booleans."""
     with tifffile.TiffFile(path) as file:
-        page, has_one_header = (
-            file.pages.first,
-            len(file.pages) == 1 and file.series[0].size > file.pages.first.size,
-        )
+        page = file.pages.first
+        has_one_header = len(file.pages) == 1 and file.series[0].size > page.size
         is_deep_colour = page.samplesperpixel > 1 and page.bitspersample > 8
         is_planar = page.planarconfig == _PLANES or page.bitspersample > 16
         is_boolean = page.bitspersample == 1 and file.is_shaped

@@ -55,10 +55,8 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str) -> T:
         built = cls(**values)
     except pydantic.ValidationError as failure:
         error = failure.errors()[0]
-        own = [
-            one for one in failure.errors() if one["loc"][:1] == error["loc"][:1]
-        ]  # one for each type allowed
-        reason = _reason(own)
+        # There is one error for each type that the field allows.
+        reason = _reason([one for one in failure.errors() if one["loc"][:1] == error["loc"][:1]])
         where = f"{prefix}{error['loc'][0]} = {error['input']!r}" if error["loc"] else prefix.rstrip(".")
         raise UqdiffError(f"Bad setting {where}: {reason}.") from None
     for key, given in values.items():
@@ -115,10 +113,14 @@ def implied(instance: Any) -> set[str]:
     return {name for name, v in values.items() if (v is None if later[name] is None else v == later[name])}
 
 
-def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    """Describe each leaf in which two nested mappings differ."""
+def changed_leaves(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield the dotted name and both values of each leaf in which two nested mappings differ."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in {**old, **new}:
-            yield from differences(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
+            yield from changed_leaves(old.get(key), new.get(key), f"{name}.{key}".lstrip("."))
     elif old != new:
-        yield f"{name} was {old!r}, now {new!r}"
+        yield name, old, new
+
+
+def differences(old: Any, new: Any, name: str = "") -> list[str]:
+    return [f"{key} was {before!r}, now {now!r}" for key, before, now in changed_leaves(old, new, name)]

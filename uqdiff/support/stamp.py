@@ -20,13 +20,7 @@ class Stamp:
             self.result: Any = noted.get("result")
             self._files: dict[str, list[int]] = dict(noted["files"])
             self.holds = noted["inputs"] == self._inputs and all(map(self._untouched, self._files))
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-        ):  # none yet, or damaged: the work is done again
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):  # none yet, or damaged
             self._files, self.holds, self.result = {}, False, None
 
     def reserve(self, outputs: Iterable[str]) -> None:

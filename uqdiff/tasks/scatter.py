@@ -35,12 +35,8 @@ class BornScattering(Acquisition):
         return Born(shape[-1], geometry.angles[geometry.sampled].tolist(), self.transmitters)
 
     def read(self, path: Path, shape: Shape) -> tuple[Acquisition, list[Slice]]:
-        fields = stack_of(
-            read_arrays(path, "field", optional=())["field"],
-            path,
-            ("transmitters", "receivers"),
-            np.complex128,
-        )
+        stored = read_arrays(path, "field", optional=())["field"]
+        fields = stack_of(stored, path, ("transmitters", "receivers"), np.complex128)
         _, transmitters, receivers = fields.shape
         held = held_out_mask(receivers, self.held_out)
         geometry = Geometry(sampled=~held, held_out=held, angles=np.array(sensor_angles(receivers)))

@@ -10,7 +10,6 @@ The first is reported as r / (2 - r), which is the variance of the draws over th
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, islice, permutations
@@ -22,6 +21,7 @@ from torch import Tensor
 
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.features import misfits, variances_by_part
+from uqdiff.metrics.target import over_pieces
 from uqdiff.metrics.verdict.judge import ONE_SIDED, Check, Judgement, reach, with_failures
 from uqdiff.priors.haar import to_haar
 
@@ -75,7 +75,8 @@ def exchange_of(e: Ensemble) -> Exchange:
     }
 
     of_draws, of_truth = (
-        _mean_over(_features(x, e) for x in images) for images in (e.draws(), [truth[None]])
+        _mean_over(_features(x, e) for x in e.draws()),
+        _mean_over([_features(truth[None], e)]),
     )
     for name, own in of_draws.items():
         # The misfit has the same size in every case, and left as it is, it shows a rare wild draw.
@@ -136,9 +137,8 @@ def ratio_check(name: str, pairs: Sequence[Pair], level: float, is_of_distances:
     def logarithm(errors: float) -> float:
         """Return the logarithm of the reported value, so many standard errors away from the estimate."""
         moved = math.log(ratio) + errors * error
-        return (
-            moved - math.log(2 - min(math.exp(min(moved, 1)), _LARGEST_RATIO)) if is_of_distances else moved
-        )
+        bounded = min(math.exp(min(moved, 1)), _LARGEST_RATIO)
+        return moved - math.log(2 - bounded) if is_of_distances else moved
 
     freedom, unit = max(count - 1, 1), math.log(TOLERANCES[name.split()[0]])
     far, near = reach(level, freedom), reach(ONE_SIDED, freedom)
@@ -160,8 +160,4 @@ def _differences(images: Tensor) -> Tensor:
 
 
 def _mean_over(pieces: Iterable[dict[str, Tensor]]) -> dict[str, float]:
-    parts = defaultdict(list)
-    for piece in pieces:
-        for name, values in piece.items():
-            parts[name].append(values)
-    return {name: float(torch.cat(values).mean()) for name, values in parts.items()}
+    return {name: float(values.mean()) for name, values in over_pieces(pieces).items()}

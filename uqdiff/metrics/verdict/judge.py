@@ -5,9 +5,11 @@ above 1, and matches if all are surely below. docs/verdict.md gives the toleranc
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -98,14 +100,7 @@ def all_match(outcomes: Iterable[bool | None]) -> bool | None:
 def judge(cases: Mapping[int, Evidence], failed_share: float = 0) -> Judgement:
     """Judge the evidence of the cases, by their numbers. `failed_share` of the draws have diverged."""
     evidence = list(cases.values())
-    ratios: dict[str, Sequence[Ratio]] = {
-        name: [case.ratios[name] for case in evidence if name in case.ratios]
-        for name in dict.fromkeys(name for case in evidence for name in case.ratios)
-    }
-    gaps: dict[str, Sequence[Gap]] = {
-        name: [case.gaps[name] for case in evidence if name in case.gaps]
-        for name in dict.fromkeys(name for case in evidence for name in case.gaps)
-    }
+    ratios, gaps = _by_name(case.ratios for case in evidence), _by_name(case.gaps for case in evidence)
     freedom = dict.fromkeys([*ratios, *gaps], sum(case.draws - 1 for case in evidence))
     for number, case in cases.items():
         ratios |= {f"case_{k} {number}": [case.ratios[k]] for k in ("variance", "misfit") if k in case.ratios}
@@ -113,16 +108,21 @@ def judge(cases: Mapping[int, Evidence], failed_share: float = 0) -> Judgement:
         freedom |= {f"case_{name} {number}": case.draws - 1 for name in ("variance", "misfit", "mean")}
     # Any statistic may show a difference, so they share the chance of a false one. A match needs them all.
     level = ONE_SIDED / (len(ratios) + len(gaps) + len(evidence[0].spots))
-    checks = [
-        (_difference_check if name.startswith(DIFFERENCES) else _ratio_check)(
-            name, parts, freedom[name], level
-        )
-        for name, parts in ratios.items()
-    ]
+    checks = []
+    for name, parts in ratios.items():
+        check = _difference_check if name.startswith(DIFFERENCES) else _ratio_check
+        checks.append(check(name, parts, freedom[name], level))
     checks += [_gap_check(name, parts, freedom[name], level) for name, parts in gaps.items()]
     checks += _spot_checks(cases, level)
     can_match = all(case.is_whole and case.draws >= LEAST_DRAWS for case in evidence)
     return Judgement(with_failures(checks, failed_share), can_match)
+
+
+def _by_name(cases: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for name, value in (item for case in cases for item in case.items()):
+        found[name].append(value)
+    return dict(found)
 
 
 def with_failures(checks: list[Check], share: float) -> list[Check]:
@@ -163,12 +163,8 @@ def _difference_check(name: str, parts: Sequence[Ratio], freedom: int, level: fl
 def _gap_check(name: str, parts: Sequence[Gap], freedom: int, level: float) -> Check:
     squares, errors = np.array(parts).T
     squared, error = float(squares.mean()), float(np.linalg.norm(errors)) / len(parts)
-    ends = (
-        squared,
-        squared - reach(level, freedom) * error,
-        max(squared, 0) + reach(ONE_SIDED, freedom) * error,
-    )
-    size, low, high = (math.sqrt(max(end, 0)) for end in ends)
+    least, most = squared - reach(level, freedom) * error, max(squared, 0) + reach(ONE_SIDED, freedom) * error
+    size, low, high = (math.sqrt(max(end, 0)) for end in (squared, least, most))
     unit = TOLERANCES[name.split()[0]]
     return Check(name, size, size / unit, low / unit, high / unit)
 

@@ -99,9 +99,8 @@ def _renamed(
             if ".attentions." in ours and values.ndim > 2:  # convolutions of 1 x 1 are linear layers there
                 values = values.flatten(1)
             if ours.endswith("qkv"):
-                parts = dialect.split_qkv(
-                    values.unflatten(0, (_heads(len(values) // 3, assumed), -1))
-                ).flatten(1, 2)
+                by_head = values.unflatten(0, (_heads(len(values) // 3, assumed), -1))
+                parts = dialect.split_qkv(by_head).flatten(1, 2)
                 for letter, part in zip("qkv", parts, strict=True):
                     yield f"{ours.removesuffix('qkv')}to_{letter}.{kind}", part.contiguous()
             else:

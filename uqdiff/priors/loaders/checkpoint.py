@@ -90,12 +90,8 @@ def _best_of(prefixes: Sequence[str], holders: Sequence[str], name: str) -> str:
 
     best = min(prefixes, key=rank)
     if len(prefixes) > 1:
-        log.info(
-            "%s holds %d sets of weights. Those under %s are taken.",
-            name,
-            len(prefixes),
-            best.rstrip(".") or "no name",
-        )
+        taken = best.rstrip(".") or "no name"
+        log.info("%s holds %d sets of weights. Those under %s are taken.", name, len(prefixes), taken)
     if not _AVERAGED.search(best) and (unread := [key for key in holders if _AVERAGED.search(key)]):
         log.warning(
             "%s may hold averaged weights under %s, but not by their layers' names, so the raw ones are "

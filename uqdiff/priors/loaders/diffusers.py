@@ -64,9 +64,8 @@ class DiffusersModel(Model):
             time = float(np.interp(math.log(sigma), self._log_sigmas, np.arange(len(self._log_sigmas))))
             c_skip, c_out = _PREDICTIONS[self._prediction](sigma, c_in)
         times = x.new_full((len(x),), time)
-        output: Tensor = self.unet(
-            c_in * x, times.round().long() if self._embedding == "learned" else times
-        ).sample
+        times = times.round().long() if self._embedding == "learned" else times
+        output: Tensor = self.unet(c_in * x, times).sample
         prediction = output[:, : x.shape[1]]  # any further channels are a learned variance
         return float(c_skip) * x + float(c_out) * prediction
 
@@ -126,11 +125,8 @@ def load(folder: Path, name: str, domain: Domain) -> Prior:
         )
         model = DiffusersModel(unet, json.loads((schedule / _SCHEDULE).read_bytes()))
     except (OSError, ValueError, RuntimeError, TypeError) as error:
-        reason = (
-            error
-            if isinstance(error, BadFileError)
-            else f"its {_UNET_FILES[0]}, {_SCHEDULE} or weights are missing or damaged"
-        )
+        missing = f"its {_UNET_FILES[0]}, {_SCHEDULE} or weights are missing or damaged"
+        reason = error if isinstance(error, BadFileError) else missing
         raise UqdiffError(f"Cannot use the diffusers model {name}: {reason}.") from error
     model.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     hashes = (digest(tensor.contiguous().numpy().tobytes()) for tensor in model.state_dict().values())

@@ -86,9 +86,6 @@ def load(folder: Path, name: str = "", domain: Domain | None = None) -> Prior:
         marks = {name: text.split() for name, text in info.get("marks", {}).items()}
         return Prior(model, domain, info["patients"], info["synthetic"], origin, marks)
     except (FileNotFoundError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        reason = (
-            error
-            if isinstance(error, BadFileError)
-            else f"its {WEIGHTS} is missing, or {INFO} does not fit it"
-        )
+        missing = f"its {WEIGHTS} is missing, or {INFO} does not fit it"
+        reason = error if isinstance(error, BadFileError) else missing
         raise UqdiffError(f"The prior in {folder} is damaged: {reason}. Copy or train it again.") from None

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from uqdiff.domains import CT
 from uqdiff.reporting.figures import calibration, charts, comparisons, lesions, scorecard
-from uqdiff.reporting.figures.best_of import BestOfPanel, tumour_figure
+from uqdiff.reporting.figures.best_of import BestOfPanel
 from uqdiff.reporting.figures.overview import Overview
 from uqdiff.reporting.figures.panels import SpreadPanel, is_picture
 from uqdiff.reporting.figures.style import Bitmap, Palette, save_both, save_figure
@@ -81,10 +81,9 @@ def _bounds(s: Scene) -> Figure | None:
 
 
 def _overview(s: Scene) -> Figure | None:
-    is_wanted = isinstance(s.run.store.domain, CT) and (
-        s.run.summary.get("tv") or s.run.store.manifest.has_patch_prior
-    )
-    return Overview(s.run.store, s.run.summary, s.case).figure(s.solver) if is_wanted else None
+    store, summary = s.run.store, s.run.summary
+    is_wanted = isinstance(store.domain, CT) and (summary.get("tv") or store.manifest.has_patch_prior)
+    return Overview(store, summary, s.case).figure(s.solver) if is_wanted else None
 
 
 def _gallery(s: Scene) -> Figure | None:
@@ -120,7 +119,7 @@ PLOTS = [
     Plot("lesions_{solver}_case{case}", _RUN | _REPORT, "solver", _gallery,
          "the lesions of case {case}, by {solver}", key="lesions/case{case}"),
     Plot("best_of_case{case}", _REPORT, "case", lambda s: s.best_of.figure()),
-    Plot("tumour_case{case}", _REPORT, "case", lambda s: tumour_figure(s.best_of, s.run),
+    Plot("tumour_case{case}", _REPORT, "case", lambda s: s.best_of.tumour_figure(),
          "the tumour of case {case}"),
     Plot("variance_{solver}_case{case}", _RUN, "solver", lambda s: s.best_of.bare_map(s.solver, "variance"),
          key="variance_map/case{case}"),
@@ -157,9 +156,8 @@ def patterns(place: Place) -> list[str]:
     for plot in (plot for plot in PLOTS if place in plot.places):
         is_nested = place is Place.REPORT and plot.one_for not in ("all", "domain")
         name = plot.name.format_map(defaultdict(lambda: "*"))
-        found.append(
-            f"{_folder(place)}{'*/' * is_nested}{name}.{'png' if place is Place.RUN else 'p[nd][gf]'}"
-        )
+        ending = "png" if place is Place.RUN else "p[nd][gf]"
+        found.append(f"{_folder(place)}{'*/' * is_nested}{name}.{ending}")
     return found
 
 
@@ -171,22 +169,15 @@ def save_figures(place: Place, out: Path, results: Sequence[Result], about: Any 
     for plot, scene in progress(jobs, "Plotting figures", unit="figure", disable=place is Place.RUN):
         if (figure := plot.draw(scene)) is None:
             continue
-        names = {
-            "domain": scene.run.domain,
-            "run": scene.run.name,
-            "case": scene.case,
-            "solver": scene.solver,
-        }
+        run = scene.run
+        names = {"domain": run.domain, "run": run.name, "case": scene.case, "solver": scene.solver}
         name = plot.name.format_map(names | {"run": scene.folder})
         stem = out / _folder(place) / (scene.folder if place is Place.REPORT else "") / name
+        png = stem.with_name(f"{stem.name}.png")
         if isinstance(figure, Bitmap):
-            files = [figure.save(stem.with_suffix(".png"))]
+            files = [figure.save(png)]
         else:
-            files = (
-                [save_figure(figure, stem.with_suffix(".png"))]
-                if place is Place.RUN
-                else save_both(figure, stem)
-            )
+            files = [save_figure(figure, png)] if place is Place.RUN else save_both(figure, stem)
         subject = {"all": "", "domain": f"{scene.run.domain}: "}.get(plot.one_for, f"{scene.run.heading}: ")
         caption = plot.caption and subject + plot.caption.format_map(names)
         saved.append(Saved(files, caption, plot.key.format(name=name, **names), scene.solver))
@@ -201,10 +192,8 @@ def _scenes(whole: Scene) -> Iterator[tuple[str, Scene]]:
     """Yield each part of the runs that a figure can be of, after its kind."""
     yield "all", whole
     for domain in dict.fromkeys(result.domain for result in whole.results):
-        yield (
-            "domain",
-            replace(whole, results=[result for result in whole.results if result.domain == domain]),
-        )
+        own = [result for result in whole.results if result.domain == domain]
+        yield "domain", replace(whole, results=own)
     used: set[str] = set()
     for result in whole.results:
         folder = file_name(result.name)

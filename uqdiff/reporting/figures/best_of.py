@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from uqdiff.reporting.figures.panels import COLOUR_MAPS, Cell, Image, Panel, top_of
 from uqdiff.reporting.figures.style import Bitmap, number, put_title
-from uqdiff.reporting.results import Result, title
+from uqdiff.reporting.results import title
 from uqdiff.runs.store import Store, entries_of
 
 SCALES = {"image": "image", "error": "absolute error", "variance": "variance (square-root scale)"}
@@ -27,9 +27,7 @@ class BestOfPanel(Panel):
     def __init__(self, store: Store, summary: Mapping[str, Any], case: int) -> None:
         super().__init__(store, summary, case)
         self.references = [c for c in (self._first_column(), self._baseline_column()) if c]
-        self.solvers = {
-            label: self._solver_column(label, entry) for label, entry in entries_of(summary).items()
-        }
+        self.solvers = {k: self._solver_column(k, entry) for k, entry in entries_of(summary).items()}
         self._columns = [*self.references, *self.solvers.values()]
         drawn = self.solvers.values() if self.maps else self._columns
         self.norms = {
@@ -49,34 +47,55 @@ class BestOfPanel(Panel):
 
     def figure(self) -> Figure:
         kinds = [kind for kind in SCALES if kind != "error" or self._truth is not None]
-        blocks = math.ceil(len(self._columns) / _MAX_COLUMNS)
-        width = math.ceil(len(self._columns) / blocks)
-        figure = Figure(
-            figsize=(2.1 * max(width, 2) + 1.3, 2.4 * len(kinds) * blocks + 0.4), layout="constrained"
-        )
-        put_title(figure, self.title, self.summary)
+        blocks, width = _wrapping(len(self._columns), _MAX_COLUMNS)
+        size = 2.1 * max(width, 2) + 1.3, 2.4 * len(kinds) * blocks + 0.4
+        put_title(figure := Figure(size, layout="constrained"), self.title, self.summary)
+        self._fill(figure, self._columns, kinds, _MAX_COLUMNS)
+        return figure
+
+    def tumour_figure(self) -> Figure | None:
+        """Enlarge the boxes, with the draws' mean PSNR inside them and overall (the paper's Figure 8)."""
+        if not len(boxes := np.array(self.store.boxes(self.case))):
+            return None
+        columns = [self.references[0]]
+        for label in self.maps:
+            scores, column = entries_of(self.summary)[label]["per_case"][self.case], self.solvers[label]
+            name = column["image"].title.splitlines()[0]
+            psnr = f"box {number(scores, 'box_psnr'):.1f}, whole {number(scores, 'psnr_mean'):.1f} dB"
+            variance = f"box {scores['box_variance']:.1e}\nwhole {scores['pixel_variance']:.1e}"
+            titles = {"image": f"{name}\n{psnr}", "variance": variance}
+            columns.append({kind: Cell(column[kind].values, text) for kind, text in titles.items()})
+        blocks, width = _wrapping(len(columns), _CLOSE_UP_COLUMNS)
+        figure = Figure(figsize=(2.2 * max(width, 3) + 1.3, 5.2 * blocks + 0.5), layout="constrained")
+        put_title(figure, f"{self.title}\nPSNR is the mean over draws", self.summary)
+        low, high, size = boxes[:, :2].min(0), boxes[:, 2:].max(0), self.store.manifest.shape[-1]
+        half = min(max(high - low) + 2, size / 2)
+        x, y = np.clip((low + high) / 2, half, size - half) - 0.5
+        for axes in self._fill(figure, columns, ["image", "variance"], _CLOSE_UP_COLUMNS).flat:
+            axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half))
+        return figure
+
+    def _fill(self, figure: Figure, columns: list[dict[str, Cell]], kinds: list[str], most: int) -> Any:
+        """Show a row for each kind of picture. After `most` columns a new block of rows starts."""
+        blocks, width = _wrapping(len(columns), most)
         grid = figure.subplots(len(kinds) * blocks, width, squeeze=False)
         for row, line in enumerate(grid):
-            kind, columns = kinds[row % len(kinds)], self._columns[row // len(kinds) * width :]
-            for axes, column in zip(line, [*columns, *[{}] * width], strict=False):
+            kind = kinds[row % len(kinds)]
+            for axes, column in zip(
+                line, [*columns[row // len(kinds) * width :], *[{}] * width], strict=False
+            ):
                 axes.set_axis_off()
                 if kind in column:
                     self.show(axes, kind, column[kind])
-            scale, extend = (
-                ScalarMappable(self.norms[kind], COLOUR_MAPS[kind]),
-                "neither" if kind == "image" else "max",
-            )
+            scale = ScalarMappable(self.norms[kind], COLOUR_MAPS[kind])
+            extend = "neither" if kind == "image" else "max"
             figure.colorbar(scale, ax=line, label=SCALES[kind], extend=extend, pad=0.01, aspect=14)
-        return figure
+        return grid
 
     def _first_column(self) -> dict[str, Cell]:
         column = {} if self._truth is None else {"image": Cell(self._truth, "truth")}
         if (exact := self._reference.get("exact_variance")) is not None:
-            name = (
-                "true variance"
-                if self.summary["settings"]["shape"][0] == len(exact)
-                else "true variance per part"
-            )
+            name = "true variance" + " per part" * (self.summary["settings"]["shape"][0] != len(exact))
             column["variance"] = Cell(exact, f"{name}\nmean {exact.mean():.2e}")
             column.setdefault("image", Cell(self._reference["exact_mean"], "true posterior mean"))
         return column
@@ -85,9 +104,8 @@ class BestOfPanel(Panel):
         baseline = self.summary["baseline"]
         if "baseline" not in self._reference:
             return {}
-        return self._estimate(
-            self._reference["baseline"], baseline["name"], baseline["per_case"][self.case].get("psnr")
-        )
+        psnr = baseline["per_case"][self.case].get("psnr")
+        return self._estimate(self._reference["baseline"], baseline["name"], psnr)
 
     def _solver_column(self, label: str, entry: Mapping[str, Any]) -> dict[str, Cell]:
         name = title(label, entry)
@@ -107,33 +125,7 @@ class BestOfPanel(Panel):
         return column
 
 
-def tumour_figure(panel: BestOfPanel, result: Result) -> Figure | None:
-    """Enlarge the boxes, with the draws' mean PSNR inside them and overall (the paper's Figure 8)."""
-    if not len(boxes := np.array(result.store.boxes(panel.case))):
-        return None
-    low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
-    size = result.store.manifest.shape[-1]
-    half = min(max(high - low) + 2, size / 2)
-    x, y = np.clip((low + high) / 2, half, size - half) - 0.5
-    columns = [panel.references[0]]
-    for label in panel.maps:
-        scores, column = result.entries[label]["per_case"][panel.case], panel.solvers[label]
-        name = column["image"].title.splitlines()[0]
-        psnr = f"box {number(scores, 'box_psnr'):.1f}, whole {number(scores, 'psnr_mean'):.1f} dB"
-        variance = f"box {scores['box_variance']:.1e}\nwhole {scores['pixel_variance']:.1e}"
-        cells = Cell(column["image"].values, f"{name}\n{psnr}"), Cell(column["variance"].values, variance)
-        columns.append(dict(zip(("image", "variance"), cells, strict=True)))
-    blocks = math.ceil(len(columns) / _CLOSE_UP_COLUMNS)
-    width = math.ceil(len(columns) / blocks)
-    figure = Figure(figsize=(2.2 * max(width, 3) + 1.3, 5.2 * blocks + 0.5), layout="constrained")
-    put_title(figure, f"{panel.title}\nPSNR is the mean over draws", result.summary)
-    for row, line in enumerate(figure.subplots(2 * blocks, width, squeeze=False)):
-        kind = "variance" if row % 2 else "image"
-        for axes, column in zip(line, [*columns[row // 2 * width :], *[{}] * width], strict=False):
-            axes.set_axis_off()
-            if kind in column:
-                panel.show(axes, kind, column[kind])
-                axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half))
-        scale = ScalarMappable(panel.norms[kind], COLOUR_MAPS[kind])
-        figure.colorbar(scale, ax=line, label=SCALES[kind], pad=0.01, aspect=14)
-    return figure
+def _wrapping(columns: int, most: int) -> tuple[int, int]:
+    """Return the number of blocks, and the columns in each."""
+    blocks = math.ceil(columns / most)
+    return blocks, math.ceil(columns / blocks)

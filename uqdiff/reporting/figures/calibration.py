@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from uqdiff.metrics.ranks import TESTS
 from uqdiff.reporting.figures.comparisons import width_measure
-from uqdiff.reporting.figures.style import Palette, grid_figure, guide, log_axis, put_title
+from uqdiff.reporting.figures.style import DASHED, Palette, grid_figure, guide, log_axis, put_title
 from uqdiff.reporting.results import Result, headline
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.store import entries_of
@@ -57,7 +56,7 @@ def _widths(axes: Axes, result: Result, entries: Entries, palette: Palette) -> N
             axes.plot(value, row, **palette.line(label))
             if ends := entry["intervals"].get(key):  # an end at 0 runs off the logarithmic axis
                 axes.plot(ends, [row, row], color=palette.colour(label))
-    axes.axvline(1, color="black", linestyle="--", linewidth=1)
+    axes.axvline(1, **DASHED)
     axes.set_yticks(range(len(entries)), [palette.titles[label] for label in entries])
     axes.set(xlabel=f"{name} (95% interval)", ylim=(len(entries) - 0.5, -0.5))
     log_axis(axes, "x")
@@ -81,7 +80,7 @@ def _directions(axes: Axes, result: Result, entries: Entries, palette: Palette) 
     for label, entry in entries.items():
         axes.plot(ordered(entry), **palette.line(label))
     if exact := result.summary["exact"]:
-        axes.plot(ordered(exact["analytic"]), color="black", linestyle="--", linewidth=1)
+        axes.plot(ordered(exact["analytic"]), **DASHED)
     ticks = range(0, len(order), 1 + len(order) // 10)
     axes.set_xticks(ticks, [f"{s:.2g}" if s else "null" for s in singular[order][ticks]], rotation=45)
     axes.set(xlabel="singular value", ylabel="variance per direction")
@@ -99,7 +98,7 @@ def _ranks(axes: Axes, name: str, entries: Entries, palette: Palette) -> None:
 
 
 def _diagonal(axes: Axes) -> None:
-    axes.plot([0, 1], [0, 1], color="black", linestyle="--", linewidth=1)
+    axes.plot([0, 1], [0, 1], **DASHED)
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
 
 
@@ -118,12 +117,12 @@ def reliability_figure(summaries: Sequence[Mapping[str, Any]]) -> Figure | None:
         true, found = np.array(points).T
         bins = np.digitize(true, _EDGES)
         means = np.array([(true[bins == b].mean(), found[bins == b].mean()) for b in np.unique(bins)])
-        axes.plot([0, 1], [0, 1], color="black", linestyle="--", linewidth=1)
+        _diagonal(axes)
         axes.scatter(true, found, s=10, color=palette.colour(label), alpha=0.4, linewidths=0)
         axes.plot(*means.T, **palette.line(label))
         error = np.sqrt(np.mean((found - true) ** 2))
         axes.set_title(f"{palette.titles[label]}\nRMS error {error:.3f}", fontsize=10)
-        axes.set(aspect="equal", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+        axes.set_aspect("equal")
     figure.supxlabel("true probability of a lesion", fontsize=10)
     figure.supylabel("probability in the solver's draws", fontsize=10)
     put_title(figure, "Each dot is one lesion of one case, and the line joins their means", summaries[0])
@@ -132,10 +131,9 @@ def reliability_figure(summaries: Sequence[Mapping[str, Any]]) -> Figure | None:
 
 def running_variance(result: Result, label: str) -> NDArray[np.float64]:
     """Return the variance [K - 1, pixels] of the first 2, 3, ... finite draws of case 0, at seeded pixels."""
-    domain, parts = result.store.domain, []
-    for piece in (x.numpy() for x in result.store.draws_of(label, 0, result.entries[label]["draws"])):
-        views = torch.from_numpy(piece[np.isfinite(piece).all((1, 2, 3))]).double()
-        flat = domain.view(views).flatten(1).numpy()
+    store, parts = result.store, []
+    for piece in store.finite_draws(label, 0, result.entries[label]["draws"]):
+        flat = store.domain.view(piece.double()).flatten(1).numpy()
         parts.append(flat[:, stream(0, Purpose.PREVIEW).permutation(flat.shape[1])[:PIXELS]])
     values = np.concatenate(parts)
     values, k = values - values.mean(0), np.arange(2, len(values) + 1)[:, None]
@@ -145,18 +143,14 @@ def running_variance(result: Result, label: str) -> NDArray[np.float64]:
 
 def convergence_figure(result: Result, palette: Palette) -> Figure | None:
     """Plot how single pixels' variances settle as K grows (the paper's Figure 17), for each solver."""
-    curves = {
-        label: running_variance(result, label) for label, e in result.entries.items() if e["per_case"][0]
-    }
+    curves = {k: running_variance(result, k) for k, entry in result.entries.items() if entry["per_case"][0]}
     finals = np.concatenate([curve[-1] for curve in curves.values()] or [[]])
     if not (finals > 0).any():
         return None
     figure, grid = grid_figure(len(curves), 4, (3, 2.5), 0.6, sharex=True, sharey=True)
     for axes, (label, curve) in zip(grid, curves.items(), strict=True):
-        k = np.arange(2, len(curve) + 2)
-        axes.plot(
-            k, np.where(curve > 0, curve, np.nan), color=palette.colour(label), linewidth=0.7, alpha=0.7
-        )
+        k, positive = np.arange(2, len(curve) + 2), np.where(curve > 0, curve, np.nan)
+        axes.plot(k, positive, color=palette.colour(label), linewidth=0.7, alpha=0.7)
         axes.set_title(palette.titles[label], fontsize=10)
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from uqdiff.metrics.pixels import expected_coverage
-from uqdiff.reporting.figures.style import guide, literal, log_axis, number
+from uqdiff.reporting.figures.style import DASHED, guide, literal, log_axis, number
 from uqdiff.reporting.results import headline, title
 from uqdiff.runs.store import entries_of
 
@@ -32,13 +33,12 @@ def coverage_chart(summary: Summary) -> Figure:
     figure, axes, entries = _bar_figure(summary)
     _bars(axes, entries, "coverage", 0, 0.7)
     right = expected_coverage(summary["draws"])
-    axes.axhline(right, color="black", linestyle="--", linewidth=1)
+    axes.axhline(right, **DASHED)
     axes.set(ylabel="coverage of mean ± 1.96 SD", ylim=(0, 1.05))
     widths = _dots(axes, entries, "interval_width", "mean interval width")
     widths.set_ylim(0, 1.5 * widths.get_ylim()[1])
-    _legend(
-        figure, entries, guide(f"right at K = {summary['draws']}: {right:.2f}", "--"), _dot("interval width")
-    )
+    line = guide(f"right at K = {summary['draws']}: {right:.2f}")
+    _legend(figure, entries, line, _dot("interval width"))
     return figure
 
 
@@ -50,14 +50,11 @@ def subspace_chart(summary: Summary) -> Figure:
     axes.set_ylabel("mean variance per direction")
     ratios = _dots(axes, entries, "null_over_observed", "null / observed")
     log_axis(ratios, "y")
-    keys: list[Any] = [
-        Patch(fc="white", ec="black", label="observed"),
-        Patch(fc="white", ec="black", hatch="///", label="null"),
-    ]
-    keys.append(_dot("null / observed"))
+    key = partial(Patch, fc="white", ec="black")
+    keys: list[Any] = [key(label="observed"), key(hatch="///", label="null"), _dot("null / observed")]
     if analytic := (summary["exact"] or {}).get("analytic"):
         for name in ("var_observed", "var_null"):
-            axes.axhline(analytic[name], color="black", linestyle="--", linewidth=1)
+            axes.axhline(analytic[name], **DASHED)
         ratios.axhline(analytic["null_over_observed"] or math.nan, color="black", linewidth=1)
         keys += [guide("analytic variances", "--"), guide("analytic ratio", "-")]
     _legend(figure, entries, *keys)
@@ -71,31 +68,21 @@ def accuracy_chart(summary: Summary) -> Figure:
     has_null = any(entry["null_over_observed"] for entry in entries.values())
     key = "null_over_observed" if has_null else "coverage"
     for i, (label, entry) in enumerate(entries.items()):
-        style: Any = {
-            "color": FAMILY_COLOURS[entry["family"]],
-            "marker": _MARKERS[i % len(_MARKERS)],
-            "s": 70,
-        }
+        style: Any = {"color": FAMILY_COLOURS[entry["family"]], "marker": _MARKERS[i % len(_MARKERS)]}
         point = number(entry, key), number(entry, "rmse_of_mean")
         axes.scatter(
-            *point, label=_name(label, entry), edgecolors="black", linewidths=0.5, alpha=0.85, **style
+            *point, 70, label=_name(label, entry), edgecolors="k", linewidths=0.5, alpha=0.85, **style
         )
     analytic = (summary["exact"] or {}).get("analytic") or {}
     right = analytic.get(key) if has_null else expected_coverage(summary["draws"])
     if right:
-        axes.axvline(
-            right,
-            color="black",
-            linestyle="--",
-            linewidth=1,
-            label="analytic" if has_null else "right at this K",
-        )
+        axes.axvline(right, **DASHED, label="analytic" if has_null else "right at this K")
     axes.set(xlabel="null / observed variance" if has_null else "coverage", ylabel="RMSE of the mean")
     if has_null:
         log_axis(axes, "x")
     axes.set_title(headline(summary), fontsize=10)
     figure.legend(loc="outside right upper", fontsize=9, frameon=False)
-    figure.legend(handles=_families(entries), loc="outside lower center", ncols=5, fontsize=9, frameon=False)
+    _legend(figure, entries, columns=5)
     return figure
 
 
@@ -136,12 +123,7 @@ def _dot(label: str) -> Line2D:
     return Line2D([], [], marker="o", color="white", markeredgecolor="black", label=label)
 
 
-def _families(entries: Mapping[str, Any]) -> list[Patch]:
-    names = dict.fromkeys(entry["family"] for entry in entries.values())
-    return [Patch(color=FAMILY_COLOURS[name], label=name) for name in names]
-
-
-def _legend(figure: Figure, entries: Mapping[str, Any], *keys: Any) -> None:
-    figure.legend(
-        handles=[*_families(entries), *keys], loc="outside lower center", ncols=4, fontsize=9, frameon=False
-    )
+def _legend(figure: Figure, entries: Mapping[str, Any], *keys: Any, columns: int = 4) -> None:
+    families = dict.fromkeys(entry["family"] for entry in entries.values())
+    handles = [*(Patch(color=FAMILY_COLOURS[name], label=name) for name in families), *keys]
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns, fontsize=9, frameon=False)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from uqdiff.reporting.figures.best_of import SCALES
 from uqdiff.reporting.figures.panels import COLOUR_MAPS, is_picture, top_of
 from uqdiff.reporting.figures.style import (
+    DASHED,
     WARNING_COLOUR,
     Palette,
     grid_figure,
@@ -38,13 +39,10 @@ def accuracy_against_variance(results: Sequence[Result], palette: Palette) -> Fi
     figure = Figure(figsize=(8.6, 5.2), layout="constrained")
     axes = figure.subplots()
     points = [(i, label, entry) for i, r in enumerate(results) for label, entry in r.entries.items()]
-    variance, psnr = (
-        np.array([number(e, key) for *_, e in points]) for key in ("pixel_variance", "psnr_mean")
-    )
+    variance = np.array([number(entry, "pixel_variance") for *_, entry in points])
+    psnr = np.array([number(entry, "psnr_mean") for *_, entry in points])
     x, y = min_max(variance), min_max(psnr)
-    fills: list[tuple[Result, Any]] = list(
-        zip(results, cycle(("full", "none", "left", "bottom", "right", "top")))
-    )
+    fills: Any = [*zip(results, cycle(("full", "none", "left", "bottom", "right", "top")))]
     for label in dict.fromkeys(label for _, label, _ in points):
         own = [j for j, point in enumerate(points) if point[1] == label]
         axes.plot(x[own], y[own], color=palette.colour(label), linewidth=0.6, alpha=0.6)
@@ -108,7 +106,7 @@ def _cost_axes(axes: Axes, result: Result, palette: Palette) -> None:
     for label, entry in result.entries.items():
         if entry["denoiser_calls"] and entry.get(measure[0]):
             axes.plot(entry["network_passes"], entry[measure[0]], alpha=0.85, **palette.line(label, 8))
-    axes.axhline(1, color="black", linestyle="--", linewidth=1)
+    axes.axhline(1, **DASHED)
     axes.set(xlabel="network evaluations per draw (NFE)", ylabel=measure[1])
     axes.set_title(_wrapped(result.heading, 40), fontsize=10)
     axes.tick_params(labelbottom=True)
@@ -145,7 +143,7 @@ def sweep_figure(results: Sequence[Result], axis: str, values: Sequence[tuple[An
                 x, [number(result.entries.get(label, {}), key) for result in results], **palette.line(label)
             )
         if measure and key == measure[0]:
-            axes.axhline(1, color="black", linestyle="--", linewidth=1)
+            axes.axhline(1, **DASHED)
         if key not in accuracies and any(entry[key] for entry in entries):
             log_axis(axes, "y")
         if numeric and 0 < 8 * x[0] <= x[-1]:

@@ -10,7 +10,7 @@ from scipy.ndimage import center_of_mass
 
 from uqdiff.regions import Array
 from uqdiff.reporting.figures.overview import Overview
-from uqdiff.reporting.figures.style import BASELINES, grid_figure, literal, log_axis, put_title
+from uqdiff.reporting.figures.style import DASHED, grid_figure, literal, log_axis, put_title
 from uqdiff.reporting.lesions import RESEARCH_ONLY, TRUTH, methods_of
 from uqdiff.reporting.results import Result, headline, title
 
@@ -32,9 +32,8 @@ class Gallery(Overview):
         if not regions or label not in self.maps or self._truth is None:
             return None
         regions, images = regions[:_MOST_LESIONS], self._images(label)
-        figure = Figure(
-            figsize=(max(1.25 * len(regions) + 0.6, 6), 1.3 * len(images) + 1.2), layout="constrained"
-        )
+        size = max(1.25 * len(regions) + 0.6, 6), 1.3 * len(images) + 1.2
+        figure = Figure(size, layout="constrained")
         pixel = self.store.pixel_mm(self.case) or 1
         reach = max(math.ceil(0.8 * max(region.diameter(1) for region in regions)), 3)
         legend = (
@@ -50,22 +49,16 @@ class Gallery(Overview):
                 axes.imshow(image, "gray", vmin=_WINDOW_HU[0], vmax=_WINDOW_HU[1], interpolation="none")
                 axes.set(xlim=(across - reach - 0.5, across + reach + 0.5), xticks=[], yticks=[])
                 axes.set_ylim(down + reach + 0.5, down - reach - 0.5)
-                mean = np.average(image, weights=region.weights)
+                mean = f"{np.average(image, weights=region.weights):z.0f}"
                 box = {"facecolor": "black", "edgecolor": "none", "pad": 1}
-                axes.text(
-                    0.04, 0.05, f"{mean:z.0f}", color="yellow", fontsize=8, bbox=box, transform=axes.transAxes
-                )
+                axes.text(0.04, 0.05, mean, color="yellow", fontsize=8, bbox=box, transform=axes.transAxes)
             column[0].set_title(f"{region.inserted.diameter_mm:g} mm, {region.inserted.hu:g} HU", fontsize=8)
         for axes, name in zip(grid[:, 0], images, strict=True):
             axes.set_ylabel(literal(name), fontsize=9)
         return figure
 
     def _images(self, label: str) -> dict[str, Array]:
-        baseline = self.summary["baseline"]["name"]
-        names = {"baseline": BASELINES.get(baseline, baseline), "tv": "TV"}
-        images = {TRUTH: self._truth} | {
-            name: self._reference[k] for k, name in names.items() if k in self._reference
-        }
+        images = {TRUTH: self._truth} | self._baselines()
         images[f"{title(label, self.summary['solvers'][label])}\nmean"] = self.maps[label]["mean"]
         images |= {f"draw {number}": draw for number, draw in self._two_draws(label)}
         return {name: self._physical(image) for name, image in images.items()}
@@ -117,6 +110,5 @@ def planning_figure(results: Sequence[Result], axis: str) -> Figure | None:
 
 
 def _line(number: int, method: str) -> dict[str, Any]:
-    if method == TRUTH:
-        return {"color": "black", "linestyle": "--", "linewidth": 1}
-    return {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)], "linewidth": 1.3}
+    own = {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)], "linewidth": 1.3}
+    return DASHED if method == TRUTH else own

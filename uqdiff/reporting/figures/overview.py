@@ -1,5 +1,6 @@
 """One CT case at a glance: the baselines, a solver's mean, its standard deviation and two draws, in HU."""
 
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -24,18 +25,12 @@ class Overview(WindowPanel):
         if label not in self.maps:
             return None
         entry, unit = self.summary["solvers"][label], self.store.domain.unit
-        mean = self._physical(self.maps[label]["mean"])
+        mean, variance = self._physical(self.maps[label]["mean"]), self.maps[label]["variance"][0]
         truth = None if self._truth is None else self._physical(self._truth)
-        baseline = self.summary["baseline"]["name"]
-        names = {"baseline": BASELINES.get(baseline, baseline), "tv": "TV"}
-        images = {
-            name: self._physical(self._reference[k]) for k, name in names.items() if k in self._reference
-        }
+        images = {name: self._physical(image) for name, image in self._baselines().items()}
         images[f"mean of {entry['draws']} draws"] = mean
         draws = {f"draw {number}": self._physical(draw) for number, draw in self._two_draws(label)}
-        errors = {
-            "standard deviation": self.store.domain.physical_scale * self.maps[label]["variance"][0] ** 0.5
-        }
+        errors = {"standard deviation": self.store.domain.physical_scale * variance**0.5}
         if truth is not None:
             images = {"ground truth": truth} | _with_errors(images, truth, unit)
             draws, errors["|mean - ground truth|"] = _with_errors(draws, truth, unit), abs(mean - truth)
@@ -46,20 +41,24 @@ class Overview(WindowPanel):
         upper, lower = figure.subplots(2, max(len(images), len(draws) + len(errors)))
         for axes in (*upper, *lower):
             axes.set_axis_off()
-        for axes, (name, values) in [
-            *zip(upper, images.items(), strict=False),
-            *zip(lower, draws.items(), strict=False),
-        ]:
-            grey = _show(axes, name, values, "gray", _WINDOW_HU)
+        for line, shown in ((upper, images), (lower, draws)):
+            for axes, (name, values) in zip(line, shown.items(), strict=False):
+                grey = _show(axes, name, values, "gray", _WINDOW_HU)
         top = top_of([errors["standard deviation"]])
         for axes, (name, values) in zip(lower[len(draws) :], errors.items(), strict=False):
             coloured = _show(axes, name, values, COLOUR_MAPS["deviation"], (0, top))
-        figure.colorbar(grey, ax=upper, label=f"all grey images ({unit})", pad=0.01, shrink=0.9)
-        figure.colorbar(
-            coloured, ax=lower, label=f"coloured maps ({unit})", pad=0.01, shrink=0.9, extend="max"
-        )
+        bar = partial(figure.colorbar, pad=0.01, shrink=0.9)
+        bar(grey, ax=upper, label=f"all grey images ({unit})")
+        bar(coloured, ax=lower, label=f"coloured maps ({unit})", extend="max")
         self._add_scale(upper[0], mean.shape[1])
         return figure
+
+    def _baselines(self) -> dict[str, Any]:
+        """Return the reconstructions with no learned prior, by their titles."""
+        names = {"baseline": self.summary["baseline"]["name"], "tv": "tv"}
+        return {
+            BASELINES.get(name, name): self._reference[k] for k, name in names.items() if k in self._reference
+        }
 
     def _two_draws(self, label: str) -> list[tuple[int, Any]]:
         pieces = self.store.draws_of(label, self.case, self.summary["solvers"][label]["draws"])

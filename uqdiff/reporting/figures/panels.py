@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from statistics import median_high
 from typing import Any
 
@@ -91,10 +91,8 @@ class Panel:
             return
         axes.imshow(self.pixels(kind, cell.values), interpolation="none")
         for xmin, ymin, xmax, ymax in self.store.boxes(self.case):
-            corner = (xmin - 0.5, ymin - 0.5)
-            axes.add_patch(
-                Rectangle(corner, xmax - xmin, ymax - ymin, fill=False, color=_BOX_COLOUR, linewidth=1)
-            )
+            corner, sides = (xmin - 0.5, ymin - 0.5), (xmax - xmin, ymax - ymin)
+            axes.add_patch(Rectangle(corner, *sides, fill=False, color=_BOX_COLOUR, linewidth=1))
 
 
 def top_of(images: Iterable[Image | None]) -> float:
@@ -153,10 +151,8 @@ class SpreadPanel(Panel):
         row = {} if self._truth is None else {"image": Cell(self._physical(self._truth), "truth")}
         if "baseline" in self._reference:
             about = self.summary["baseline"]
-            name = _with_psnr(
-                BASELINES.get(about["name"], about["name"]), about["per_case"][self.case].get("psnr")
-            )
-            row["image 1"] = Cell(self._physical(self._reference["baseline"]), name)
+            name, psnr = BASELINES.get(about["name"], about["name"]), about["per_case"][self.case].get("psnr")
+            row["image 1"] = Cell(self._physical(self._reference["baseline"]), _with_psnr(name, psnr))
         return row
 
     def _posterior_row(self) -> dict[str, Cell]:
@@ -172,9 +168,7 @@ class SpreadPanel(Panel):
             return {"image": Cell(None, "diverged")}
         entry, maps = self._entries[label], self.maps[label]
         row = self._moments(maps["mean"], maps["variance"], entry["per_case"][self.case].get("psnr_of_mean"))
-        finite = (
-            draw for piece in self.store.finite_draws(label, self.case, entry["draws"]) for draw in piece
-        )
+        finite = chain.from_iterable(self.store.finite_draws(label, self.case, entry["draws"]))
         for number, draw in enumerate(islice(finite, DRAWS), start=1):
             view = self._domain.view(draw).numpy()
             row[f"image {number}"] = Cell(self._physical(view), f"draw {number}")

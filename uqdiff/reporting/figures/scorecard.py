@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from uqdiff.metrics.verdict import exchange, judge
 from uqdiff.options import NETWORK
-from uqdiff.reporting.figures.style import Palette, grid_figure, guide, literal, log_axis
+from uqdiff.reporting.figures.style import DASHED, Palette, grid_figure, guide, literal, log_axis
 from uqdiff.reporting.scorecard import Scorecard
 
 _COLOURS = {True: "#117733", None: "#999933", False: "#CC3311"}  # by outcome
@@ -26,7 +26,7 @@ def distances_figure(card: Scorecard) -> Figure:
                 marker = ">" if distance > _DISTANCES[1] else "o"
                 fill = "full" if is_own else "none"
                 axes.plot(np.clip(distance, *_DISTANCES), place, marker, color=colour, fillstyle=fill)
-        axes.axvline(1, color="black", linestyle="--", linewidth=1)
+        axes.axvline(1, **DASHED)
         axes.grid(axis="y", color="#eeeeee")
         axes.set_title(exam, fontsize=11)
     log_axis(grid[0], "x")
@@ -52,7 +52,7 @@ def bands_figure(card: Scorecard, palette: Palette) -> Figure | None:
     for axes, run in zip(grid, runs, strict=True):
         tolerance = (exchange if run.name == NETWORK else judge).TOLERANCES["band"]
         axes.axhspan(1 / tolerance, tolerance, color=_COLOURS[True], alpha=0.15, linewidth=0)
-        axes.axhline(1, color="black", linestyle="--", linewidth=1)
+        axes.axhline(1, **DASHED)
         for label, entry in run.summary["solvers"].items():
             if bands := entry["variance_by_band"]:
                 names = [name.removeprefix("band ") for name in bands]

@@ -42,6 +42,7 @@ _BUILT_IN = {
 _OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"
 BASELINES = {"fbp": "FBP", "tv": "TV", "least_squares": "least squares", "zero_filled": "zero-filled"}
 WARNING_COLOUR = "#B00020"
+DASHED: Any = {"color": "black", "linestyle": "--", "linewidth": 1}  # a line that marks the right value
 Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
 _MIN_SIDE = 256
 
@@ -139,12 +140,9 @@ class Bitmap(NamedTuple):
 
     def save(self, path: Path) -> Path:
         zoom = max(_MIN_SIDE // len(self.values), 1)
-        is_colour = self.values.ndim == 3
-        pixels = (
-            self.values.clip(0, 1)
-            if is_colour
-            else colormaps[self.colours](self.norm(self.values), bytes=True)
-        )
+        pixels = self.values.clip(0, 1)
+        if self.values.ndim == 2:
+            pixels = colormaps[self.colours](self.norm(self.values), bytes=True)
         pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
         with atomic(path) as temporary:
             imsave(temporary, pixels, format="png", metadata={"Title": self.title})
@@ -153,6 +151,5 @@ class Bitmap(NamedTuple):
 
 def contact_sheet(images: Tensor, path: Path) -> None:
     """Save images [N, C, H, W] in [0, 1] side by side."""
-    Bitmap(torch.cat(list(images), dim=2).movedim(0, 2).squeeze(2).numpy(), "gray", Normalize(0, 1)).save(
-        path
-    )
+    sheet = torch.cat(list(images), dim=2).movedim(0, 2).squeeze(2)
+    Bitmap(sheet.numpy(), "gray", Normalize(0, 1)).save(path)

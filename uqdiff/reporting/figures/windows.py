@@ -98,14 +98,9 @@ def _close_up(image: Array, region: Region, window: tuple[float, float]) -> byte
     is_inside = region.weights >= min(0.5, region.weights.max())
     spans = [(int(indices.min()), int(indices.max()) + 1) for indices in np.nonzero(is_inside)]
     side = min(max(end - start for start, end in spans) + 2 * _CARD_MARGIN, *image.shape)
-    starts = [
-        np.clip((sum(span) - side) // 2, 0, length - side)
-        for span, length in zip(spans, image.shape, strict=True)
-    ]
-    crop, block = (
-        tuple(slice(start, start + side) for start in starts),
-        np.ones([max(_CARD_PIXELS // side, 1)] * 2),
-    )
+    starts = np.clip((np.sum(spans, 1) - side) // 2, 0, np.subtract(image.shape, side))
+    crop = tuple(slice(start, start + side) for start in starts)
+    block = np.ones([max(_CARD_PIXELS // side, 1)] * 2)
     grey = np.kron(np.interp(image[crop], window, (0, 255)), block)
     pixels = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
     pixels[find_boundaries(np.kron(is_inside[crop], block) > 0)] = _OUTLINE

@@ -45,6 +45,7 @@ def _distinct(values: Any) -> Any:
 
 
 _Distinct = BeforeValidator(_distinct)
+_Densities = Annotated[tuple[_Density, ...], _Distinct, Field(min_length=1, max_length=6)]
 
 
 @settings
@@ -64,9 +65,7 @@ class CTAcquisition(Acquisition):
         finer: Finer = added(1)
     grid_error: NonNegative | None = added(None)
     lesion_mm: Annotated[tuple[_Diameter, ...], _Distinct, Field(max_length=12)] = added(())
-    lesion_hu: Annotated[tuple[_Density, ...], _Distinct, Field(min_length=1, max_length=6)] = added(
-        (30, -550)
-    )
+    lesion_hu: _Densities = added((30, -550))
 
     def __post_init__(self) -> None:
         if self.lesion_mm and self.truth == "prior":
@@ -150,11 +149,8 @@ class SparseViewCT(CTAcquisition):
         sinograms, size = stack_of(arrays["sinogram"], path, ("views", "bins")), shape[-1]
         _, views, bins = sinograms.shape
         if bins != (wanted := math.ceil(size * math.sqrt(2))):
-            hint = (
-                " If it is [bins, views], transpose it."
-                if views == wanted
-                else f" For any bins, use {self._as_measured}."
-            )
+            hint = f" For any bins, use {self._as_measured}."
+            hint = " If it is [bins, views], transpose it." if views == wanted else hint
             raise UqdiffError(
                 f"{path} has {bins} bins a view, and this prior's {size} px need {wanted}.{hint}"
             )
@@ -266,17 +262,8 @@ class PhysicalCT(CTAcquisition):
         is_stated = geometry.angles is not None or self.views is not None
         angles = self._angles(geometry) if is_stated and self.arc != "challenge" else np.zeros(1)
         projector, every = self.scan_geometry.projector(shape[-1], angles), super().measuring(shape, geometry)
-        names = (
-            "beam",
-            "noise",
-            "photons",
-            "finer",
-            "source_mm",
-            "detector_mm",
-            "air",
-            "hardening",
-            "is_scaled",
-        )
+        names = ["beam", "noise", "photons", "finer", "source_mm", "detector_mm"]
+        names += ["air", "hardening", "is_scaled"]
         about = {name: every[name] for name in names} | {"has_weights": geometry.weights is not None}
         about |= {name: round(value, 4) for name, value in plain(projector.layout).items()}
         if self.field_of_view == "patient":
@@ -300,12 +287,8 @@ class PhysicalCT(CTAcquisition):
         if angles is None:
             arc = task.arc if isinstance(task.arc, float) else turn
             angles = arc * np.arange(views) / views
-            log.info(
-                "%s states no angles, so its %d views are spread over %g degrees (task.arc).",
-                path,
-                views,
-                arc,
-            )
+            message = "%s states no angles, so its %d views are spread over %g degrees (task.arc)."
+            log.info(message, path, views, arc)
         scan = replace(scan, angles=angles).without_bad_views(path)
         scan = replace(scan, values=measured.linearised(scan.values, task.air, task.hardening))
         if task.offset == "find":
@@ -335,10 +318,8 @@ class PhysicalCT(CTAcquisition):
                 message = "%s states no pixel size, so it is taken to be %g mm wide. Set task.field_of_view."
                 log.warning(message, source.patient, USUAL_FIELD_MM)
             return source
-        values, angles = (
-            measured.linearised(source.raw["sinogram"], self.air, self.hardening),
-            source.raw["angles"],
-        )
+        values = measured.linearised(source.raw["sinogram"], self.air, self.hardening)
+        angles = source.raw["angles"]
         scan = Sinograms(values[None], angles, challenge_angles=source.raw.get("challenge"))
         (case,) = self._slices_of(scan, shape[-1])
         if self.truth == "prior":

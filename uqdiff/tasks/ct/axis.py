@@ -21,13 +21,10 @@ def find_offset(scan: Sinograms, turn: float) -> float:
         raise UqdiffError(f"To find the axis takes views over {0.85 * turn:g} degrees. {_CURE}")
     weights = np.ones_like(scan.values) if scan.weights is None else scan.weights
     values = sum(map(bridged, scan.values, weights > 0), np.zeros_like(scan.values[0]))
-    by_mass, by_mirror = (
-        _by_centres_of_mass(values, angles),
-        _by_mirroring(values, angles) if turn == 180 else None,
-    )
-    if by_mass is not None and (
-        by_mirror is None or abs(by_mass - by_mirror) < max(1, values.shape[1] / 200)
-    ):
+    by_mass = _by_centres_of_mass(values, angles)
+    by_mirror = _by_mirroring(values, angles) if turn == 180 else None
+    tolerance = max(1, values.shape[1] / 200)
+    if by_mass is not None and (by_mirror is None or abs(by_mass - by_mirror) < tolerance):
         return round(by_mass, 2)
     if by_mirror is None:
         raise UqdiffError(
@@ -40,10 +37,8 @@ def find_offset(scan: Sinograms, turn: float) -> float:
 def _by_centres_of_mass(values: Array, angles: Array) -> float | None:
     """The object's centre of mass swings about the axis as a sine. That needs all of it in every view."""
     bins, masses, radians = values.shape[1], values.sum(1), np.radians(angles)
-    if (
-        masses.min() <= 0
-        or np.quantile(abs(values[:, [0, -1]]), 0.9, axis=0).max() > _MOST_AT_EDGE * values.max()
-    ):
+    at_edge = np.quantile(abs(values[:, [0, -1]]), 0.9, axis=0).max()
+    if masses.min() <= 0 or at_edge > _MOST_AT_EDGE * values.max():
         return None
     centres = values @ np.arange(bins) / masses
     terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], 1)
@@ -62,10 +57,8 @@ def _by_mirroring(values: Array, angles: Array) -> float | None:
     shifts = np.arange(-(reach := int((1 - _LEAST_OVERLAP) * bins)), reach + 1)
     mismatches = []
     for shift in shifts:  # a shift of the mirror image by 2 t means an offset of t
-        own, other = (
-            views[:, max(shift, 0) : bins + min(shift, 0)],
-            mirrored[:, max(-shift, 0) : bins - max(shift, 0)],
-        )
+        own = views[:, max(shift, 0) : bins + min(shift, 0)]
+        other = mirrored[:, max(-shift, 0) : bins - max(shift, 0)]
         mismatches.append(np.mean((own - other) ** 2) / (own.var() + other.var() + 1e-4 * values.var()))
         mismatches[-1] += own.var() < 1e-3 * values.var()  # air matches air at any shift
     best = int(np.argmin(mismatches))

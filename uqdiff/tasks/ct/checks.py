@@ -19,10 +19,8 @@ def require_upright(values: Array, path: Path) -> None:
     """All views hold the same object, so their sums are alike. Those of the bins fall towards the ends."""
     by_view, by_bin = values.mean((0, 2)), values.mean((0, 1))
     ends, middle = np.median(by_view[[0, 1, -2, -1]]) if len(by_view) > 3 else np.inf, np.median(by_view)
-    unevenness = scipy.stats.iqr(by_view, rng=(15, 85))
-    if ends < by_view.max() / 2 and unevenness > max(
-        0.15 * abs(middle), 4 * scipy.stats.iqr(by_bin, rng=(15, 85))
-    ):
+    of_views, of_bins = (scipy.stats.iqr(means, rng=(15, 85)) for means in (by_view, by_bin))
+    if ends < by_view.max() / 2 and of_views > max(0.15 * abs(middle), 4 * of_bins):
         raise UqdiffError(
             f"{path} is transposed: it is [bins, views], as scikit-image's radon gives. {_FORM}"
         )

@@ -153,9 +153,8 @@ def _some(candidates: Mask, angles: Array, count: int | None, over_whole_turn: b
     turn = next((turn for turn in (180, 360) if span <= turn < span * (count + 1) / count), None)
     steps = (len(indices) - 1) * (turn / span if turn and over_whole_turn else 1)
     places = np.linspace(0, steps, count, endpoint=not turn)
-    if over_whole_turn and (gaps := np.diff(angles[indices])).max() > 1.5 * np.median(
-        gaps
-    ):  # some are missing
+    gaps = np.diff(angles[indices])
+    if over_whole_turn and gaps.max() > 1.5 * np.median(gaps):  # some are missing
         wanted = angles[indices[0]] + np.linspace(0, turn or span, count, endpoint=not turn)
         nearest = abs(angles[indices] - wanted[:, None]).argmin(1)
         places = nearest if len(set(nearest)) == count else places

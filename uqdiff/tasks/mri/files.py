@@ -101,12 +101,8 @@ def _whitening(path: Path, arrays: Arrays, coils: int) -> Complex | None:
     if not (names := [name for name in ("noise", "noise_covariance") if name in arrays]):
         return None
     given = numbers(arrays[names[0]], f"`{names[0]}` in {path}", np.complex128)
-    is_scan = (
-        names == ["noise"]
-        and given.ndim == 2
-        and len(given) == coils
-        and given.shape[1] >= NOISE_SAMPLES * coils
-    )
+    is_long = given.ndim == 2 and len(given) == coils and given.shape[1] >= NOISE_SAMPLES * coils
+    is_scan = names == ["noise"] and is_long
     if not (is_scan or (names == ["noise_covariance"] and given.shape == (coils, coils))):
         raise UqdiffError(
             f"{path} must have either `noise` [{coils}, samples] with {NOISE_SAMPLES * coils} samples or "
@@ -114,10 +110,8 @@ def _whitening(path: Path, arrays: Arrays, coils: int) -> Complex | None:
         )
     covariance = np.cov(given).reshape(coils, coils) if is_scan else given
     covariance = covariance / (covariance.trace().real / coils or 1)
-    if (
-        not np.allclose(covariance, covariance.conj().T, atol=1e-4)
-        or np.linalg.eigvalsh(covariance)[0] < 1e-6
-    ):
+    is_hermitian = np.allclose(covariance, covariance.conj().T, atol=1e-4)
+    if not is_hermitian or np.linalg.eigvalsh(covariance)[0] < 1e-6:
         raise UqdiffError(
             f"The noise covariance of {path} is not Hermitian and positive. Leave out dead coils."
         )

@@ -117,22 +117,16 @@ def _ismrmrd(path: Path, repetition: int | None) -> Arrays:
         noise = [one.data for one, kind in zip(readouts, kinds, strict=True) if kind == "noise"]
         noise = [values for values in noise if len(values) == kspace.shape[1]]  # others are the body coil's
     if others := Counter(filter(None, kinds)):
-        log.info(
-            "%s: these readouts are no part of the image: %s.",
-            path,
-            ", ".join(f"{n} {kind}" for kind, n in others.items()),
-        )
+        listed = ", ".join(f"{count} {kind}" for kind, count in others.items())
+        log.info("%s: these readouts are no part of the image: %s.", path, listed)
     lengths = encoding.encodedSpace.fieldOfView_mm
     arrays = {"kspace": kspace, "field_of_view": np.array([lengths.x, lengths.y])}
     arrays["readout_shown"] = np.array(encoding.reconSpace.fieldOfView_mm.x)
     if (samples := sum(values.shape[1] for values in noise)) >= NOISE_SAMPLES * kspace.shape[1]:
         return arrays | {"noise": np.concatenate(noise, axis=1)}
     if noise:
-        log.warning(
-            "The noise scan of %s has only %d samples, so its coils are taken to be independent.",
-            path,
-            samples,
-        )
+        message = "The noise scan of %s has only %d samples, so its coils are taken to be independent."
+        log.warning(message, path, samples)
     return arrays
 
 
