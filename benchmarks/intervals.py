@@ -14,10 +14,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.common import prepare
-from uqdiff.conformal.coverage import ALL, true_groups
-from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.conformal.pixels import ALL, Reconstruction, true_groups
 from uqdiff.conformal.risk import Risk
-from uqdiff.conformal.shift import ranges_of, shift, shift_statistics
+from uqdiff.conformal.setup import ranges_of, shift, shift_statistics
 from uqdiff.regions import Array
 from uqdiff.runs.store import Store, read_maps
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import uqdiff
 from benchmarks.common import prepare
-from uqdiff.conformal.sizes import bounds_of
+from uqdiff.conformal.risk import bounds_of
 from uqdiff.datamodules.formats.volumes import read_outlined
 from uqdiff.runs.store import Store, read_maps
 from uqdiff.tasks.ct.lesions import OUTLINES

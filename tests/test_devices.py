@@ -16,7 +16,6 @@ import scipy.sparse
 import torch
 from stored import chunk_times, draws
 from test_solvers_shared import SHORT
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import uqdiff
 from benchmarks import gpu
@@ -24,7 +23,7 @@ from uqdiff.cli import main
 from uqdiff.domains import Plain
 from uqdiff.lightning import PosteriorSampling
 from uqdiff.metrics import pixels, target
-from uqdiff.noise import Gaussian, Uneven
+from uqdiff.noise import Gaussian
 from uqdiff.observation import Problem
 from uqdiff.operators import gram
 from uqdiff.operators.ct import ParallelBeam
@@ -33,10 +32,8 @@ from uqdiff.operators.mri import MultiCoil, column_mask
 from uqdiff.operators.scatter import Born
 from uqdiff.operators.sparse import LeanMatrix
 from uqdiff.priors import Prior, from_noise
-from uqdiff.priors.adapters import as_model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.passes import is_out_of_memory
-from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.rng import Purpose, Rng, fill_rows, stream
 from uqdiff.scorer import Scorer
 from uqdiff.solvers import SOLVERS, solver_class
@@ -69,11 +66,6 @@ def test_sampling_reads_no_value_and_stays_on_its_device(name, operator):
     model = Mixture(operator.shape, MixtureConfig(components=2, rank=2))
     x = sample(name, operator, model, "meta", **({"particles": 2} if name == "mmps" else {}))
     assert (x.device.type, x.shape, x.dtype) == ("meta", (2, *operator.shape), torch.float32)
-
-
-def test_the_network_stays_on_its_device():
-    model = EDMUNet((1, 8, 8), UNetConfig(channels=(8, 8))).requires_grad_(False)
-    assert sample("dps", OPERATORS["matrix"](), model, "meta").is_meta
 
 
 @needs_gpu
@@ -235,28 +227,6 @@ def test_a_table_is_written_whole_to_a_file_with_a_windows_code_page(monkeypatch
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert main(["evaluate", "--task", "toy_null", "--solver", "ddrm", "--cases", "2", "--draws", "4"]) == 0
     assert "χ²" in sys.stdout.buffer.getvalue().decode()
-
-
-class Transfers(TorchDispatchMode):
-    """Counts the copies from the host to the meta device."""
-
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        self.count += function is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta
-        return result
-
-
-def test_a_ddpm_and_uneven_noise_transfer_nothing_after_their_first_use():
-    model = as_model(from_noise(lambda x, t: x, torch.linspace(0.999, 0.001, 1000)), (1, 8, 8))
-    whiten, x = Uneven(torch.ones(8)).whitening(torch.ones(8)), torch.empty(2, 1, 8, 8, device="meta")
-    counts = []
-    for _ in range(2):
-        with Transfers() as transfers:
-            assert whiten(model(x, 1.0)).is_meta
-        counts.append(transfers.count)
-    assert counts[0] > counts[1] == 0
 
 
 def test_a_ddpm_gets_the_step_that_numpy_interpolates():

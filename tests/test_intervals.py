@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from uqdiff.conformal.pixels import Reconstruction
 from uqdiff.conformal.regions import read_regions
 from uqdiff.conformal.risk import Risk, patients_needed
-from uqdiff.conformal.shift import ranges_of, shift, shift_statistics
+from uqdiff.conformal.setup import ranges_of, shift, shift_statistics
 from uqdiff.domains import CT
 from uqdiff.regions import Region
 

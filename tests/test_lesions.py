@@ -15,7 +15,7 @@ from skimage.measure import perimeter
 import uqdiff
 from uqdiff import UqdiffError, configs
 from uqdiff.cli import main
-from uqdiff.conformal.sizes import bounds_of
+from uqdiff.conformal.risk import bounds_of
 from uqdiff.detection import auc, count_spots
 from uqdiff.domains import CT
 from uqdiff.runs.store import Store

@@ -22,7 +22,7 @@ from uqdiff.reporting.latex import latex
 from uqdiff.reporting.results import cautions, open_results
 from uqdiff.reporting.table_formats import Column, Table, comma_separated, markdown
 from uqdiff.reporting.tables import all_tables
-from uqdiff.reporting.terminal import aligned
+from uqdiff.reporting.terminal import _verdict, aligned
 
 HOSTILE = "=<b>50%_$x$&{|}"
 
@@ -207,3 +207,36 @@ def test_a_terminal_table_fits_in_100_columns_and_loses_no_cell(widths):
     lines = aligned(cells)
     assert max(map(len, lines)) <= 100
     assert [cell for line in lines[::3] for cell in line.split()[1:]] == cells[0][1:]
+
+
+@pytest.mark.pictures
+def test_a_label_with_a_dot_keeps_a_picture_of_each_case():
+    samples = np.random.default_rng(0).random((2, 3, 8, 8))
+    np.savez("mine.v2.npz", samples=samples, truth=samples.mean(1))
+    names = {file.name for file in (uqdiff.score("mine.v2.npz").path / "figures").glob("mean_*")}
+    assert names == {"mean_mine.v2_case0.png", "mean_mine.v2_case1.png"}
+
+
+@pytest.mark.parametrize(
+    ("stored", "ratio", "patients", "expected"),
+    [
+        (
+            "too few cases to tell",
+            0.25,
+            1,
+            "is too small, at 0.50 times the error, but that is for only 1 patient.",
+        ),
+        ("no miscalibration found", 1.21, 20, "is about right, at 1.10 times the error."),
+        ("too wide: 4 times the squared error", 4, 20, "is too large, at 2.00 times the error."),
+    ],
+)
+def test_the_short_verdict_compares_the_standard_deviation_with_the_error(stored, ratio, patients, expected):
+    sentence = _verdict({"verdict": stored, "spread_over_error": ratio}, patients)
+    assert sentence == f"over the whole image its standard deviation {expected}"
+
+
+@pytest.mark.parametrize(
+    "fault", ["underfits the measurement: χ²/m is 9", "no miscalibration found; 2 draws diverged"]
+)
+def test_the_short_verdict_names_any_other_fault_before_it_reassures(fault):
+    assert _verdict({"verdict": fault, "spread_over_error": 1}, 20).startswith(f"{fault}. Over the whole")

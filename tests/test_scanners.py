@@ -179,6 +179,12 @@ def test_a_bin_without_weight_counts_for_nothing():
     assert len(cases[0].y) == 54 * (BINS // 5 - 1)
 
 
+def test_a_scan_with_a_dead_bin_in_every_group_is_refused():
+    np.savez("scan.npz", sinogram=sinogram(), angles=ANGLES, weights=np.arange(BINS) % 5 > 0)
+    with pytest.raises(uqdiff.UqdiffError, match=r"groups of 5 .* without weight"):
+        read("scan.npz")
+
+
 def test_a_scan_of_unknown_size_is_scaled_with_a_warning(caplog):
     _, case = read(write_scan("scan.h5", sinogram()), bin_mm=None, field_of_view=None)
     assert float(case.observation.operator.fbp(case.observation.y[None]).max()) == pytest.approx(0.8, abs=0.1)

@@ -10,6 +10,7 @@ from wandb_files import history
 
 import uqdiff
 from uqdiff import load_prior
+from uqdiff.lightning import training
 from uqdiff.lightning.training import DenoiserTraining
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Rng
@@ -61,6 +62,34 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, monkeypatch)
 
 def test_two_processes_and_microbatches_train_the_same_prior(train):
     assert_same_denoiser(train(), train("two", devices=2, set={"train.microbatch": 2}))
+
+
+def test_the_free_memory_decides_the_microbatch_and_that_changes_no_prior(train, monkeypatch):
+    sizes, losses = [], training._losses
+    monkeypatch.setattr(
+        training, "_losses", lambda net, part: sizes.append(len(part.clean)) or losses(net, part)
+    )
+    whole = train("whole", steps=3, set={"train.microbatch": None, "train.workers": 1})
+    assert sizes[0] == TINY["train.batch"]
+
+    sizes.clear()
+    for_two = 2.5 * load_prior(whole).model.footprint(backward=True) / training._MEMORY_SHARE
+    monkeypatch.setattr(training, "free_bytes", lambda *_: for_two)
+    assert_same_denoiser(whole, train(steps=3, set={"train.microbatch": None, "train.workers": 3}))
+    assert sizes[:3] == [2, 2, 1]
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)])
+def test_the_precision_reaches_the_networks_products_and_not_its_weights(train, precision, dtype):
+    seen = set()
+
+    def note(module, _, output):
+        seen.update([output.dtype] if isinstance(module, torch.nn.Conv2d) and output.requires_grad else [])
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        weights = load_file(train(steps=1, precision=precision) / "weights.safetensors")
+    assert seen == {dtype}
+    assert {one.dtype for one in weights.values()} == {torch.float32}
 
 
 def test_other_settings_do_not_overwrite_a_prior(train):

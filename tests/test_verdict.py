@@ -19,10 +19,10 @@ from benchmarks.controls import CONTROLS, Parts
 from benchmarks.verdict import drawn, judged
 from uqdiff.experiment.inputs import Inputs
 from uqdiff.metrics import pixels
+from uqdiff.metrics.features import window_means, windows_of
 from uqdiff.metrics.significance import compare
 from uqdiff.metrics.stein import stein_discrepancy
 from uqdiff.metrics.verdict.wording import finding, verdict
-from uqdiff.metrics.windows import window_means, windows_of
 from uqdiff.operators import ParallelBeam
 from uqdiff.reporting.figures.panels import SpreadPanel
 from uqdiff.runs.store import Store

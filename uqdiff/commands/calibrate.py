@@ -8,8 +8,7 @@ from typing import Any
 
 from uqdiff.conformal.calibration import KIND, MARKED, MAX_BYTES, Calibration
 from uqdiff.conformal.fit import fit_calibration
-from uqdiff.conformal.risk import allowed_misses, patients_needed
-from uqdiff.conformal.sizes import bounds_of, patients_for_both_bounds
+from uqdiff.conformal.risk import allowed_misses, bounds_of, patients_for_both_bounds, patients_needed
 from uqdiff.options import CalibrateOptions
 from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.table_formats import Column, Table, Value

@@ -10,11 +10,16 @@ import torch
 from torch import Tensor
 
 from uqdiff.conformal.calibration import Calibration, RegionFactors
-from uqdiff.conformal.coverage import Coverage, interval_score
-from uqdiff.conformal.pixels import Reconstruction, own_factor
+from uqdiff.conformal.pixels import Coverage, Reconstruction, interval_score, own_factor
 from uqdiff.conformal.regions import SMALL, Quantity, Reading, measured_contrast, measured_part, read_regions
-from uqdiff.conformal.setup import NOISE, measurement_statistics, mismatches, setup_of
-from uqdiff.conformal.shift import shift, shift_statistics
+from uqdiff.conformal.setup import (
+    NOISE,
+    measurement_statistics,
+    mismatches,
+    setup_of,
+    shift,
+    shift_statistics,
+)
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import Scores
 from uqdiff.observation import Physics

@@ -2,14 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from uqdiff import configs
 from uqdiff.conformal.risk import patients_needed
-from uqdiff.conformal.sizes import SIZE_REACH, SizeGroup, nearest_group
 from uqdiff.options import Level
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest, read_versioned, require_small
@@ -19,7 +18,24 @@ FORMAT, KIND = 2, "uqdiff calibration"
 MAX_BYTES = 200_000_000
 MARKED = "marked regions"  # beside it, the keys of `regions` are the sides of stand-in squares
 INSERTED = "inserted lesions"
+SIZE_REACH = 1.3  # a size counts as seen within this factor of a group's diameter
 _CURE = "Fit it again with `uqdiff calibrate RUN`."
+
+
+@settings
+class SizeGroup:
+    """The interval of a quantity runs from estimate + low to estimate + high.
+
+    The draws' spread has no part in it. Within a size the error is mostly a bias, which that spread misses.
+    """
+
+    diameter_mm: Positive
+    patients: Count
+    offsets: dict[str, tuple[float, float]]  # (low, high): of "mean" in HU, and of "area" in regions' sizes
+
+
+def nearest_group(groups: Sequence[SizeGroup], diameter_mm: float) -> SizeGroup:
+    return min(groups, key=lambda group: abs(math.log(group.diameter_mm / diameter_mm)))
 
 
 class RegionFactors(NamedTuple):

@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.conformal.calibration import MARKED, Calibration
+from uqdiff.conformal.calibration import MARKED, Calibration, SizeGroup
 from uqdiff.conformal.pixels import Reconstruction, group_names
 from uqdiff.conformal.regions import read_regions, stand_in_sides, stand_ins
-from uqdiff.conformal.risk import Risk, patients_needed
-from uqdiff.conformal.setup import measurement_statistics, setup_of
-from uqdiff.conformal.shift import ranges_of, shift_statistics
-from uqdiff.conformal.sizes import SizeGroup, bounds_of
+from uqdiff.conformal.risk import Risk, bounds_of, patients_needed
+from uqdiff.conformal.setup import measurement_statistics, ranges_of, setup_of, shift_statistics
 from uqdiff.regions import Array, Region
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.store import Store, read_maps

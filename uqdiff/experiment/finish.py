@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from uqdiff.extra_scores import add_extras, stored_extras
 from uqdiff.metrics.context import Context
 from uqdiff.metrics.extra import Extra
-from uqdiff.reporting.brief import format_brief, is_brief, next_step
 from uqdiff.reporting.publish import publish_run
-from uqdiff.reporting.terminal import format_error_bars, format_table
+from uqdiff.reporting.terminal import format_brief, format_error_bars, format_table, is_brief, next_step
 from uqdiff.reporting.wandb import Mode, effective
 from uqdiff.runs.manifest import SUMMARY, Json
 from uqdiff.runs.store import Store, entries_of

@@ -1,17 +1,20 @@
 """Numbers that describe single draws. A solver's draws should give each the mean that the reference's give.
 
-A feature's name is its kind, and for some kinds which one it is: "band 1", "scale 0" and so on.
+A feature's name is its kind, and for some kinds which one it is: "band 1", "scale 0" and so on. A window is a
+square region, whose mean is taken as a reader takes that of a lesion.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from uqdiff.metrics.target import Expected, Profile, Target, over_pieces
-from uqdiff.metrics.windows import clipped, means_by_side, window_means
 from uqdiff.priors.haar import haar_levels, to_haar
 
 BANDS, ZONES = 8, 4
@@ -22,6 +25,9 @@ _PEAK_SHARE = 0.05  # of the reference's draws have a spot that counts as standi
 _LARGEST_Z = 3  # in a third moment, so that one rare value cannot decide it
 _LEAST_IN_BAND = 16  # directions, where parts are pooled
 _FINE_LEVELS = 3  # of the Haar transform, which stay apart where parts are pooled
+SIDES = (2, 3, 5, 7, 10, 14)  # in pixels
+_MOST_POSITIONS = 64  # along one axis; in a larger image the windows lie further apart
+_CLIP = 1.5  # interquartile ranges, which is two standard deviations of a Gaussian
 
 
 def features_of(
@@ -173,3 +179,53 @@ def _skew_maps(pieces: Iterable[Tensor], target: Target, deviation: Tensor) -> d
         for name, cubes in _cubes(piece.double() - target.exact.mean, target, deviation).items():
             sums[f"skew_{name}"] = sums[f"skew_{name}"] + cubes.sum(0)
     return {name: total / total.square().mean().sqrt().clamp(min=1e-30) for name, total in sums.items()}
+
+
+class Window(NamedTuple):
+    side: int
+    row: int  # of its top left pixel
+    column: int
+
+    def __str__(self) -> str:
+        return f"the {self.side} x {self.side} px region at row {self.row}, column {self.column}"
+
+
+def means_by_side(images: Tensor) -> dict[int, Tensor]:
+    """Return the means [B, windows] of images [B, C, H, W], for each side of window that fits in them."""
+    sums, means = pad(images.cumsum(2).cumsum(3), (1, 0, 1, 0)), {}
+    step = _step(images.shape[1:])
+    for side in _sides(images.shape[1:]):
+        rows = (sums[:, :, side:] - sums[:, :, :-side])[:, :, ::step]
+        means[side] = (rows[..., side:] - rows[..., :-side])[..., ::step].flatten(1) / side**2
+    return means
+
+
+def window_means(images: Tensor) -> Tensor:
+    """Return the means [B, windows] of all windows, in the order of `windows_of`."""
+    return torch.cat([*means_by_side(images).values()], dim=1)
+
+
+@cache
+def windows_of(shape: tuple[int, ...]) -> list[Window]:
+    """List the windows of an image [C, H, W]."""
+    (channels, height, width), step = shape, _step(shape)
+    return [
+        Window(side, row, column)
+        for side in _sides(shape)
+        for _ in range(channels)
+        for row in range(0, height - side + 1, step)
+        for column in range(0, width - side + 1, step)
+    ]
+
+
+def clipped(means: Tensor, median: Tensor, quartile_range: Tensor) -> Tensor:
+    """Standardise and clip window means. Without that, one rare lesion would decide their variance."""
+    return ((means - median) / quartile_range).clamp(-_CLIP, _CLIP)
+
+
+def _sides(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in SIDES if 2 * side <= min(shape[1:])] or [1]
+
+
+def _step(shape: tuple[int, ...]) -> int:
+    return math.ceil(max(shape[1:]) / _MOST_POSITIONS)

@@ -15,10 +15,12 @@ from torch.nn import functional
 
 from uqdiff.domains import Shape
 from uqdiff.priors.base import Network
+from uqdiff.support.devices import Constant
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import Count, Positive, settings
 
-_KNOTS = torch.linspace(-7, 4, 12)  # of log(sigma), between which the network's settings are interpolated
+# The values of log(sigma) between which the network's settings are interpolated.
+_KNOTS = Constant(torch.linspace(-7, 4, 12))
 _EMBEDDING = 48
 _FINEST_DETAIL = 0.03  # about the size of a clean image's differences between neighbouring pixels
 _WEIGHT_SPEED = 10  # makes the loss weights learn faster than the network
@@ -61,12 +63,12 @@ class PatchUNet(Network):
         widths, folded = config.channels, shape[0] * config.fold**2
         self.stride = config.fold * 2 ** (len(widths) - 1)  # the pixels a side under one coarsest feature
         self._require_room()
-        self.embedding = nn.Sequential(nn.Linear(len(_KNOTS), _EMBEDDING), nn.SiLU())
+        self.embedding = nn.Sequential(nn.Linear(len(_KNOTS.value), _EMBEDDING), nn.SiLU())
         self.entry = nn.Conv2d(folded * (1 + config.detail), widths[0], 3, padding=1)
         self.levels = nn.ModuleList(_Level(*pair) for pair in pairwise(widths))
         self.coarsest = _Residual(widths[-1])
         self.exit = nn.Conv2d(widths[0], folded, 3, padding=1)
-        self.log_losses = nn.Parameter(torch.zeros(len(_KNOTS)))
+        self.log_losses = nn.Parameter(torch.zeros(len(_KNOTS.value)))
         for parameter in self.exit.parameters():
             nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -166,4 +168,4 @@ def _less_neighbours(x: Tensor) -> Tensor:
 
 def _knot_weights(sigma: Tensor) -> Tensor:
     """Return smooth weights [B, knots] that add up to 1, and are largest at the knots nearest to `sigma`."""
-    return (-((sigma.log().view(-1, 1) - _KNOTS.to(sigma)) ** 2)).softmax(1)
+    return (-((sigma.log().view(-1, 1) - _KNOTS.like(sigma)) ** 2)).softmax(1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from uqdiff.conformal.calibration import INSERTED, MARKED
-from uqdiff.conformal.coverage import ALL
+from uqdiff.conformal.pixels import ALL
 from uqdiff.conformal.regions import SMALL
 from uqdiff.domains import Domain
 from uqdiff.reporting.results import title

@@ -41,7 +41,7 @@ class Conditioning:
         self._typical = None if inner_steps is None and operator.why_not_spectral else typical
         self._forward: LinearMap = operator.forward
         self._adjoint: LinearMap = operator.adjoint
-        self._target, self._noise = self._y, self._y.new_tensor(problem.sigma_y**2)
+        self._target, self._noise = self._y, self._y.new_full((), problem.sigma_y**2)
         if self._typical and inner_steps is None:
             self._forward, self._adjoint = operator.spectral.vt, operator.spectral.v
             self._target, self._noise = problem.ybar.repeat_interleave(copies, 0), (problem.n**2).to(self._y)

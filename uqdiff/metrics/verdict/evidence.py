@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
 from uqdiff.metrics.ensemble import Ensemble
-from uqdiff.metrics.features import features_of
-from uqdiff.metrics.windows import Window, clipped, window_means, windows_of
+from uqdiff.metrics.features import Window, clipped, features_of, window_means, windows_of
 from uqdiff.priors.lesions import patterns
 
 WINDOW = 3  # pixels a side

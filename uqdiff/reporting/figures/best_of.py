@@ -93,7 +93,7 @@ class BestOfPanel(Panel):
         return grid
 
     def _first_column(self) -> dict[str, Cell]:
-        column = {} if self._truth is None else {"image": Cell(self._truth, "truth")}
+        column = {} if self._truth is None else {"image": Cell(self._truth, "ground truth")}
         if (exact := self._reference.get("exact_variance")) is not None:
             name = "true variance" + " per part" * (self.summary["settings"]["shape"][0] != len(exact))
             column["variance"] = Cell(exact, f"{name}\nmean {exact.mean():.2e}")

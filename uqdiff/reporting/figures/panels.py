@@ -148,7 +148,7 @@ class SpreadPanel(Panel):
         return figure
 
     def _truth_row(self) -> dict[str, Cell]:
-        row = {} if self._truth is None else {"image": Cell(self._physical(self._truth), "truth")}
+        row = {} if self._truth is None else {"image": Cell(self._physical(self._truth), "ground truth")}
         if "baseline" in self._reference:
             about = self.summary["baseline"]
             name, psnr = BASELINES.get(about["name"], about["name"]), about["per_case"][self.case].get("psnr")
@@ -160,7 +160,7 @@ class SpreadPanel(Panel):
             return {}
         row = self._moments(self._reference["exact_mean"], self._reference["exact_variance"], None)
         if len(self._reference["exact_variance"]) != self.summary["settings"]["shape"][0]:
-            row["deviation"] = Cell(row["deviation"].values, "deviation per part")  # of a complex value
+            row["deviation"] = Cell(row["deviation"].values, "SD per part")  # of a complex value
         return row
 
     def _solver_row(self, label: str) -> dict[str, Cell]:
@@ -178,7 +178,7 @@ class SpreadPanel(Panel):
         deviation = self._physical(np.sqrt(variance)) - self._physical(np.zeros(1))
         row = {
             "image": Cell(self._physical(mean), _with_psnr("mean", psnr)),
-            "deviation": Cell(deviation, f"deviation, RMS {_rms(deviation):.3g}{self._unit}"),
+            "deviation": Cell(deviation, f"SD, RMS {_rms(deviation):.3g}{self._unit}"),
         }
         if self._truth is not None:
             z = (mean.astype(float) - self._truth) / np.sqrt(variance).clip(min=1e-12)

@@ -38,7 +38,7 @@ class WindowPanel(Panel):
             return None
         maps, unit = {key: self._physical(v) for key, v in self.maps[label].items()}, self.store.domain.unit
         shown = {"lower bound": maps["lower"], "mean": maps["mean"], "upper bound": maps["upper"]}
-        shown |= {} if self._truth is None else {"truth": self._physical(self._truth)}
+        shown |= {} if self._truth is None else {"ground truth": self._physical(self._truth)}
         figure = Figure(figsize=(2.3 * len(shown) + 3.6, 2.3 * len(self.windows) + 0.9), layout="constrained")
         entry = self.summary["solvers"][label]
         level = f"{100 * entry['calibration']['level']:g}% intervals"
@@ -57,8 +57,8 @@ class WindowPanel(Panel):
         )
         axes.set(xticks=[], yticks=[], title="width")
         right.colorbar(width, ax=axes, label=unit, location="bottom", pad=0.03)
-        if "truth" in shown:
-            is_held = (maps["lower"] <= shown["truth"]) & (shown["truth"] <= maps["upper"])
+        if "ground truth" in shown:
+            is_held = (maps["lower"] <= shown["ground truth"]) & (shown["ground truth"] <= maps["upper"])
             axes.imshow(np.ma.masked_array(is_held, is_held), _MISSED, interpolation="none")
             axes.set_title(f"width; {1 - is_held.mean():.0%} missed, in cyan")
         return figure
@@ -73,7 +73,7 @@ class WindowPanel(Panel):
             return
         first = next((label for label in labels if entries[label]["calibration"]), labels[0])
         images = {f"mean of {title(first, entries[first])}": self.maps[first]["mean"]}
-        images |= {} if self._truth is None else {"truth": self._truth}
+        images |= {} if self._truth is None else {"ground truth": self._truth}
         for number, region in enumerate(self.store.regions(self.case)):
             if region.inserted:  # the gallery shows those
                 continue

@@ -25,8 +25,13 @@ from uqdiff.support.settings import MAX_SIZE, CountOrZero, NonNegative, Positive
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.ct import measured
 from uqdiff.tasks.ct.axis import find_offset
-from uqdiff.tasks.ct.checks import require_positive
-from uqdiff.tasks.ct.files import SCANNER_SUFFIXES, Sinograms, checked_angles, read_sinograms
+from uqdiff.tasks.ct.files import (
+    SCANNER_SUFFIXES,
+    Sinograms,
+    checked_angles,
+    read_sinograms,
+    require_positive,
+)
 from uqdiff.tasks.ct.geometry import ScanGeometry
 from uqdiff.tasks.ct.lesions import with_lesions
 from uqdiff.tasks.recordings import as_in_file, held_out_mask, recorded_slice, stack_of

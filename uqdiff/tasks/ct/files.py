@@ -1,4 +1,7 @@
-"""Read measured sinograms as scanners and challenges store them. docs/scanners.md lists the formats."""
+"""Read measured sinograms as scanners and challenges store them, and refuse those that are plainly wrong.
+
+docs/scanners.md lists the formats.
+"""
 
 import logging
 import math
@@ -8,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import scipy.io
+import scipy.stats
 from numpy.typing import NDArray
 
 from uqdiff.support.arrays import numbers, read_arrays
 from uqdiff.support.errors import BadFileError, UqdiffError, reading
 from uqdiff.support.files import MAX_BYTES, open_hdf5, require_small
 from uqdiff.support.pictures import tiff_pages
-from uqdiff.tasks.ct import checks
 from uqdiff.tasks.recordings import Mask, stack_of
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,10 @@ _HELSINKI = {
 }
 _PACKED = {"source_mm": "source_origin_mm", "detector_mm": "source_detector_mm", "bin_mm": "bin_mm"}
 _ROTATION = "process/acquisition/rotation"
+_LARGEST_INTEGRAL = 30  # no scanner counts one photon in e^30
+_BLANK = 0.1  # of the typical view's peak, below which a view shows no object
+_SHUT = 2  # the brightest bins of a view with the shutter shut are e^2 times darker than usual, or more
+_FORM = "Save -log(counts / white) as floats, with the shape [views, bins]."
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Sinograms:
     def without_bad_views(self, path: Path) -> "Sinograms":
         """The angles must be known by now, or the others would move up."""
         assert self.angles is not None
-        if not (is_bad := checks.bad_views(self.values, self.weights)).any():
+        if not (is_bad := bad_views(self.values, self.weights)).any():
             return self
         fact = f"{is_bad.sum()} of the {len(is_bad)} views of {path} are blank, dark or without weight"
         if is_bad.mean() > 0.5:
@@ -72,9 +79,9 @@ def read_sinograms(path: Path, rows: tuple[int, int] | None = None) -> Sinograms
         found.values if found.weights is None else np.stack([*map(bridged, found.values, found.weights > 0)])
     )
     if not found.geometry:  # a scanner's own format states which axis is which
-        checks.require_upright(valid, path)
-    checks.require_positive(valid, path)
-    checks.require_line_integrals(valid, path)
+        require_upright(valid, path)
+    require_positive(valid, path)
+    require_line_integrals(valid, path)
     return found
 
 
@@ -215,3 +222,46 @@ def _stated_angles(file: Any, views: int) -> Any:
         raise BadFileError(f"it states {stated:g} angles and holds {views} views. Add exchange/theta")
     start = degrees(rotation["rotation_start"]) if "rotation_start" in rotation else 0
     return np.ravel(start)[0] + np.ravel(degrees(rotation["rotation_step"]))[0] * np.arange(views)
+
+
+def require_upright(values: Array, path: Path) -> None:
+    """All views hold the same object, so their sums are alike. Those of the bins fall towards the ends."""
+    by_view, by_bin = values.mean((0, 2)), values.mean((0, 1))
+    ends, middle = np.median(by_view[[0, 1, -2, -1]]) if len(by_view) > 3 else np.inf, np.median(by_view)
+    of_views, of_bins = (scipy.stats.iqr(means, rng=(15, 85)) for means in (by_view, by_bin))
+    if ends < by_view.max() / 2 and of_views > max(0.15 * abs(middle), 4 * of_bins):
+        raise UqdiffError(
+            f"{path} is transposed: it is [bins, views], as scikit-image's radon gives. {_FORM}"
+        )
+
+
+def require_positive(values: Array, path: Path) -> None:
+    if -np.quantile(values, 0.02) > 3 * abs(np.quantile(values, 0.98)) and _is_lower_inside(values):
+        raise UqdiffError(
+            f"{path} is negated: it holds log(counts / white), which is negative behind the object. {_FORM}"
+        )
+
+
+def require_line_integrals(values: Array, path: Path) -> None:
+    """An object lies mostly in the middle of the detector, where it makes line integrals larger."""
+    is_dark_inside = values.mean() > 0 and _is_lower_inside(values)
+    if is_dark_inside or values.max() > _LARGEST_INTEGRAL:
+        raise UqdiffError(
+            f"{path} does not hold line integrals: its values reach {values.max():.3g}, and are "
+            f"{'lower' if is_dark_inside else 'high'} behind the object. {_FORM}"
+        )
+
+
+def _is_lower_inside(values: Array) -> bool:
+    profile = values.mean((0, 1))
+    rim = max(len(profile) // 16, 1)
+    return bool(min(profile[:rim].mean(), profile[-rim:].mean()) > profile.mean() + 0.1 * abs(profile.mean()))
+
+
+def bad_views(values: Array, weights: Array | None) -> NDArray[np.bool_]:
+    """Mark the views [views] that were dropped, had the shutter shut or have no weight, in any slice."""
+    live = np.ma.masked_array(values, False if weights is None else weights == 0)
+    peaks, floors = abs(live).max(2).filled(0), live.min(2).filled(np.nan)
+    is_blank = peaks < _BLANK * np.median(peaks, axis=1, keepdims=True)
+    is_shut = floors > np.nanmedian(floors, axis=1, keepdims=True) + _SHUT
+    return np.asarray((is_blank | is_shut | (live.count(2) == 0)).any(0))

@@ -72,6 +72,11 @@ def slices_of(
         if scan.weights is not None:
             with np.errstate(divide="ignore"):
                 weights = 1 / rebinned(1 / scan.weights[index], group)
+            if not weights.any():
+                raise UqdiffError(
+                    f"At this size, bins are averaged in groups of {group}. Every group of slice {index} has "
+                    "a bin without weight. Fill those in from their neighbours, or use a larger --size."
+                )
             weights /= weights[weights > 0].mean()
         if finds_noise and (level := _noise_from_enough_views(scanner, size, scan.angles, values, weights)):
             from_photons = np.exp(values).mean() / photons if photons else 0
