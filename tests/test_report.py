@@ -218,25 +218,26 @@ def test_a_label_with_a_dot_keeps_a_picture_of_each_case():
 
 
 @pytest.mark.parametrize(
-    ("stored", "ratio", "patients", "expected"),
+    ("stored", "ratio", "size", "factor"),
     [
-        (
-            "too few cases to tell",
-            0.25,
-            1,
-            "is too small, at 0.50 times the error, but that is for only 1 patient.",
-        ),
-        ("no miscalibration found", 1.21, 20, "is about right, at 1.10 times the error."),
-        ("too wide: 4 times the squared error", 4, 20, "is too large, at 2.00 times the error."),
+        ("too few cases to tell", 0.25, "too narrow", "0.50"),
+        ("no miscalibration found", 1.21, "about right", "1.10"),
+        ("too wide: 4 times the squared error", 4, "too wide", "2.00"),
     ],
 )
-def test_the_short_verdict_compares_the_standard_deviation_with_the_error(stored, ratio, patients, expected):
-    sentence = _verdict({"verdict": stored, "spread_over_error": ratio}, patients)
-    assert sentence == f"over the whole image its standard deviation {expected}"
+def test_the_short_verdict_compares_the_predicted_rmse_with_the_real_one(stored, ratio, size, factor):
+    entry = {"verdict": stored, "spread_over_error": ratio}
+    expected = (
+        f"over the whole image its error bars are {size}. The predicted RMSE is {factor} times the real one."
+    )
+    assert _verdict(entry, {"patients": 20, "synthetic": False}) == expected
+    assert _verdict(entry, {"patients": 1, "synthetic": True}) == f"{expected} That rests on only 1 phantom."
 
 
 @pytest.mark.parametrize(
     "fault", ["underfits the measurement: χ²/m is 9", "no miscalibration found; 2 draws diverged"]
 )
 def test_the_short_verdict_names_any_other_fault_before_it_reassures(fault):
-    assert _verdict({"verdict": fault, "spread_over_error": 1}, 20).startswith(f"{fault}. Over the whole")
+    assert _verdict({"verdict": fault, "spread_over_error": 1}, {"patients": 20}).startswith(
+        f"{fault}. Over the whole"
+    )

@@ -30,8 +30,8 @@ _ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then wit
 _LEGEND = (
     "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
     "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. PSNR "
-    "is taken after clipping to the prior's range of HU. χ²/m is the draws' squared misfit to the "
-    "measurement, over the noise's variance: about 1 is right, and less means that they follow the noise. "
+    "is taken after clipping to the prior's range of HU. χ²/m is the draws' mean squared misfit to the m "
+    "measured values, over the noise's variance: 1 is right, and less means that they fit some of the noise. "
     "Network evaluations are those of one draw."
 )
 _HEADINGS = (
@@ -145,7 +145,7 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         forms |= {"network_passes": "d"}
         numbers = ("" if entry[key] is None else format(entry[key], form) for key, form in forms.items())
         rows.append([title(label, entry), *(f"{error:.0f}" for error in errors), *numbers])
-        verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary['patients'])}")
+        verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary)}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
     heading = f"{headline(summary)}, with --preset {store.manifest.options['preset']}"
     table = "\n".join([textwrap.fill(heading, WIDTH), *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
@@ -161,18 +161,16 @@ def _extra_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield textwrap.fill(f"{about['heading']}: {', '.join(values)}", WIDTH, subsequent_indent="  ")
 
 
-def _verdict(entry: Mapping[str, Any], patients: int) -> str:
-    ratio, stored = entry["spread_over_error"], entry["verdict"]
-    size = (
-        "too small" if ratio < _ABOUT_RIGHT[0] else "too large" if ratio > _ABOUT_RIGHT[1] else "about right"
-    )
-    sentence = f"over the whole image its standard deviation is {size}, at {ratio**0.5:.2f} times the error"
-    if patients < ENOUGH_PATIENTS:
-        sentence += f", but that is for only {counted(patients, 'patient')}"
-    is_repeat = (
-        stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored
-    )
-    return f"{sentence}." if is_repeat else f"{stored}. {sentence[0].upper()}{sentence[1:]}."
+def _verdict(entry: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+    ratio, stored, (low, high) = entry["spread_over_error"], entry["verdict"], _ABOUT_RIGHT
+    size = "too narrow" if ratio < low else "too wide" if ratio > high else "about right"
+    sentence = f"over the whole image its error bars are {size}. "
+    sentence += f"The predicted RMSE is {ratio**0.5:.2f} times the real one."
+    if (count := summary["patients"]) < ENOUGH_PATIENTS:
+        sentence += f" That rests on only {counted(count, 'phantom' if summary['synthetic'] else 'patient')}."
+    if stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored:
+        return sentence
+    return f"{stored}. {sentence[0].upper()}{sentence[1:]}"
 
 
 def next_step(store: Store, summary: Mapping[str, Any]) -> str:
@@ -180,7 +178,9 @@ def next_step(store: Store, summary: Mapping[str, Any]) -> str:
     label, entry = next(iter(summary["solvers"].items()))
     run, needed = shlex.quote(str(store.path)), patients_needed(0.9)
     if summary["synthetic"]:
-        step = "These were phantoms. To run on your own scans, add --data with a folder of DICOM files."
+        step = (
+            "Phantoms give other figures than patients. For your own scans, add --data with a DICOM folder."
+        )
     elif entry["calibration"]:
         step = f"To open the bounds in a viewer: uqdiff export {run} --solver {label}"
     elif summary["patients"] < needed:
