@@ -41,6 +41,16 @@ def errors(run, label):
     return np.stack([run.samples(label, case) - run.truth(case) for case in range(run.cases)])
 
 
+def test_the_exact_sampler_gets_a_metric_in_both_of_its_entries(caplog):
+    summary = uqdiff.evaluate(
+        solver="exact", cases=2, draws=3, metric=torchmetrics.MeanSquaredError()
+    ).summary
+    assert (
+        summary["solvers"]["exact"]["MeanSquaredError"] == summary["exact"]["sampler"]["MeanSquaredError"] > 0
+    )
+    assert "Give that metric again" not in caplog.text
+
+
 def test_a_metric_reaches_the_summary_the_page_the_paired_tests_and_wandb():
     Path("mine.py").write_text(METRIC.format(factor=1))
     named = {"mse": torchmetrics.MeanSquaredError(), "spread": lambda draws, truth: draws.std(0).mean()}

@@ -61,6 +61,8 @@ def add_extras(
         for key, row in _rows(summary).items():
             _put(store, row, name, about, values.get(key))
         summary["metrics"] |= {name: about} if values else {}
+    if "exact" in summary["solvers"]:  # it is in the summary twice
+        summary["solvers"]["exact"] = entries_of(summary)["exact"]
     if extras and store.case_file.truth(0) is None:
         log.warning("A metric of --metric needs a ground truth, and this run has none.")
     return failures
