@@ -18,6 +18,7 @@ EVALUATIONS = {
         "task": "ct_lesions",
         "prior": "chest",
         "size": 32,
+        "ksd": True,
         "set": {"task.lesion_mm": [25], "task.views": 4},
     },
     "ground truths from a network": {
