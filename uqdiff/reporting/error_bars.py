@@ -82,7 +82,10 @@ def region_sentences(region: Mapping[str, Any]) -> Iterator[str]:
         yield f"WARNING: {warning}"
     if region["shown_share"] is not None and not region.get("is_box"):  # a box's edge is not the lesion's
         least = f"{_amount(region['visible_contrast'], unit)} {region['shown_as']}"
-        yield f"In {region['shown_share']:.0%} of the draws it is at least {least} than its surroundings."
+        yield (
+            f"In {region['shown_share']:.0%} of the draws it is at least {least} than its surroundings. "
+            "That is not the probability that it is real."
+        )
     if region["measured_contrast"] is not None:
         whole, measured, supplied = (
             _amount(region[f"{part}contrast"], unit) for part in ("", "measured_", "supplied_")
