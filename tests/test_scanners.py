@@ -181,7 +181,7 @@ def test_a_bin_without_weight_counts_for_nothing():
 
 def test_a_scan_with_a_dead_bin_in_every_group_is_refused():
     np.savez("scan.npz", sinogram=sinogram(), angles=ANGLES, weights=np.arange(BINS) % 5 > 0)
-    with pytest.raises(uqdiff.UqdiffError, match=r"groups of 5 .* without weight"):
+    with pytest.raises(uqdiff.UqdiffError, match=r"groups of 5\. .* without weight"):
         read("scan.npz")
 
 
