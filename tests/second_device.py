@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from uqdiff.experiment.resume import fill
 from uqdiff.lightning.evaluation import Sampling
 from uqdiff.operators import sparse
+from uqdiff.support.devices import Constant
 
 aten, META = torch.ops.aten, torch.device("meta")
 _NOT_LAZY = {aten._conj.default: aten._conj_physical.default, aten._neg_view.default: aten.neg.default}
@@ -100,6 +101,8 @@ def second_device():
         patch.setattr("uqdiff.commands.evaluate.choose_device", lambda _: META)
         patch.setattr("uqdiff.commands.evaluate.fill", _fill_on_the_cpu)
         patch.setattr(Sampling, "on_predict_start", start_there)
+        # The copies that a Constant keeps may be another test's, which are on the real meta device.
+        patch.setattr(Constant, "_copy", lambda self, device, dtype: self.value.to(device, dtype))
         patch.setattr(sparse, "_csr_tensor", lambda matrix: as_sparse(matrix).to_dense())
         patch.setattr(
             torch,
