@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stored import chunk_times, draws, same
 
+from uqdiff.reporting.figures.panels import SpreadPanel
 from uqdiff.rng import Rng
+from uqdiff.runs.store import Store
 from uqdiff.support.errors import UqdiffError
 
 
@@ -64,6 +66,17 @@ def test_diverged_draws_are_counted_and_left_out(ct, caplog):
     assert 0 < failed.sum() == entry["failed_draws"]
     assert f"{failed.sum()} of 40 draws diverged" in caplog.text
     assert entry["pixel_variance"] == pytest.approx(np.nanvar(samples, axis=1, ddof=1).mean(), rel=1e-5)
+
+
+def test_a_pictured_draw_has_the_number_under_which_it_is_stored(ct):
+    run = ct(solver=Unsteady(below=0), cases=1, draws=12)
+    samples = run.samples("unsteady", 0)
+    numbers = np.flatnonzero(np.isfinite(samples).all((1, 2, 3)))[:3]
+    assert numbers[-1] > 3  # some draws before it diverged
+    cells = list(SpreadPanel(Store(run.path), run.summary, 0).solvers["unsteady"].values())[-3:]
+    for cell, number in zip(cells, numbers, strict=True):
+        assert cell.title == f"draw {number}"
+        np.testing.assert_allclose(cell.values, 2000 * samples[number] - 1000, atol=0.01)
 
 
 @pytest.mark.pictures

@@ -60,7 +60,7 @@ class Gallery(Overview):
     def _images(self, label: str) -> dict[str, Array]:
         images = {TRUTH: self._truth} | self._baselines()
         images[f"{title(label, self.summary['solvers'][label])}\nmean"] = self.maps[label]["mean"]
-        images |= {f"draw {number}": draw for number, draw in self._two_draws(label)}
+        images |= self._first_draws(label, 2)
         return {name: self._physical(image) for name, image in images.items()}
 
 

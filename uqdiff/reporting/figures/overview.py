@@ -1,7 +1,6 @@
 """One CT case at a glance: the baselines, a solver's mean, its standard deviation and two draws, in HU."""
 
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ class Overview(WindowPanel):
         truth = None if self._truth is None else self._physical(self._truth)
         images = {name: self._physical(image) for name, image in self._baselines().items()}
         images[f"mean of {entry['draws']} draws"] = mean
-        draws = {f"draw {number}": self._physical(draw) for number, draw in self._two_draws(label)}
+        draws = {name: self._physical(draw) for name, draw in self._first_draws(label, 2).items()}
         errors = {"standard deviation": self.store.domain.physical_scale * variance**0.5}
         if truth is not None:
             images = {"ground truth": truth} | _with_errors(images, truth, unit)
@@ -59,11 +58,6 @@ class Overview(WindowPanel):
         return {
             BASELINES.get(name, name): self._reference[k] for k, name in names.items() if k in self._reference
         }
-
-    def _two_draws(self, label: str) -> list[tuple[int, Any]]:
-        pieces = self.store.draws_of(label, self.case, self.summary["solvers"][label]["draws"])
-        numbered = enumerate(draw.numpy() for piece in pieces for draw in piece)
-        return list(islice((pair for pair in numbered if np.isfinite(pair[1]).all()), 2))
 
     def _add_scale(self, axes: Axes, width: int) -> None:
         if pixel := self.store.pixel_mm(self.case):

@@ -65,6 +65,12 @@ class Panel:
         who = ", ".join(filter(None, (about.patient, about.name)))
         return f"{self.summary['task']}{synthetic}, case {self.case}: {who}"
 
+    def _first_draws(self, label: str, count: int) -> dict[str, Image]:
+        """Return the first draws that did not diverge, titled with the numbers that they have in the run."""
+        pieces = self.store.draws_of(label, self.case, entries_of(self.summary)[label]["draws"])
+        finite = ((k, draw) for k, draw in enumerate(chain.from_iterable(pieces)) if draw.isfinite().all())
+        return {f"draw {k}": self.store.domain.view(draw).numpy() for k, draw in islice(finite, count)}
+
     def _image_range(self) -> tuple[float, float]:
         """Return the values that are shown as black and as white, in the data's units."""
         shown = [self._truth] if self._truth is not None else [maps["mean"] for maps in self.maps.values()]
@@ -103,7 +109,7 @@ def top_of(images: Iterable[Image | None]) -> float:
 
 
 class SpreadPanel(Panel):
-    """Pictures are in the domain's physical units. A draw's key is "image", then its number."""
+    """Pictures are in the domain's physical units. A draw's key is "image", then its place in the row."""
 
     def __init__(
         self, store: Store, summary: Mapping[str, Any], case: int, labels: Sequence[str] | None = None
@@ -168,10 +174,8 @@ class SpreadPanel(Panel):
             return {"image": Cell(None, "diverged")}
         entry, maps = self._entries[label], self.maps[label]
         row = self._moments(maps["mean"], maps["variance"], entry["per_case"][self.case].get("psnr_of_mean"))
-        finite = chain.from_iterable(self.store.finite_draws(label, self.case, entry["draws"]))
-        for number, draw in enumerate(islice(finite, DRAWS), start=1):
-            view = self._domain.view(draw).numpy()
-            row[f"image {number}"] = Cell(self._physical(view), f"draw {number}")
+        for place, (name, draw) in enumerate(self._first_draws(label, DRAWS).items(), start=1):
+            row[f"image {place}"] = Cell(self._physical(draw), name)
         return row
 
     def _moments(self, mean: Image, variance: Image, psnr: float | None) -> dict[str, Cell]:
