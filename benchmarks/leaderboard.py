@@ -26,7 +26,7 @@ from uqdiff.solvers import SOLVERS
 
 PICTURE = Path(__file__).parent.parent / "docs" / "panel.png"
 RIVALS = Path(__file__).with_name("rivals.yaml")
-PICTURED = ("mmps-calibrated", "daps-calibrated", "diffpir", "reddiff")
+PICTURED = ("mmps-calibrated", "daps-calibrated", "diffpir-calibrated", "reddiff-calibrated")
 
 
 def probe(run: uqdiff.Run, label: str) -> list[list[float]]:
