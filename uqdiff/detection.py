@@ -44,7 +44,7 @@ class LesionScores:
         self, case: int, draws: Iterable[Tensor], truth: Tensor, intervals: Sequence[Any] = ()
     ) -> CaseLesions | None:
         """`draws` arrive in pieces [k, 1, H, W]. `intervals` are a solver's readings of the regions."""
-        regions = self._store.regions(case)
+        regions = self._store.regions(case) if self._store.manifest.has_lesions else []
         inserted = {number: region.inserted for number, region in enumerate(regions) if region.inserted}
         if not inserted:
             return None
