@@ -73,7 +73,8 @@ class LIDCDataModule(PatientDataModule):
             read = partial(self._read_outlined, path)
             patients = about["outlined"].items()
             return [
-                Scan(one, "", [key, one], partial(read, one), folders, "", hashes) for one, hashes in patients
+                Scan(name, "", [key, name], partial(read, name), folders, patient_hashes=hashes)
+                for name, hashes in patients
             ]
         scan = Scan(
             *(about["patient"] or path.stem, about["series"], key, partial(self._read_npz, path), folders),

@@ -100,16 +100,14 @@ class Scorer:
         if evidence := evidence_of(e):
             scores["distance"] = judge({case: evidence}, len(e.failed) / self.draws).distance
         exchange, regions = exchange_of(e) if self._is_exchange else None, self._bounds.regions(e)
-        found = Scored(e.failed, converged, scores, e.maps(), None, evidence, exchange, None, regions)
+        found = Scored(
+            e.failed, converged, scores, e.maps(), evidence=evidence, exchange=exchange, regions=regions
+        )
         if target.truth is None:
             return found
-        return found._replace(
-            truth=target.true_view.numpy(),
-            histogram=score_histogram(e.views.mean, e.views.variance, target.true_view)
-            if e.has_error
-            else None,
-            lesions=self._lesions.read(case, e.draws(), target.truth, regions),
-        )
+        histogram = score_histogram(e.views.mean, e.views.variance, target.true_view) if e.has_error else None
+        lesions = self._lesions.read(case, e.draws(), target.truth, regions)
+        return found._replace(truth=target.true_view.numpy(), histogram=histogram, lesions=lesions)
 
     def add(self, case: int, found: Scored) -> dict[str, Tensor]:
         """Take the next case, and return its maps."""

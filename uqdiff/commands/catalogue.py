@@ -18,8 +18,10 @@ def _solvers() -> dict[str, str]:
     described = {}
     for name in SOLVERS:
         cls = solver_class(name)
-        need = " It needs a linear operator." * cls.needs_linear
-        need = " It needs the operator's SVD." if cls.needs_spectral else need
+        if cls.needs_spectral:
+            need = " It needs the operator's SVD."
+        else:
+            need = " It needs a linear operator." if cls.needs_linear else ""
         opening = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
         described[name] = f"{cls.title} ({cls.family}). {opening}{need}"
     return described

@@ -145,7 +145,9 @@ class Inputs:
 
     def select(self, earlier_counts: Sequence[int]) -> Selection:
         """Choose the slices. A run that has had `earlier_counts` cases keeps those, and gains any more."""
-        counts = [*earlier_counts, *[self.count] * (self.count > max(earlier_counts, default=0))]
+        counts = list(earlier_counts)
+        if self.count > max(counts, default=0):
+            counts.append(self.count)
         count, options = counts[-1], self.plan.options
         if options.measurement:
             if count > len(self._recorded):

@@ -40,7 +40,16 @@ _SYMBOLS |= {
     for case, names in _GREEK.items()
     for name in names.split()
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_ACCENTS = {
+    "\u0300": "`",
+    "\u0301": "'",
+    "\u0302": "^",
+    "\u0303": "~",
+    "\u0308": '"',
+    "\u030a": "r",
+    "\u030c": "v",
+    "\u0327": "c",
+}
 _PLAIN_POWERS = range(-3, 5)  # a column of other sizes gets a power of ten in its heading
 
 

@@ -162,7 +162,11 @@ def read_manifest(path: Path) -> Manifest:
             case.setdefault("marks", [digest("patient", case["patient"])])
         return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
     except (UqdiffError, LookupError, TypeError, AttributeError) as error:
-        reason = {KeyError: f"It has no {error}.", UqdiffError: str(error)}.get(type(error), "")
+        reason = ""
+        if isinstance(error, KeyError):
+            reason = f"It has no {error}."
+        elif isinstance(error, UqdiffError):
+            reason = str(error)
         raise UqdiffError(f"{path / MANIFEST} is damaged or was not written by uqdiff. {reason}") from None
 
 

@@ -71,7 +71,7 @@ def accuracy_chart(summary: Summary) -> Figure:
         style: Any = {"color": FAMILY_COLOURS[entry["family"]], "marker": _MARKERS[i % len(_MARKERS)]}
         point = number(entry, key), number(entry, "rmse_of_mean")
         axes.scatter(
-            *point, 70, label=_name(label, entry), edgecolors="k", linewidths=0.5, alpha=0.85, **style
+            *point, s=70, label=_name(label, entry), edgecolors="k", linewidths=0.5, alpha=0.85, **style
         )
     analytic = (summary["exact"] or {}).get("analytic") or {}
     right = analytic.get(key) if has_null else expected_coverage(summary["draws"])

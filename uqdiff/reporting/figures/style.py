@@ -140,8 +140,9 @@ class Bitmap(NamedTuple):
 
     def save(self, path: Path) -> Path:
         zoom = max(_MIN_SIDE // len(self.values), 1)
-        pixels = self.values.clip(0, 1)
-        if self.values.ndim == 2:
+        if self.values.ndim == 3:
+            pixels = self.values.clip(0, 1)
+        else:
             pixels = colormaps[self.colours](self.norm(self.values), bytes=True)
         pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
         with atomic(path) as temporary:
