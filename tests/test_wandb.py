@@ -1,5 +1,4 @@
 import json
-import os
 
 import h5py
 import numpy as np
@@ -9,6 +8,7 @@ from wandb_files import history
 
 from uqdiff.cli import main
 from uqdiff.commands.workspace import build_workspace
+from uqdiff.reporting.wandb import client, effective, without_paths
 
 
 @pytest.mark.pictures
@@ -36,11 +36,31 @@ def test_a_wandb_failure_costs_no_result(ct, monkeypatch, caplog):
     assert "W&B logging failed" in caplog.text
 
 
-def test_without_a_login_wandb_logs_offline(ct, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name in ("WANDB_MODE", "WANDB_API_KEY")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
-    assert list(ct().path.glob("wandb/offline-run-*"))
+@pytest.mark.parametrize(
+    ("flag", "variable", "mode"),
+    [
+        (None, "", "offline"),
+        (None, "shared", "offline"),
+        (None, "online", "online"),
+        (None, "disabled", "disabled"),
+        ("offline", "online", "offline"),
+        ("online", "offline", "online"),
+    ],
+)
+def test_only_the_flag_or_the_variable_goes_online(monkeypatch, flag, variable, mode):
+    monkeypatch.setenv("WANDB_MODE", variable)
+    assert effective(flag) == mode
+
+
+def test_crash_reports_are_off(monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    assert not client().env.error_reporting_enabled()
+
+
+def test_settings_lose_their_paths():
+    paths = ["/home/doe/w.pt", "scans/doe", r"C:\scans", "doe.pt", "doe.py:Net"]
+    others = ["fan", "built-in chest", 0.5, "1.5", None]
+    assert without_paths({"own": paths + others}) == {"own": ["(a path)"] * len(paths) + others}
 
 
 def test_a_resumed_evaluation_keeps_one_run_for_each_solver(ct):

@@ -1,9 +1,14 @@
 """W&B against a mock on loopback. Its client reads its settings once, so each command has its own process."""
 
 import os
+import re
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from makers import noisy_scan, write_npz
 from processes import exit_codes, start_script
 from wandb_files import history
 from wandb_server import wandb_server
@@ -18,17 +23,21 @@ SMALL = {
 }
 TRAIN = f"uqdiff.train(steps=10, wandb='online', **{SMALL})"
 IMPATIENT = """
-import uqdiff, wandb
+import os, uqdiff, wandb
+os.makedirs(wandb.sdk.data_types._private.MEDIA_TMP.name, exist_ok=True)  # an earlier fork has removed it
 from uqdiff.reporting import wandb as tracking
 tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1, 4, 4
 """
 
 
-def run(server, script):
+def logged_in_to(server):
     environment = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "NO_PROXY": "127.0.0.1"}
-    environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
+    return {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
+
+
+def run(server, script):
     Path("script.py").write_text(IMPATIENT + script)
-    codes = exit_codes([start_script(["script.py"], environment, "said.txt")])
+    codes = exit_codes([start_script(["script.py"], logged_in_to(server), "said.txt")])
     said = Path("said.txt").read_text()
     assert codes == [0], said
     assert "panic" not in said  # the client crashes on answers that the mock gets wrong
@@ -64,6 +73,28 @@ def test_online_is_honoured_while_the_caller_has_a_run_open():
     assert b"val/loss" in server.streamed
     assert not list(Path("prior/wandb").glob("offline-run-*"))
     assert dict(history(next(Path("wandb").glob("offline-run-*"))))["mine"] == 1
+
+
+def test_a_login_uploads_nothing_and_what_is_asked_for_names_no_one():
+    write_npz("Doe_Jane/scan.npz", noisy_scan(0, 1, 32, 32), patient_id="MRN4471902")
+    subprocess.run("git init -q . && git remote add origin https://example.org/ward7", shell=True, check=True)
+    host = "socket.gethostname = lambda: 'ct-console'"
+    flags = "evaluate --prior chest_32 --data Doe_Jane --solver dds --cases 1 --draws 2 --no-tv"
+    script = f"import socket, uqdiff.cli\n{host}\nassert not uqdiff.cli.main({flags.split()} + %s)"
+    with wandb_server() as server:
+        said = run(server, script % ["--out", "my run"])
+        assert not server.received
+        command = re.search("which show the scans: (wandb sync .*)", said)[1]
+        stored = [path.read_bytes() for path in Path("my run/wandb").rglob("*") if path.is_file()]
+        subprocess.run(f"{sys.executable} -m {command}", shell=True, env=logged_in_to(server), check=True)
+        synced, server.received = server.received, []
+        run(server, script % ["--wandb", "online"])
+    secrets = ["MRN4471902", "Doe_Jane", "ward7", "ct-console", "script.py", str(Path.cwd().parent)]
+    secrets += [os.environ["WANDB_DATA_DIR"], sys.prefix, f'"{socket.gethostname()}"']
+    for bodies in (stored, synced, server.received):
+        assert any(body.startswith(b"\x89PNG") for body in bodies)
+        assert any(b'"columns"' in body for body in bodies)
+        assert not [text for text in secrets if any(text.encode() in body for body in bodies)]
 
 
 def test_the_parts_of_a_resumed_offline_training_have_their_own_ids():

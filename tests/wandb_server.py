@@ -1,5 +1,6 @@
 """A stand-in for W&B's service, on loopback."""
 
+import gzip
 import json
 import socket
 import threading
@@ -14,6 +15,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
+        server.received.append(body)
         if server.fault == "drops requests" and body:
             server.stopped.wait()
         elif server.fault == "denies":
@@ -53,6 +56,7 @@ def wandb_server(fault=None):
     """Without a `fault` it works. "goes silent" does so once a run is open."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.fault, server.runs, server.streamed, server.stopped = fault, [], b"", threading.Event()
+    server.received = []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

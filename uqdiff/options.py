@@ -112,7 +112,8 @@ class Batched(Options):
 @options
 class Logged(Options):
     wandb: Option[Literal["online", "offline", "disabled"] | None] = option(
-        "MODE", "online, offline or disabled. By default W&B is online if you are logged in.",
+        "MODE", "offline (the default), online or disabled. Online, W&B gets the metrics and pictures of the "
+        "scans. WANDB_MODE sets the default.",
         default=None, group=Group.OUTPUT,
     )
 

@@ -30,7 +30,7 @@ from uqdiff.priors.base import KnownModel, Model, Network
 from uqdiff.priors.loaders.folder import CHECKPOINT, FORMAT, INFO, MODELS, WEIGHTS, recognises, save_prior
 from uqdiff.priors.mixture import Mixture
 from uqdiff.reporting.figures.style import contact_sheet
-from uqdiff.reporting.wandb import Tracker
+from uqdiff.reporting.wandb import Tracker, say_how_to_sync
 from uqdiff.rng import Purpose, Rng
 from uqdiff.support.declaring import Given
 from uqdiff.support.devices import announce_device, device_name
@@ -150,6 +150,7 @@ def run_training(plan: TrainPlan) -> Path:
         log.info("Saved the prior to %s.", plan.out)
         if isinstance(model, KnownModel):
             _log_fit(model, plan, tracker)
+    say_how_to_sync(plan.out, run_id)
     return plan.out
 
 

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from uqdiff.reporting.wandb import project
+from uqdiff.reporting.wandb import client, project
 from uqdiff.support.errors import UqdiffError
 
 log = logging.getLogger(__name__)
@@ -55,8 +55,7 @@ def build_workspace(entity: str) -> Any:
 
 
 def save_workspace(entity: str) -> None:
-    import wandb
-
+    wandb = client()
     workspace = build_workspace(entity)
     if not wandb.login(prompt=False, verify=False):
         raise UqdiffError("A workspace is saved on the W&B service. Log in first: wandb login")

@@ -9,7 +9,7 @@ from uqdiff.metrics.context import Context
 from uqdiff.metrics.extra import Extra
 from uqdiff.reporting.publish import publish_run
 from uqdiff.reporting.terminal import format_brief, format_error_bars, format_table, is_brief, next_step
-from uqdiff.reporting.wandb import Mode, effective
+from uqdiff.reporting.wandb import Mode, effective, say_how_to_sync
 from uqdiff.runs.manifest import SUMMARY, Json
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary, summarise
@@ -56,6 +56,7 @@ def finish(
             stamp.write([store.path / SUMMARY, *maps, *figures])
     if labels is not None:
         log.info("Results are in %s: summary.json, figures/ and maps/.", store.path)
+        say_how_to_sync(store.path, store.manifest.short_id, shows_scans=not summary["synthetic"])
         if is_brief(store, summary):
             log.info("%s", next_step(store, summary))
     for name in failures.keys() - asked.keys():

@@ -22,7 +22,7 @@ from uqdiff.observation import Case, Observation, Problem
 from uqdiff.options import slice_numbers
 from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
-from uqdiff.runs.manifest import CaseEntry
+from uqdiff.runs.manifest import WITH_PHYSICS_OF, CaseEntry
 from uqdiff.sampling import DrawOptions, Row, Sampler
 from uqdiff.solvers.base import Solver
 from uqdiff.support import user_code
@@ -164,7 +164,7 @@ class Inputs:
             if not self._from_prior:
                 slices = as_scanned(slices, self.task_settings, self.prior.domain, options.seed)
                 return Selection(slices, counts, self._data.source, self._data.synthetic)
-            source += f", with the coils and noise of {self._data.source}"
+            source += WITH_PHYSICS_OF + self._data.source
         origin = [options.seed, self.task_settings.split]
         slices = [partial(_without_truth, origin, *pair) for pair in enumerate(slices)]
         return Selection(slices, counts, source, synthetic=True)

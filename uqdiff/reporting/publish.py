@@ -20,7 +20,7 @@ from uqdiff.reporting.scorecard_views import as_records, as_tables
 from uqdiff.reporting.table_formats import Table, comma_separated, markdown
 from uqdiff.reporting.tables import FULL, extra_names, listing, notes, paired
 from uqdiff.reporting.terminal import as_text
-from uqdiff.reporting.wandb import Mode, Tracker, effective
+from uqdiff.reporting.wandb import Mode, Tracker, effective, say_how_to_sync
 from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
 from uqdiff.support.files import digest, write_json, write_text
@@ -57,16 +57,17 @@ def _track(
     store: Store, summary: dict[str, Any], label: str, images: dict[str, Path], mode: Mode | None
 ) -> bool:
     """Log one solver, and tell whether W&B took it. An offline record replaces the solver's earlier one."""
-    entry, run_id = summary["solvers"][label], digest(store.manifest.id, label)
+    entry, run_id = summary["solvers"][label], store.manifest.short_id + digest(label)[:8]
     common = {"task": summary["task"], "solver": label, "family": entry["family"]}
     common["synthetic"] = summary["synthetic"]
-    config = common | {key: summary[key] for key in ("cases", "draws", "seed", "data", "prior", "settings")}
+    config = common | {key: summary[key] for key in ("cases", "draws", "seed", "settings")}
+    config |= {"data": store.manifest.anonymous_data, "prior": _anonymous_prior(store)}
     tracker = Tracker(
         mode,
         store.path,
         id=run_id,
         name=f"{summary['task']}-{label}",
-        group=f"{summary['task']}-{store.manifest.id[:8]}",
+        group=f"{summary['task']}-{store.manifest.short_id}",
         job_type="evaluate",
         tags=["synthetic"] if summary["synthetic"] else [],
         config=config | {"hyperparameters": entry["hyperparameters"]},
@@ -84,6 +85,13 @@ def _track(
         for outdated in earlier:
             shutil.rmtree(outdated)
     return not tracker.failed
+
+
+def _anonymous_prior(store: Store) -> dict[str, Any] | None:
+    """A prior of the user's goes by its hash, since its source is a path."""
+    if not (prior := store.manifest.prior) or prior["source"].startswith("built-in"):
+        return prior
+    return prior | {"source": store.manifest.identity["prior_hash"]}
 
 
 def reserve_sweep(out: Path) -> None:
@@ -123,6 +131,7 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
     about = {"suite": options.suite, "seed": options.seed}
     results = {"format": FORMAT, **about, "version": VERSION}
     results |= {"solvers": card.solvers, "built_in": card.built_in}
+    run_id = digest([result.store.manifest.id for result in card.results], list(card.solvers))
     stamp = Stamp(out, "benchmark", results, effective(options.wandb))
     if not stamp.holds:
         stamp.clear()
@@ -144,7 +153,7 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
         tracker = Tracker(
             options.wandb,
             out,
-            id=digest([result.store.manifest.id for result in card.results], list(card.solvers)),
+            id=run_id,
             name=f"benchmark-{options.suite}",
             job_type="benchmark",
             tags=["synthetic"],
@@ -156,4 +165,5 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
         if not tracker.failed:
             stamp.write([*written, *files_of(figures)])
     log.info("Results are in %s: %s, %s, tables/ and figures/.", out, PAGE, RESULTS)
+    say_how_to_sync(out, run_id)
     return BenchmarkResults.of(results, card, out)

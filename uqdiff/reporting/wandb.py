@@ -1,7 +1,9 @@
-"""Logging to W&B, which never prompts, never stops a run and never waits long."""
+"""Logging to W&B. It is offline unless asked, names no machine and no path, and never stops a run."""
 
 import logging
 import os
+import re
+import shutil
 import ssl
 import threading
 import time
@@ -14,6 +16,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
 
+from uqdiff.support.errors import quoted
+
 log = logging.getLogger(__name__)
 
 Mode = Literal["online", "offline", "disabled"]
@@ -21,10 +25,57 @@ Rows = Sequence[Mapping[str, Any]]
 PROBE_TIMEOUT_S, INIT_TIMEOUT_S, FINISH_TIMEOUT_S = 3.0, 15.0, 20.0
 _OUTAGE_S = 600.0  # a server that has failed is left alone for so long, so that ten solvers do not each wait
 _failed_at: dict[str, float] = {}  # by the server's URL
+_PATH = re.compile(r"[/\\]\w|\w\.[A-Za-z]\w*(:[\w.]+)?$")  # a folder within it, or a file's ending
+# W&B would add the host, the user, the command line, the git remote, the code and the installed packages.
+_NOTHING_ELSE: dict[str, Any] = {
+    "host": "",
+    "program": "uqdiff",
+    "program_relpath": "uqdiff",
+    "console": "off",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "disable_job_creation": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
-def effective(mode: Mode | None) -> str | None:
-    return mode or os.environ.get("WANDB_MODE")
+def effective(mode: Mode | None) -> Mode:
+    """A login is no consent to upload. Only `mode` or WANDB_MODE is."""
+    asked = mode or os.environ.get("WANDB_MODE")
+    return "online" if asked == "online" else "disabled" if asked == "disabled" else "offline"
+
+
+def client() -> Any:
+    """Return the module `wandb`, with its crash reports off unless the user has switched them on."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+def say_how_to_sync(folder: Path, id_start: str, shows_scans: bool = False) -> None:
+    """Print the command that uploads a command's offline runs, whose IDs all begin with `id_start`."""
+    logs, pattern = _root(folder) / "wandb", f"offline-run-*-{id_start}*"
+    if any(logs.glob(pattern)):
+        what = "the metrics and the pictures" + ", which show the scans" * shows_scans
+        log.info("W&B is offline. To upload %s: wandb sync %s/%s", what, quoted(logs), pattern)
+
+
+def _root(folder: Path) -> Path:
+    return Path(os.environ.get("WANDB_DIR", folder))
+
+
+def without_paths(value: Any) -> Any:
+    """Return settings with a placeholder for each text that looks like a path, such as a user's weights."""
+    if isinstance(value, Mapping):
+        return {key: without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_paths(item) for item in value]
+    return "(a path)" if isinstance(value, str) and _PATH.search(value) else value
 
 
 def project() -> str:
@@ -34,7 +85,6 @@ def project() -> str:
 class Tracker:
     """One W&B run. After a failure it warns once and does nothing more.
 
-    `mode` None means WANDB_MODE if that is set, else online where the user is logged in.
     `run` goes to `wandb.init`; with a stable `id`, a resumed command continues its online run.
     """
 
@@ -54,12 +104,10 @@ class Tracker:
             return
         with self.guard():
             offline_id = f"{self._options['id']}-from{step}" if step else self._options["id"]
-            if self._mode in (None, "online") and self._can_go_online():
-                import wandb
-
+            if self._mode == "online" and self._can_go_online():
                 try:
                     self.run = self._init("online", self._options["id"])
-                except (wandb.Error, TimeoutError) as error:
+                except (client().Error, TimeoutError) as error:
                     _failed_at[_server()] = time.monotonic()
                     log.warning("W&B did not take the run (%s), so it logs offline.", error)
                     offline_id += "-offline"  # the client holds on to the ID that failed
@@ -76,12 +124,13 @@ class Tracker:
         if self.run is None:
             return
         with self.guard():
-            import wandb
-
+            wandb = client()
             entry = {key: value for key, value in values.items() if value is not None}
             entry |= {key: wandb.Image(str(path)) for key, path in (images or {}).items()}
             for key, rows in (tables or {}).items():
                 entry[key] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+                # An unbound table becomes an artifact, whose record holds a path in the user's home.
+                entry[key].bind_to_run(self.run, key, self.run.step)
             self.run.log(entry, commit=commit)
 
     def finish(self) -> None:
@@ -95,39 +144,35 @@ class Tracker:
                 _failed_at[_server()] = time.monotonic()
                 log.warning(
                     "W&B did not take everything in time. Send the rest with: wandb sync %s",
-                    Path(run.dir).parent,
+                    quoted(Path(run.dir).parent),
                 )
+            _remove_debug_logs(Path(run.dir).parent)
 
     def _can_go_online(self) -> bool:
         if not _is_logged_in():
-            if self._mode == "online":
-                log.warning("You are not logged in to W&B (`wandb login`), so it logs offline.")
+            log.warning("You are not logged in to W&B (`wandb login`), so it logs offline.")
             return False
         if time.monotonic() - _failed_at.get(server := _server(), -float("inf")) < _OUTAGE_S:
             log.info("W&B failed a moment ago, so it logs offline.")
             return False
         if not _answers(server):
             _failed_at[server] = time.monotonic()
-            log.warning(
-                "W&B cannot be reached at %s, so it logs offline. Upload it later with `wandb sync`.", server
-            )
+            log.warning("W&B cannot be reached at %s, so it logs offline.", server)
             return False
         return True
 
     def _init(self, mode: Mode, run_id: str) -> Any:
-        import wandb
-
-        is_online, options = mode == "online", self._options.copy()
-        options["id"] = run_id
+        wandb, is_online = client(), mode == "online"
+        options = self._options | {"id": run_id, "config": without_paths(self._options["config"])}
         run = wandb.init(
             project=project(),
-            dir=os.environ.get("WANDB_DIR", self._folder.absolute()),  # its service has its own cwd
+            dir=_root(self._folder).absolute(),  # its service has its own cwd
             mode=mode,
             resume="allow" if is_online else None,
             reinit="create_new",  # a run that the caller has open stays open
             settings=wandb.Settings(
                 silent=True,
-                console="off",
+                **_NOTHING_ELSE,
                 init_timeout=INIT_TIMEOUT_S,
                 finish_timeout=FINISH_TIMEOUT_S if is_online else 0,
                 finish_timeout_raises=True,
@@ -148,17 +193,23 @@ class Tracker:
             self.run, self.failed = None, True
 
 
-def _server() -> str:
-    import wandb
+def _remove_debug_logs(run_folder: Path) -> None:
+    """They hold paths and the command line, and `wandb sync` needs none of them."""
+    shutil.rmtree(run_folder / "logs", ignore_errors=True)
+    for link in run_folder.parent.glob("debug*.log"):
+        if not link.exists():
+            link.unlink(missing_ok=True)
 
-    return str(wandb.setup().settings.base_url)
+
+def _server() -> str:
+    return str(client().setup().settings.base_url)
 
 
 def _is_logged_in() -> bool:
     """`wandb.login` cannot tell: it says no whenever the caller has a run open, or WANDB_MODE is offline."""
+    host = _server()
     from wandb.sdk.lib import wbauth
 
-    host = _server()
     is_in_environment = bool(os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
     return is_in_environment or bool(
         wbauth.session_credentials(host=host) or wbauth.read_netrc_auth(host=host)

@@ -20,6 +20,7 @@ FORMAT = 3
 MANIFEST, SUMMARY = "manifest.json", "summary.json"
 PYTHON_OBJECT = "<Python object>"  # stands in a command for what has no name on a command line
 FINGERPRINTS = "fingerprints"  # the key, in a run's identity, of those of a user's prior and operator
+WITH_PHYSICS_OF = ", with the coils and noise of "  # in `Manifest.data`, after "samples of the prior"
 
 EXACT_MODELS = ("mixture", "sparse", "lesions")  # the kinds of prior that are no networks
 
@@ -88,6 +89,10 @@ class Manifest:
     region_settings: Json = field(default_factory=dict)
 
     @property
+    def short_id(self) -> str:
+        return self.id[:8]
+
+    @property
     def task(self) -> str:
         return str(self.identity["task"]["name"])
 
@@ -113,6 +118,15 @@ class Manifest:
         """The options of `evaluate` that the run keeps, by name."""
         command = self.command
         return {name: command.located(value) for name, value in command.options.items()} if command else {}
+
+    @property
+    def anonymous_data(self) -> str:
+        """`data` without its path, which may name a patient."""
+        drawn, _, physics = self.data.partition(WITH_PHYSICS_OF)
+        if self.synthetic and (not physics or physics.startswith("built-in ")):
+            return self.data
+        own = "the user's measurements" if self.options.get("measurement") else "the user's data"
+        return drawn + WITH_PHYSICS_OF + own if physics else own
 
     @property
     def has_smooth_truths(self) -> bool:
@@ -212,7 +226,7 @@ def _command_of_format_1(old: Json) -> Json:
     is_external = old["prior"]["model"] == "external"
     if is_external and prior.strip("<>").isidentifier() and not Path(prior).exists():  # a function's name
         prior = PYTHON_OBJECT
-    data = old["data"].removeprefix("samples of the prior").removeprefix(", with the coils and noise of ")
+    data = old["data"].removeprefix("samples of the prior").removeprefix(WITH_PHYSICS_OF)
     is_built_in = not data or (data.startswith("built-in ") and data.endswith("(synthetic)"))
     is_measurement = old["case_list"][0]["name"] == "measurement 0"
     return {

@@ -1,6 +1,7 @@
 """The error for mistakes that the user can put right, such as a misspelt name or a missing extra."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -15,6 +16,11 @@ class UqdiffError(Exception):
 def counted(number: int, noun: str) -> str:
     """Return "1 case" or "2 cases", for a message."""
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def quoted(path: object) -> str:
+    """Return a path as one word of a command that the user can paste."""
+    return shlex.quote(str(path))
 
 
 def canonical(name: str) -> str:

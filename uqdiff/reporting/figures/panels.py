@@ -60,10 +60,8 @@ class Panel:
 
     @property
     def title(self) -> str:
-        about = self.store.manifest.case_list[self.case]
         synthetic = " (synthetic data)" if self.summary["synthetic"] else ""
-        who = ", ".join(filter(None, (about.patient, about.name)))
-        return f"{self.summary['task']}{synthetic}, case {self.case}: {who}"
+        return f"{self.summary['task']}{synthetic}, case {self.case}"
 
     def _first_draws(self, label: str, count: int) -> dict[str, Image]:
         """Return the first draws that did not diverge, titled with the numbers that they have in the run."""
