@@ -1,5 +1,7 @@
 """What ships with the package: YAML presets for tasks, priors and solvers, and trained weights."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,17 @@ def names(group: str) -> list[str]:
 def load(group: str, name: str) -> dict[str, Any]:
     preset: dict[str, Any] = yaml.safe_load((_ROOT / group / f"{name}.yaml").read_bytes())
     return preset
+
+
+def spelt(given: Any, packaged: Iterable[str]) -> Any:
+    """Return the packaged name that a text spells in other capitals, unless a file has that very name."""
+    if not isinstance(given, str) or os.path.exists(given):  # noqa: PTH110
+        return given
+    return next((name for name in packaged if name == given.lower().replace("-", "_")), given)
+
+
+def spelt_prior(given: Any) -> Any:
+    return spelt(given, [*names("references"), *names("trained")])
 
 
 def trained_name(address: object) -> str | None:

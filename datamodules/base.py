@@ -3,7 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from uqdiff.priors.base import Model
 from uqdiff.priors.prior import PatientHashes, Patients, Prior
 from uqdiff.rng import Purpose, stream
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.pseudonyms import id_mark, spellings
 from uqdiff.tasks.base import Acquisition, Slice
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.presets import load_task
@@ -57,6 +58,16 @@ class CaseRequest:
     @classmethod
     def of(cls, counts: Sequence[int], task: Acquisition, seed: int, prior: Prior) -> "CaseRequest":
         return cls(counts, task.split, task.pool, seed, prior.patients, prior.patient_hashes)
+
+    def in_terms_of(self, names: Collection[str]) -> "CaseRequest":
+        """Undo the prior's hashes of IDs, for the patients who have these `names`."""
+        owners = {spelling: name for name in names for spelling in spellings(id_mark(name))}
+        seen = {part: [owners.get(one, one) for one in own] for part, own in self.seen.items()}
+        hashes = {
+            owners.get(name, name): [id_mark(owners[one]) if one in owners else one for one in own]
+            for name, own in self.patient_hashes.items()
+        }
+        return replace(self, seen=seen, patient_hashes=hashes)
 
 
 class ImageDataModule(LightningDataModule, ABC):
@@ -186,10 +197,9 @@ class ImageDataModule(LightningDataModule, ABC):
             )
         prior = prior or self.prior_of(Model(self.shape, None))  # which has seen all but the test patients
         slices = self.slices(CaseRequest.of([self.case_count], self.acquisition, self.seed, prior))
-        slices = as_scanned(slices, self.acquisition, self.domain, self.seed)
-        return _MeasuredOnUse(
-            slices, CaseBuilder(self.acquisition.for_domain(self.domain), self.shape), self.seed
-        )
+        task = self.acquisition.for_sources((load() for load in slices), self.size)
+        slices = as_scanned(slices, task, self.domain, self.seed)
+        return _MeasuredOnUse(slices, CaseBuilder(task.for_domain(self.domain), self.shape), self.seed)
 
     def prepare_data(self) -> None:
         if not (self.trainer and self.trainer.state.fn == "predict"):  # cases need only a few scans

@@ -26,7 +26,13 @@ class Images(Dataset[Tensor], ABC):
 
     def evenly(self, limit: int) -> Tensor:
         """Return at most `limit` evenly spaced images."""
-        return self[[index for _, index in spread([len(self)], limit)]]
+        return self[self.even_indices(limit)]
+
+    def even_indices(self, limit: int) -> list[int]:
+        return [index for _, index in spread([len(self)], limit)]
+
+    def patient_of(self, index: int) -> str:
+        return str(index)
 
 
 class StackedImages(Images):

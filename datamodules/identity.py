@@ -19,6 +19,7 @@ from uqdiff.datamodules.scans import Scan
 from uqdiff.datamodules.splits import official_part
 from uqdiff.priors.prior import PatientHashes
 from uqdiff.support.files import digest
+from uqdiff.support.pseudonyms import id_mark, is_pseudonym
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Patient:
     def every_hash(self) -> list[str]:
         """The hashes of its IDs, its series and its slices."""
         series = uid_hashes(*(scan.series for scan in self.scans))
-        return sorted({*map(_id_hash, self.ids), *series, *self.patient_hashes})
+        return sorted({*map(id_mark, self.ids), *series, *self.patient_hashes})
 
 
 def slice_hashes(slices: Iterable[NDArray[Any]]) -> list[str]:
@@ -58,9 +59,9 @@ def uid_hashes(*uids: str) -> list[str]:
 
 
 def find_patients(scans: Sequence[Scan], root: Path, known: PatientHashes) -> dict[str, Patient]:
-    """Group the scans into patients, by name. One who is `known` to a prior takes its name there."""
+    """Group the scans into patients, by name. One who is `known` to a prior by ID takes that."""
     groups = _joined(scans, known)
-    names = {one: name for name, hashes in known.items() for one in hashes}
+    names = {one: name for name, hashes in known.items() if not is_pseudonym(name) for one in hashes}
     patients = [_patient(group, root, names) for group in groups]
     return {patient.name: patient for patient in _told_apart(patients, root, names)}
 
@@ -79,18 +80,14 @@ def among(patients: Iterable[Patient], names: Collection[str], known: PatientHas
     }
 
 
-def _id_hash(name: str) -> str:
-    return digest("patient", name)
-
-
 def _joined(scans: Sequence[Scan], known: PatientHashes) -> list[list[Scan]]:
     """Group the scans that are linked by hashes. Each scan's `hashes` come back complete."""
-    ids = {_id_hash(scan.patient) for scan in scans if scan.has_id}.union(*known.values())
+    ids = {id_mark(scan.patient) for scan in scans if scan.has_id}.union(*known.values())
     complete = []
     for scan in scans:
         hashes = [digest("content", scan.content or scan.source), *scan.patient_hashes]
-        if _id_hash(scan.patient) in ids:  # a file that is named after a patient's ID is that patient's
-            hashes.append(_id_hash(scan.patient))
+        if id_mark(scan.patient) in ids:  # a file that is named after a patient's ID is that patient's
+            hashes.append(id_mark(scan.patient))
         complete.append(replace(scan, patient_hashes=hashes))
     links = DisjointSet(one for scan in complete for one in scan.patient_hashes)
     for linked in (*(scan.patient_hashes for scan in complete), *known.values()):

@@ -30,6 +30,7 @@ from uqdiff.domains import Domain, Shape
 from uqdiff.priors.prior import PatientHashes
 from uqdiff.support.errors import UqdiffError, counted
 from uqdiff.support.progress import progress
+from uqdiff.support.pseudonyms import has_other_key, key_path
 from uqdiff.support.settings import identifying
 from uqdiff.tasks.base import Slice
 
@@ -45,8 +46,14 @@ class CachedImages(Images):
         return self._starts[-1]
 
     def __getitem__(self, indices: Sequence[int]) -> Tensor:
-        places = [(bisect_right(self._starts, index) - 1, index) for index in indices]
+        places = [(self._scan_of(index), index) for index in indices]
         return torch.from_numpy(np.stack([self.scans[s].image(i - self._starts[s]) for s, i in places]))
+
+    def patient_of(self, index: int) -> str:
+        return self.scans[self._scan_of(index)].patient
+
+    def _scan_of(self, index: int) -> int:
+        return bisect_right(self._starts, index) - 1
 
 
 class PatientDataModule(ImageDataModule):
@@ -128,8 +135,20 @@ class PatientDataModule(ImageDataModule):
         other._is_announced, other.offers_every_slice = True, self.offers_every_slice
         return other
 
+    def _as_known(self, request: CaseRequest) -> tuple[CaseRequest, dict[str, Patient]]:
+        """Return the request in this data's names, and the patients as its prior joins them."""
+        request = request.in_terms_of({scan.patient for scan in self._found})
+        if not (self.synthetic or self._is_announced) and any(map(has_other_key, request.seen["training"])):
+            log.warning(
+                "The prior's patients' IDs are hashed with another key than %s. Their scans are recognised, "
+                "but another scan of the same patient is not. If you share patients with whoever trained "
+                "it, set UQDIFF_KEY to a copy of their key.",
+                key_path(),
+            )
+        return request, self._patients(request.patient_hashes) if request.patient_hashes else self.patients
+
     def _numbered(self, request: CaseRequest, numbers: range) -> list[LazySlice]:
-        patients = self._patients(request.patient_hashes) if request.patient_hashes else self.patients
+        request, patients = self._as_known(request)
         scans = []
         for name in self._usable(patients, request):
             for scan in self._candidates_of(patients[name]):
@@ -138,7 +157,7 @@ class PatientDataModule(ImageDataModule):
         return numbered(scans, numbers)
 
     def _chosen(self, request: CaseRequest) -> list[LazySlice]:
-        patients = self._patients(request.patient_hashes) if request.patient_hashes else self.patients
+        request, patients = self._as_known(request)
         counts, count = request.counts, request.counts[-1]
         offered: list[list[LazySlice]] = []
         repeats: list[LazySlice] = []
@@ -147,7 +166,8 @@ class PatientDataModule(ImageDataModule):
         for scans in islice(filter(any, candidates), count):
             in_order = [one for scan in scans for _, one in scan]
             first, again = by_position(scans) if request.distinct_positions else (in_order, [])
-            offered.append(first)
+            is_picked = len(in_order) > 1 and not self.synthetic
+            offered.append([partial(changed, load, is_picked=is_picked) for load in first])
             repeats += again
         lengths = [len(own) for own in offered]
         if (total := sum(lengths) + len(repeats)) < count:

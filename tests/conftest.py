@@ -50,7 +50,13 @@ def _isolated(tmp_path_factory):
         HF_HUB_OFFLINE="1",
         **{
             name: str(home / name)
-            for name in ("UQDIFF_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
+            for name in (
+                "UQDIFF_CACHE",
+                "UQDIFF_KEY",
+                "WANDB_CACHE_DIR",
+                "WANDB_CONFIG_DIR",
+                "WANDB_DATA_DIR",
+            )
         },
     )
 

@@ -161,7 +161,7 @@ def test_every_row_of_the_leaderboard_is_of_todays_solver_and_gives_its_draws():
     runs = {label: (rivals, label) for label in rivals.solvers}
     for ending, preset in {"": "psnr", "-calibrated": "posterior"}.items():
         run = uqdiff.evaluate(preset=preset, set=part, out=preset)
-        runs |= {name + ending * (name not in ("exact", "adaptive")): (run, name) for name in SOLVERS}
+        runs |= {name + ending * (name != "exact"): (run, name) for name in SOLVERS}
     assert runs.keys() == board.keys()
     for label, (run, name) in runs.items():
         stored, today = board[label], run.summary["solvers"][name]

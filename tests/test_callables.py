@@ -139,14 +139,27 @@ def test_without_gradients_all_skips_the_solvers_that_need_them(denoiser, caplog
     [
         (shrink, None),
         (lambda x, s: x / 2, None),
-        (lambda x, s: (x - shrink(x, s)) / s.view(-1, 1, 1, 1), "predict the noise"),
-        (lambda x, s: -shrink(x, s), "the score"),
         (lambda x, s: x - (x - shrink(2 * x, 4 * s) / 2).detach(), "gradient gives a slope"),
     ],
 )
-def test_a_function_that_is_no_denoiser_gets_a_warning(denoiser, warning, caplog):
+def test_a_denoiser_with_a_wrong_gradient_gets_a_warning(denoiser, warning, caplog):
     draws(DPS(steps=2, zeta=1e-3), denoiser)
     assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("denoiser", "fault"),
+    [
+        (lambda x, s: (x - shrink(x, s)) / s.view(-1, 1, 1, 1), "predict the noise"),
+        (lambda x, s: -shrink(x, s), "the score"),
+    ],
+)
+def test_a_function_that_is_no_denoiser_loads_but_makes_no_draws(denoiser, fault):
+    with pytest.raises(uqdiff.UqdiffError, match=fault):
+        draws(DPS(steps=2, zeta=1e-3), denoiser)
+    with pytest.raises(uqdiff.UqdiffError, match=fault):
+        uqdiff.evaluate(task="ct", prior=denoiser, solver="ddrm", set={"prior.shape": [1, 8, 8]}, out="run")
+    assert not list(Path().glob("run/draws/*/*"))
 
 
 @pytest.mark.parametrize("held_on", ["cpu", "cuda:0"])

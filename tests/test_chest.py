@@ -85,7 +85,7 @@ def test_the_first_run_says_what_it_did_and_gives_figures_that_can_be_checked(ca
     assert main(["evaluate", "--prior", "chest", "--data", "scans", "--size", "32", "--out", "run"]) == 0
     text, run = capsys.readouterr().out, uqdiff.load_run("run")
     for words in (
-        "p1 (z = 10 mm), as acquired",
+        "case 0 (z = 10 mm), as acquired",
         "from 64 px to 32 px, with pixels of 1.50 mm",
         "were simulated",
     ):
@@ -150,7 +150,7 @@ def test_slices_are_acquired_ones_and_an_export_puts_them_back(slices, numbers, 
     np.testing.assert_allclose(image.get_fdata().T, expected, atol=0.1)
     assert [(image.affine @ [0, 0, k, 1])[2] for k in range(len(numbers))] == [5 * n for n in numbers]
     assert run.summary["scan_notes"][0].startswith(
-        f"Slices: p1 (slice {numbers[0]}, z = {5 * numbers[0]} mm)"
+        f"Slices: case 0 (slice {numbers[0]}, z = {5 * numbers[0]} mm)"
     )
 
 

@@ -138,7 +138,9 @@ def test_rerun_repeats_a_run_from_anywhere_also_after_its_project_moved(mixtures
     assert main(["rerun", "project/run", "--out", "again"]) == 0
     assert "mine: the draws differ from those in project/run by at most 0," in capsys.readouterr().out
     monkeypatch.chdir(Path("project").rename("moved"))
-    original, again = uqdiff.load_run("run"), uqdiff.rerun("run")
+    with pytest.raises(UqdiffError, match=r"not run from there before"):
+        uqdiff.rerun("run")
+    original, again = uqdiff.load_run("run"), uqdiff.rerun("run", solver="ddrm,mine.py:Mine")
     assert (again.path.name, again.solvers) == ("run-rerun", ["ddrm", "mine"])
     for label in again.solvers:
         np.testing.assert_array_equal(draws(again, label), draws(original, label))

@@ -107,7 +107,7 @@ def sampling_job(scanner, name, matrix_free=False, model=None):
     observation = uqdiff.Observation(operator, noise, torch.ones(operator.measurement_size))
     model = model or network(operator.shape[0])
     sampler = Sampler(Prior(network(operator.shape[0]), CT()), DrawOptions())
-    length = {"pnpdm": {"iterations": 2, "sde_steps": 2}, "adaptive": {"steps": 8}}.get(name, {"steps": 3})
+    length = {"pnpdm": {"iterations": 2, "sde_steps": 2}}.get(name, {"steps": 3})
     length |= {"matrix_free": matrix_free} if "matrix_free" in PRESETS[name] else {}
     solver = solver_class(name)(**SHORT[name] | PRESETS[name] | length)
     problem = sampler.problem([observation] * 2, device=META)

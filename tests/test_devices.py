@@ -53,7 +53,7 @@ OPERATORS = {
 def sample(name, operator, model, device, **settings):
     y = operator.forward(torch.zeros(2, *operator.shape)).to(device)
     problem, rng = Problem(operator, y, 0.1), Rng(0, [(0, 0), (0, 1)], device=device)
-    length = {"pnpdm": {"iterations": 3}, "adaptive": {"steps": 8}}.get(name, {"steps": 3})
+    length = {"pnpdm": {"iterations": 3}}.get(name, {"steps": 3})
     solver = solver_class(name)(**SHORT[name] | length | settings)
     with torch.no_grad():
         return solver.sample(model.to(device), problem, rng)
@@ -103,12 +103,16 @@ def test_a_gpu_that_cannot_be_used_is_named_and_the_device_is_stored(monkeypatch
         uqdiff.train(device="cuda")
 
 
+def shrink(x, sigma):
+    return x if sigma is None else x / (1 + sigma.view(-1, 1, 1, 1) ** 2)
+
+
 def test_fp32_is_not_tf32_while_sampling():
     allowed = []
 
     def denoiser(x, sigma):
         allowed.append(torch.backends.cudnn.allow_tf32)
-        return x / 2
+        return shrink(x, sigma)
 
     observation = uqdiff.Observation(OPERATORS["matrix"](), Gaussian(0.1), torch.ones(32))
     uqdiff.sample(solver_class("ddrm")(steps=2), denoiser, observation, draws=2)
@@ -152,7 +156,7 @@ def test_sampling_and_probing_are_in_true_float32_however_the_precision_was_set(
 
     def denoiser(x, sigma=None):
         seen.append((*precisions(), torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
-        return x / 2
+        return shrink(x, sigma)
 
     observation = uqdiff.Observation(OPERATORS["matrix"](), Gaussian(0.1), torch.ones(32))
     with true_float32():  # it puts the switches back for the other tests
@@ -264,9 +268,7 @@ def test_low_dose_factorises_each_case_once_to_draw_and_once_to_score(monkeypatc
     calls, real, solvers = [], gram.eigenpairs, ["ddrm", "ddnm", "diffpir"]
     monkeypatch.setattr(gram, "eigenpairs", lambda matrix: calls.append(1) or real(matrix))
     settings = {"prior.shape": [1, 16, 16]} | {f"solvers.{name}.steps": 2 for name in solvers}
-    uqdiff.evaluate(
-        task="ct_low_dose", prior=lambda x, s: x / 2, solver=solvers, cases=3, draws=2, set=settings
-    )
+    uqdiff.evaluate(task="ct_low_dose", prior=shrink, solver=solvers, cases=3, draws=2, set=settings)
     assert 3 <= len(calls) <= 2 * 3 + 1
 
 

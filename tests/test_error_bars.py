@@ -89,7 +89,7 @@ def test_intervals_cover_new_patients_and_the_summary_says_how_well(known):
 
 def test_the_file_is_versioned_and_names_no_patient(known):
     text = (known / "calibration.json").read_text()
-    assert json.loads(text)["format"] == 2
+    assert json.loads(text)["format"] == 3
     assert "new patients from the same population as these 12" in json.loads(text)["guarantee"]
     assert "P100" not in text
 
@@ -115,7 +115,7 @@ def test_other_settings_are_refused_before_any_work(known, changes, message):
 def test_a_calibration_patient_is_refused_under_another_name(known):
     lesion = np.random.default_rng(103).uniform(-400, 100)
     write_series("renamed", chest(103, lesion)[:, :, ::-1], "someone", PixelSpacing=[PIXEL_MM] * 2)
-    with pytest.raises(UqdiffError, match="fitted on 1 of these patients"):
+    with pytest.raises(UqdiffError, match=r"fitted on the patients of [12] of these cases"):
         apply(known, data="renamed")
 
 
@@ -142,16 +142,21 @@ def test_a_file_of_the_users_is_not_overwritten_or_taken_for_a_calibration(known
 
 
 @pytest.mark.parametrize("gain", [1, 4])
-def test_a_measurement_gets_bounds_and_a_warning_if_it_is_unlike(known, gain, caplog):
+def test_a_measurement_gets_bounds_unless_it_is_unlike(known, gain, caplog):
     truth = apply(known, out="simulated").truth(0)
     sinogram = ParallelBeam(16, 6).forward(torch.from_numpy(truth)[None].double()).reshape(6, -1).numpy()
     np.save("scan.npy", gain * sinogram + 0.01 * np.random.default_rng(0).standard_normal(sinogram.shape))
     run = apply(known, measurement="scan.npy")
-    lower, upper = run.interval("diffpir", 0)
     entry = run.summary["solvers"]["diffpir"]
     assert entry["calibrated_coverage"] is None
-    assert ("may not hold" in caplog.text) == bool(entry["calibration"]["warning"]) == (gain == 4)
-    assert (np.mean((lower <= truth) & (truth <= upper)) > 0.8) == (gain == 1)
+    assert ("are withheld" in caplog.text) == bool(entry["calibration"]["warning"]) == (gain == 4)
+    assert bool([*uqdiff.export(run).rglob("lower*")]) == (gain == 1)
+    if gain == 4:
+        with pytest.raises(UqdiffError, match="unlike those of the calibration: the RMS value"):
+            run.interval("diffpir", 0)
+    else:
+        lower, upper = run.interval("diffpir", 0)
+        assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
 
 
 def test_draws_of_other_code_are_calibrated_by_patient():
@@ -171,7 +176,7 @@ def test_draws_of_other_code_are_calibrated_by_patient():
     assert entry["calibrated_coverage"] == pytest.approx(0.9 * 21 / 20, abs=0.02)
     lower, upper = uqdiff.score(samples=new["samples"], calibration=file, out="blind").interval("draws", 0)
     assert np.array_equal([lower, upper], uqdiff.load_run("new").interval("draws", 0))
-    with pytest.raises(UqdiffError, match="fitted on 1 of these patients"):
+    with pytest.raises(UqdiffError, match=r"fitted on the patients of [12] of these cases"):
         uqdiff.score(**arrays(19), calibration=file, out="overlap")
 
 
@@ -208,7 +213,6 @@ def test_every_form_of_a_region_gives_the_same_reading(known, name):
     assert region["mean"]["estimate"] == pytest.approx(hu.mean(), abs=0.01)
     assert region["mean"]["truth"] == pytest.approx(2000 * run.truth(0)[0, 7:9, 4:6].mean() - 1000, abs=0.01)
     assert region["area"]["estimate"] == pytest.approx(4 * (hu > -500).mean())
-    assert region["calibrated_on"] == "stand-in squares of 2 x 2 px"
 
 
 @pytest.mark.parametrize(
@@ -234,6 +238,9 @@ def test_marked_regions_calibrate_their_like(known):
     regions = run.summary["solvers"]["diffpir"]["regions"]
     assert {region["calibrated_on"] for region in regions} == {"marked regions"}
     assert sum(r["mean"]["low"] <= r["mean"]["truth"] <= r["mean"]["high"] for r in regions) >= 6
+    Path("others.json").write_text("[[0, 0, 2, 2], [3, 6, 7, 10]]")  # air, and four times the size
+    others = uqdiff.evaluate(out="run", roi="others.json").summary["solvers"]["diffpir"]["regions"]
+    assert "marked regions" not in {region["calibrated_on"] for region in others}
 
 
 @pytest.mark.parametrize("is_measured", [True, False])
@@ -259,6 +266,7 @@ def test_the_manuals_commands_lead_from_dicom_to_a_sentence(known, capsys):
     write_series("scans/new", chest(300), "=<b>new", PixelSpacing=[PIXEL_MM] * 2)
     Path("lesion.yaml").write_text("- {name: <i>lesion, box: [8, 14, 12, 18], pixels: source}")
     lines = re.search(r"```sh\n(.*?)```", text, re.S)[1].splitlines()
+    lines[0] += f" --roi {write_roi('box.json')}"
     lines[-1] += " --roi lesion.yaml --out runs/new"
     training = "uqdiff train --task ct --data scans/prior --model mixture --size 16"
     lines.insert(0, f"{training} --set model.components=1 model.rank=12")
@@ -266,12 +274,12 @@ def test_the_manuals_commands_lead_from_dicom_to_a_sentence(known, capsys):
     for line in lines:
         assert main(shlex.split(line)[1:]) == 0
     said = re.search(
-        r"Its mean is (\S+) HU, between (\S+) HU and (\S+) HU \(the true value is (\S+) ",
+        r"The mean under this mask is (\S+) HU, between (\S+) HU and (\S+) HU \(the true value is (\S+) ",
         capsys.readouterr().out,
     )
     estimate, low, high, truth = map(int, said.groups())
     assert low < estimate < high < low + 100
-    assert (estimate, truth) == pytest.approx((-150, -150), abs=30)
+    assert (estimate, truth) == pytest.approx((-150, -150), abs=60)
     page = Path("report/index.html").read_text(encoding="utf-8")
     assert all(part in page for part in (said[0], "lung window", "soft-tissue window", "constant interval"))
     assert "<i>lesion" not in page

@@ -140,7 +140,8 @@ def test_half_the_steps_follow_the_same_noise():
 @pytest.mark.parametrize(
     ("prior", "settings", "message"),
     [
-        (lambda x, sigma: 1 * x, {}, "returns the clean image"),
+        (lambda x, sigma: 1 * x, {}, "does not remove noise"),
+        (lambda x, sigma: 1 * x, {"prior.check": False}, "returns the clean image"),
         (lambda x, sigma: 0 * x, {}, "the same image"),
         (lambda x, sigma: gaussian(x, sigma) / (sigma > 0.01).view(-1, 1, 1, 1), {}, "not finite"),
         (gaussian, {"task.truth_steps": 6}, "Raise task.truth_steps"),

@@ -90,9 +90,11 @@ def test_a_stack_is_one_volume_with_the_sources_values(ct, mixtures, caplog):
     assert "sampled independently" in caplog.text
 
 
-def test_dicom_is_derived_and_new_but_in_the_same_study(ct):
+def test_dicom_with_ids_is_derived_and_new_but_in_the_same_study(ct):
     write_scan("upright")
-    uqdiff.export(ct(task="ct", data="scan", cases=3, draws=2), format="dicom", draws=2, out="out")
+    uqdiff.export(
+        ct(task="ct", data="scan", cases=3, draws=2), format="dicom", draws=2, out="out", show_ids=True
+    )
     source, files = pydicom.dcmread("scan/0.dcm"), [*map(pydicom.dcmread, Path("out").rglob("*.dcm"))]
     assert len({file.SOPInstanceUID for file in files} - {source.SOPInstanceUID}) == len(files) == 15
     assert len({file.SeriesInstanceUID for file in files} - {source.SeriesInstanceUID}) == 5
@@ -138,9 +140,9 @@ def test_dicom_passes_its_validator_and_can_be_exported_twice(task, mixtures):
     options = {"prior": mixtures(task.split("_")[0]), "data": "scan" if task == "ct" else None}
     run = uqdiff.evaluate(task=task, solver="ddrm", cases=1, draws=2, set={"solver.steps": 2}, **options)
     uqdiff.export(run, format="dicom", draws=2)
-    files = sorted(uqdiff.export(run, format="dicom").rglob("*.dcm"))
+    files = sorted(uqdiff.export(run, format="dicom", show_ids=True).rglob("*.dcm"))
     assert [file.parent.name for file in files] == ["deviation", "mean", "truth"]
-    for file in files:
+    for file in [*files, *uqdiff.export(run, format="dicom", out="anonymous").rglob("*.dcm")]:
         assert "Error" not in (
             said := subprocess.run(["dciodvfy", file], capture_output=True, text=True).stderr
         ), said
@@ -150,5 +152,5 @@ def test_dicom_passes_its_validator_and_can_be_exported_twice(task, mixtures):
         assert [mean.get(tag) for tag in kept] == [source.get(tag) for tag in kept]
         assert mean.WindowCenter == [-600, 40]
         Path("scan").rename("moved")
-        uqdiff.export(run, format="dicom")
+        uqdiff.export(run, format="dicom", show_ids=True)
         assert pydicom.dcmread(files[1]).StudyInstanceUID != source.StudyInstanceUID

@@ -118,7 +118,8 @@ def test_a_diffusers_folder_inpaints_colour_pictures(tmp_path):
         "cases": 1,
         "draws": 2,
     }
-    run = uqdiff.evaluate(**options, operator=lambda x: x[..., :4], set={"task.noise": 0, "solver.steps": 5})
+    settings = {"task.noise": 0, "solver.steps": 5, "prior.check": False}  # the network is untrained
+    run = uqdiff.evaluate(**options, operator=lambda x: x[..., :4], set=settings)
     np.testing.assert_allclose(
         run.samples("ddnm", 0)[1, ..., :4], np.moveaxis(truth, 2, 0)[..., :4], atol=1e-4
     )
@@ -143,7 +144,8 @@ def test_the_held_out_check_tells_right_from_narrow(mixtures):
         "draws": 60,
     }
     run = uqdiff.evaluate(
-        **options, set={"task.noise": 0.002, "task.held_out": 0.25, "solvers.reddiff.lr": 0.003}
+        **options,
+        set={"task.noise": 0.002, "task.grid_error": 0, "task.held_out": 0.25, "solvers.reddiff.lr": 0.003},
     )
     exact, reddiff = run.summary["solvers"].values()
     assert exact["held_out_ratio"] == pytest.approx(1, abs=4 * (2 / (30 * 46 / 3)) ** 0.5)

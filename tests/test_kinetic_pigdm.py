@@ -31,16 +31,12 @@ from uqdiff.observation import Problem
 from uqdiff.operators import ParallelBeam
 from uqdiff.operators.function import Function
 from uqdiff.operators.matrix import Matrix
-from uqdiff.solvers import SOLVERS, AdaptiveKinetic, Kinetic, PiGDM, solver_class
+from uqdiff.solvers import SOLVERS, Kinetic, PiGDM, solver_class
 
 
 @pytest.mark.parametrize("is_spectral", [True, False])
-@pytest.mark.parametrize(
-    "solver",
-    [Kinetic(steps=300, sigma_max=3.0, sigma_trusted=0), AdaptiveKinetic(steps=300, sigma_max=3.0)],
-    ids=type,
-)
-def test_kinetic_draws_from_a_gaussian_posterior(solver, is_spectral, monkeypatch):
+def test_kinetic_draws_from_a_gaussian_posterior(is_spectral, monkeypatch):
+    solver = Kinetic(steps=300, sigma_max=3.0, sigma_trusted=0)
     if not is_spectral:
         monkeypatch.setattr(Matrix, "why_not_spectral", "it is too large")
         monkeypatch.setattr("uqdiff.operators.conjugate_gradients.ITERATIONS", 5)  # it has 4 eigenvalues
@@ -57,7 +53,7 @@ def test_kinetic_weighs_two_modes_as_bayes_does():
         return mode + 0.05**2 / variance * (x - mode)
 
     posed = Problem(Matrix(torch.eye(25), (1, 5, 5)), torch.full((200, 25), 0.4).double(), 0.4)
-    share = float((AdaptiveKinetic().sample(two_modes, posed, streams(200)) > 0).double().mean())
+    share = float((Kinetic(sigma_trusted=0).sample(two_modes, posed, streams(200)) > 0).double().mean())
     wanted = 1 / (1 + math.exp(-2 * 0.3 * 0.4 / (0.4**2 + 0.05**2)))
     assert share == pytest.approx(wanted, abs=4 * math.sqrt(wanted * (1 - wanted) / 5000))
 
@@ -119,21 +115,6 @@ def test_a_run_of_release_0_2_goes_on_with_the_level_that_kinetic_recorded(mixtu
     np.testing.assert_allclose(grown.samples("kinetic", 0), whole.samples("kinetic", 0), atol=1e-4)
     fresh = uqdiff.evaluate(**options, draws=2, set={"solver.steps": 25})
     assert fresh.summary["solvers"]["kinetic"]["sigma_trusted"] == pytest.approx(0.25 * math.sqrt(25 / 400))
-
-
-@pytest.mark.parametrize("twist", [0, 0.03, 0.3])
-def test_the_asymmetry_is_that_of_the_dense_jacobian_and_sets_the_slowing(twist):
-    m = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).double() / 8
-    jacobian = 0.3 * torch.eye(64) + 0.02 * (m + m.T) + 0.2 * twist * (m - m.T)
-    posed = Problem(Matrix(torch.eye(64)[:5], (1, 8, 8)), torch.zeros(200, 5).double(), 0.1)
-    AdaptiveKinetic(steps=8).sample(
-        lambda x, sigma: (x.flatten(1) @ jacobian).view_as(x), posed, streams(200)
-    )
-    wanted = float((jacobian - jacobian.T).norm() / (jacobian + jacobian.T).norm())
-    found = float(posed.diagnostics["asymmetry"].square().mean().sqrt())
-    assert found == pytest.approx(wanted, rel=4 / math.sqrt(2 * 6 * 200) + 0.02, abs=1e-6)
-    slowing = float(posed.diagnostics["sigma_trusted"].mean())
-    assert slowing == pytest.approx(0.5 * min(wanted / 0.05, 1) ** 2, rel=0.2, abs=1e-6)
 
 
 @pytest.mark.parametrize("is_spectral", [True, False])

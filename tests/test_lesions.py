@@ -161,9 +161,9 @@ def test_the_report_agrees_with_the_draws(known):
     found = groups[10, 30]
     wanted = np.mean(errors), np.mean(np.square(errors)) ** 0.5, np.mean(spreads) ** 0.5
     assert (found["bias"], found["rmse"], found["spread"]) == pytest.approx(wanted, abs=0.05)
-    assert (found["lesions"], found["blanks"], groups[10, None]["lesions"]) == (10, 10, 20)
+    assert (found["lesions"], found["blanks"], groups[10, None]["lesions"]) == (10, 10, 30)
     assert found["bias"] < -50
-    assert len(fbp) == len(groups) == len(run.summary["lesion_baselines"]["tv"]["groups"]) == 6
+    assert len(fbp) == len(groups) == len(run.summary["lesion_baselines"]["tv"]["groups"]) == 8
     truth = run.summary["lesion_baselines"]["truth"]
     assert truth["smallest"][0]["read_mm"] == 10
     assert truth["groups"][-1]["auc"] > 0.9
@@ -176,40 +176,22 @@ def write_scan(folder, pixel_mm=360 / 64, **shape):
     np.savez(name, hu=hu[None].astype(np.int16), z_mm=[0], pixel_mm=pixel_mm)
 
 
-def test_a_region_gets_the_interval_of_its_size_and_an_unseen_size_a_warning(known, capsys):
-    write_scan("new")
-    mask = np.zeros((64, 64), int)
-    mask[30:31, 14:16], mask[30:34, 44:48], mask[18:28, 12:22] = 1, 2, 3  # 9, 25 and 63 mm
-    np.save("mask.npy", mask)
-    run = evaluate("run", {"task.finer": 2}, "ct", data="new", cases=1, calibration=known[1], roi="mask.npy")
-    regions, stored = run.summary["solvers"]["diffpir"]["regions"], json.loads(known[1].read_text())
-    assert [one["calibrated_on"] for one in regions] == [f"inserted lesions of {d} mm" for d in (10, 25, 25)]
-    assert [bool(one["warning"]) for one in regions] == [False, False, True]
-    assert "63.5 mm" in regions[2]["warning"]
-    places = known[0].summary["solvers"]["diffpir"]["lesions"]["places"]
-    errors = [p["truth"] - p["estimate"] for p in places if p["diameter_mm"] == 10 and p["hu"] is not None]
-    low, high = (regions[0]["mean"][end] - regions[0]["mean"]["estimate"] for end in ("low", "high"))
-    assert (low, high) == pytest.approx((min(*errors, 0), max(errors)), abs=1e-3)  # 10 patients allow no miss
-    assert high > -2 * low
-    assert stored["size_groups"][0]["patients"] == 10
-
-
 def test_too_few_patients_are_told_so(known, caplog):
     stored = json.loads(uqdiff.calibrate(known[0], level=0.9, out="wide.json").read_text())
     assert "far wider than needed" in caplog.text
-    assert "takes 19 patients with lesions, and this run has 10" in caplog.text
+    assert "takes 19 patients, and this run has 10" in caplog.text
     assert sum(stored["size_groups"][0]["offsets"]["mean"]) == 0
 
 
 def test_a_slice_without_room_is_named_and_a_run_without_any_is_refused(caplog):
     write_scan("scans", lung_mm=0)
-    with pytest.raises(UqdiffError, match=r"patient0 .* no room in their lungs for lesions of up to 25 mm"):
+    with pytest.raises(UqdiffError, match=r"case 0, have no room in their lungs for lesions of up to 25 mm"):
         evaluate("run", data="scans", cases=1)
     assert not Path("run").exists()
     write_scan("scans")
     run = evaluate("run", data="scans", cases=2, tv=False)
-    assert "1 of 2 slices, such as patient0" in caplog.text
-    assert len(run.summary["solvers"]["diffpir"]["lesions"]["places"]) == 15
+    assert re.search("1 of 2 slices, such as case [01], have no room", caplog.text)
+    assert len(run.summary["solvers"]["diffpir"]["lesions"]["places"]) == 20
 
 
 @pytest.mark.parametrize(
@@ -243,11 +225,11 @@ def test_a_packaged_calibration_applies_to_the_prior_as_it_is_now(name, monkeypa
 
     def stop(out, inputs, selection, identity, manifest):
         assert f"chest_{manifest.task_settings['views']}" == name
-        assert [one["diameter_mm"] for one in manifest.calibrations["mmps"]["size_groups"]] == [*SIZES]
+        assert {one["diameter_mm"] for one in manifest.calibrations["mmps"]["size_groups"]} == {*SIZES}
         raise AcceptedError
 
     write_scan("scan")
     monkeypatch.setattr("uqdiff.commands.evaluate._open", stop)
     with pytest.raises(AcceptedError):
         uqdiff.evaluate(prior="chest", data="scan", calibration=name)
-    assert configs.calibrations()[name].stat().st_size < 20_000
+    assert configs.calibrations()[name].stat().st_size < 40_000

@@ -100,7 +100,7 @@ def test_gaussian_noise_against_scipy():
 
 @pytest.mark.parametrize("solver", [DiffPIR(steps=9), DPS(steps=9, zeta=1e-3), Exact()])
 def test_sample_gives_the_draws_of_a_run(ct, mixtures, solver):
-    run = ct(solver=solver, seed=2)
+    run = ct(solver=solver, seed=2, set={"task.finer": 1})
     observation = Observation(ParallelBeam(16, 5), Gaussian(0.01), case_arrays(run, 1)["measurement"])
     samples = uqdiff.sample(solver, uqdiff.load_prior(mixtures("ct")), observation, draws=5, seed=2, case=1)
     same(samples, run.samples(run.solvers[0], 1))
@@ -127,7 +127,8 @@ def test_a_prior_takes_one_noise_level_or_one_for_each_image(mixtures):
 def test_evaluate_loses_nothing_of_uqdiffs_own_objects(mixtures, task, operator):
     folder, options = mixtures(task.split("_")[0]), {"task": task, "cases": 1, "draws": 3}
     preset = configs.load("psnr", task.split("_")[0])["fps"] | {"steps": 5}
-    by_name = uqdiff.evaluate(**options, solver="fps", prior=folder, set={"solver.steps": 5})
+    own_grid = {"task.finer": 1} if task == "ct" else {}  # which is all that an operator object has
+    by_name = uqdiff.evaluate(**options, solver="fps", prior=folder, set={"solver.steps": 5} | own_grid)
     by_object = uqdiff.evaluate(
         **options, solver=FPS(**preset), prior=uqdiff.load_prior(folder), operator=operator
     )

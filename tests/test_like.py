@@ -106,7 +106,7 @@ def test_another_scanner_is_refused_and_the_message_begins_with_the_difference(
     assert not Path("run").exists()
 
 
-def test_every_case_is_compared_and_somewhat_more_noise_only_warns(known):
+def test_every_case_is_compared_and_somewhat_more_noise_withholds_its_bounds(known):
     level = json.loads(known[1].read_text())["traits"]["the noise level"][0]
     scans = []
     for noise in (NOISE, 2.5 * level, 30 * level):
@@ -152,9 +152,9 @@ def test_like_lends_coils_and_another_number_of_them_is_refused(mixtures):
     common = {"task": "mri_x4", "prior": mixtures("mri"), "solver": "diffpir", "draws": 2}
     common["set"] = {"solver.steps": 3, "task.noise": 0.01}
     file = uqdiff.calibrate(uqdiff.evaluate(like="two.npz", cases=2, out="known", **common), level=0.6)
-    assert uqdiff.evaluate(measurement="two.npz", calibration=file, out="new", **common).interval(
-        "diffpir", 0
-    )
+    run = uqdiff.evaluate(measurement="two.npz", calibration=file, out="new", **common)
+    with pytest.raises(UqdiffError, match="the calibration's were synthetic"):
+        run.interval("diffpir", 0)
     with pytest.raises(UqdiffError, match=r"^The number of coils is 3 here, and 2 in"):
         uqdiff.evaluate(measurement="three.npz", calibration=file, out="other", **common)
 
@@ -173,7 +173,7 @@ def test_slices_that_were_cut_from_a_calibration_patient_are_refused(cut):
     file = uqdiff.calibrate(evaluate("run", task="ct", data="known", cases=2), level=0.6)
     hu = np.load("known/p1.npz")["hu"][cut]
     np.savez("lesion.npz", hu=hu, z_mm=np.arange(len(hu)), pixel_mm=5.0)
-    with pytest.raises(UqdiffError, match="fitted on 1 of these patients"):
+    with pytest.raises(UqdiffError, match=r"fitted on the patients of [12] of these cases"):
         evaluate("new", task="ct", data="lesion.npz", cases=1, calibration=file)
 
 

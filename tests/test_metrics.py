@@ -16,8 +16,8 @@ from uqdiff.metrics.table import METRICS
 from uqdiff.operators.ct import ParallelBeam
 
 
-def recomputed(samples, truth, data_range, boxes):
-    """One case's figures, from [K, H, W] and [H, W]."""
+def recomputed(samples, truth, data_range, boxes, seen):
+    """One case's figures, from [K, H, W] and [H, W]. The spread is judged on the pixels `seen`."""
 
     def psnr(image, region=np.s_[:, :]):
         return peak_signal_noise_ratio(
@@ -32,14 +32,15 @@ def recomputed(samples, truth, data_range, boxes):
     }
     ssims = [structural_similarity(truth, image.clip(0, data_range), **options) for image in samples]
     mean, variance, k = samples.mean(0), samples.var(0, ddof=1), len(samples)
+    apart = np.abs(samples[:, None] - samples)
     figures = {
         "psnr_of_mean": psnr(mean),
         "rmse": np.sqrt(((samples - truth) ** 2).mean((1, 2))).mean(),
         "rmse_of_mean": np.sqrt(((mean - truth) ** 2).mean()),
-        "pixel_variance": variance.mean(),
-        "coverage": (np.abs(mean - truth) <= 1.96 * np.sqrt(variance)).mean(),
-        "interval_width": (2 * 1.96 * np.sqrt(variance)).mean(),
-        "crps": np.abs(samples - truth).mean() - np.abs(samples[:, None] - samples).mean() * k / (k - 1) / 2,
+        "pixel_variance": variance[seen].mean(),
+        "coverage": (np.abs(mean - truth) <= 1.96 * np.sqrt(variance))[seen].mean(),
+        "interval_width": (2 * 1.96 * np.sqrt(variance))[seen].mean(),
+        "crps": np.abs(samples - truth)[:, seen].mean() - apart[..., seen].mean() * k / (k - 1) / 2,
     }
     for name, values in (("psnr", [psnr(image) for image in samples]), ("ssim", ssims)):
         figures |= {
@@ -69,9 +70,9 @@ def test_the_summary_follows_from_the_stored_draws(mixtures, task):
                 np.linalg.norm(samples, axis=1, keepdims=True),
                 np.linalg.norm(truth, axis=0)[None],
             )
-        cases.append(
-            recomputed(samples[:, 0], truth[0], truth.max() if modality == "mri" else 1, run.boxes(case))
-        )
+        maps = case_arrays(run, case).get("coil_maps", np.ones((1, 16, 16)))
+        data_range = truth.max() if modality == "mri" else 1
+        cases.append(recomputed(samples[:, 0], truth[0], data_range, run.boxes(case), maps.any(0)))
     entry = run.summary["solvers"]["diffpir"]
     assert ("box_psnr" in cases[0]) == (task == "ct_ood") == (entry["box_psnr"] is not None)
     for name in cases[0]:
@@ -80,7 +81,7 @@ def test_the_summary_follows_from_the_stored_draws(mixtures, task):
 
 
 def test_subspace_variances_measurements_and_baseline_follow_from_a_dense_matrix(ct):
-    run, operator = ct(), ParallelBeam(16, 5)
+    run, operator = ct(set={"task.finer": 1}), ParallelBeam(16, 5)
     matrix = operator.forward(torch.eye(256).double().view(-1, 1, 16, 16)).T.numpy()
     _, s, vt = np.linalg.svd(matrix)
     rank, entry = (s > 1e-4 * s[0]).sum(), run.summary["solvers"]["diffpir"]

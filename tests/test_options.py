@@ -56,7 +56,7 @@ VALUES = [
     "new_scans",
 ]
 VALUES += ["box.yaml", "calibration.json", "sinogram.npy", "matrix.npy", "config.yaml", ["solver.steps=3"]]
-VALUES += ["priors.py:largest"]
+VALUES += ["priors.py:largest", "tilted.npz"]
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +67,7 @@ def project(tmp_path_factory):
         Path("box.yaml").write_text("- [2, 2, 5, 6]\n")
         Path("config.yaml").write_text("batch: 1\n")
         np.save("sinogram.npy", np.arange(3 * 4 * 12).reshape(3, 4, 12) % 5)
+        np.savez("tilted.npz", sinogram=np.load("sinogram.npy"), angles=[0, 10, 20, 30])
         np.save("matrix.npy", np.eye(64)[::3])
         write_ct(Path("new_scans"), patients=4)
         known = uqdiff.evaluate(**USUAL | {"data": "new_scans", "cases": 4}, out="known")

@@ -19,6 +19,7 @@ from uqdiff.datamodules.splits import by_position, official_part
 from uqdiff.domains import CT, MRI
 from uqdiff.priors import Prior, save_prior
 from uqdiff.priors.mixture import Mixture, MixtureConfig
+from uqdiff.support.pseudonyms import pseudonym
 
 NOBODY = Prior(Mixture((1, 16, 16), MixtureConfig(components=1, rank=1)), CT())
 
@@ -34,7 +35,7 @@ def trained():
         write_npz(f"ct/P{seed}.npz", noisy_scan(seed), series_uid=uid(seed))
     save_prior(prior_of(LIDCDataModule("ct", 16)), "prior")
     prior = uqdiff.load_prior("prior")
-    return prior, int(prior.patients["training"][0][1:])
+    return prior, next(seed for seed in range(5) if pseudonym(f"P{seed}") in prior.patients["training"])
 
 
 COPIES = {
@@ -70,9 +71,7 @@ def test_a_file_name_alone_makes_no_patient_seen_unless_the_prior_has_no_marks(t
 
 def test_renaming_and_copying_volumes_changes_no_case(trained):
     def cases(root):
-        return [
-            (c.patient, c.name, c.truth.tolist()) for c in LIDCDataModule(root, 16, cases=3).cases(trained[0])
-        ]
+        return [(c.name, c.truth.tolist()) for c in LIDCDataModule(root, 16, cases=3).cases(trained[0])]
 
     @given(
         st.lists(

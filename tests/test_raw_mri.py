@@ -130,7 +130,7 @@ def head(seed):
 
 def test_magnitude_volumes_train_a_prior_in_any_orientation():
     Path("heads").mkdir()
-    for number in range(3):
+    for number in (0, 1, 2, 4, 5):
         np.savez(f"heads/{number}.npz", magnitude=head(number))
     nibabel.save(nibabel.Nifti1Image(head(3).T[::-1], np.diag([1, -1, 1, 1])), "heads/turned.nii.gz")
     for scan in FastMRIDataModule("heads", 20, MRI(trim=0)).scans:

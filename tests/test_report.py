@@ -109,7 +109,10 @@ def test_the_scatter_is_normalised_over_all_regimes(reported):
         ({"cases": 1}, "other cases"),
         ({"set": {"task.noise": 0.1}}, "task.noise 0.01 against 0.1"),
         ({"task": "ct", "set": {"task.views": 7}}, "task.views 5 against 7"),
-        ({"prior": lambda x, sigma: 0.5 * x, "set": {"prior.shape": [1, 16, 16]}}, "another prior"),
+        (
+            {"prior": lambda x, sigma: x / (1 + sigma[0] ** 2), "set": {"prior.shape": [1, 16, 16]}},
+            "another prior",
+        ),
     ],
 )
 def test_runs_that_cannot_be_compared_are_flagged(ct, change, reason):
@@ -217,27 +220,7 @@ def test_a_label_with_a_dot_keeps_a_picture_of_each_case():
     assert names == {"mean_mine.v2_case0.png", "mean_mine.v2_case1.png"}
 
 
-@pytest.mark.parametrize(
-    ("stored", "ratio", "size", "factor"),
-    [
-        ("too few cases to tell", 0.25, "too narrow", "0.50"),
-        ("no miscalibration found", 1.21, "about right", "1.10"),
-        ("too wide: 4 times the squared error", 4, "too wide", "2.00"),
-    ],
-)
-def test_the_short_verdict_compares_the_predicted_rmse_with_the_real_one(stored, ratio, size, factor):
-    entry = {"verdict": stored, "spread_over_error": ratio}
-    expected = (
-        f"over the whole image its error bars are {size}. The predicted RMSE is {factor} times the real one."
-    )
-    assert _verdict(entry, {"patients": 20, "synthetic": False}) == expected
-    assert _verdict(entry, {"patients": 1, "synthetic": True}) == f"{expected} That rests on only 1 phantom."
-
-
-@pytest.mark.parametrize(
-    "fault", ["underfits the measurement: χ²/m is 9", "no miscalibration found; 2 draws diverged"]
-)
-def test_the_short_verdict_names_any_other_fault_before_it_reassures(fault):
-    assert _verdict({"verdict": fault, "spread_over_error": 1}, {"patients": 20}).startswith(
-        f"{fault}. Over the whole"
-    )
+@pytest.mark.parametrize("stored", ["too few cases to tell", "underfits the measurement: χ²/m is 9"])
+def test_the_terminal_gives_the_summarys_verdict_and_no_other(stored):
+    said = _verdict({"verdict": stored, "spread_over_error": 0.25})
+    assert said == f"{stored}. In these images the predicted RMSE is 0.50 times the real one."

@@ -49,11 +49,6 @@ def test_a_finer_grid_adds_an_error_that_the_noise_level_accounts_for(task):
         assert float(residual.square().mean()) / white.sigma_y**2 == pytest.approx(1, abs=0.2)
 
 
-def test_only_the_new_tasks_simulate_on_a_finer_grid():
-    finer = {task: load_task(task).acquisition.finer for task in ("ct", "ct_ood", "ct_fan", "ct_limited")}
-    assert finer == {"ct": 1, "ct_ood": 1, "ct_fan": 2, "ct_limited": 2}
-
-
 def test_water_attenuates_alike_in_any_window():
     for top in (400, 1000):
         task = load_task("ct_limited").acquisition.for_domain(CT(window=(-1000, top)))

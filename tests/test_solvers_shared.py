@@ -24,7 +24,6 @@ SHORT = {
     "mmps": {"steps": 15, "precondition": True},
     "pigdm": {"steps": 15},
     "kinetic": {"steps": 40},
-    "adaptive": {"steps": 40},
     "exact": {},
 }
 PRIOR = ToyPrior()
@@ -120,7 +119,6 @@ def test_default_costs_and_families_are_the_published_ones():
         "mmps": (100, "posterior-targeting"),
         "pigdm": (100, "heuristic"),
         "kinetic": (400, "posterior-targeting"),
-        "adaptive": (400, "posterior-targeting"),
         "exact": (0, "exact"),
     }
 

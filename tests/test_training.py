@@ -15,6 +15,7 @@ from uqdiff.lightning.training import DenoiserTraining
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.rng import Rng
 from uqdiff.support.errors import UqdiffError
+from uqdiff.support.pseudonyms import pseudonym
 
 TINY = {
     "model.channels": [8, 8],
@@ -119,7 +120,9 @@ def test_evaluation_finds_the_prior_and_takes_only_unseen_patients(train):
     }
     run = uqdiff.evaluate(**options)
     used = {case["patient"] for case in json.loads((run.path / "manifest.json").read_text())["case_list"]}
-    assert used == {"P0", "P1", "P2", "P3"} - {*seen["training"], *seen["validation"]}
+    assert used == {
+        f"P{n}" for n in range(4) if pseudonym(f"P{n}") not in seen["training"] + seen["validation"]
+    }
     assert (run.summary["synthetic"], run.summary["prior"]["model"], run.summary["exact"]) == (
         False,
         "unet",

@@ -22,7 +22,7 @@ from skimage.transform import radon
 from uqdiff import UqdiffError
 from uqdiff.datamodules import PhotoDataModule
 from uqdiff.datamodules.fastmri import FastMRIDataModule
-from uqdiff.datamodules.formats.region_files import read_regions_file
+from uqdiff.datamodules.formats.region_files import Slices, read_regions_file
 from uqdiff.domains import MRI, Photos
 from uqdiff.observation import Geometry
 from uqdiff.regions import Grid, Location
@@ -92,7 +92,7 @@ BINARY_FORMS = {
 
 
 def regions_in(name):
-    (regions,) = read_regions_file(Path(name), (SIDE, SIDE), [Location(GRID, GRID)])
+    (regions,) = read_regions_file(Path(name), Slices((SIDE, SIDE), [Location(GRID, GRID)]))
     return regions
 
 

@@ -206,7 +206,7 @@ def test_a_run_of_release_0_1_gains_its_whole_reference(caplog):
     summary = uqdiff.load_run("run").summary
     assert "band" not in summary["solvers"]["ddrm"]["checks"]
     del summary["prior_fits"], summary["solvers"]["ddrm"]["network_passes"]  # as that release wrote it
-    Path("run/summary.json").write_text(json.dumps(summary))
+    Path("run/summary.json").write_text(json.dumps(summary | {"format": 1}))
     assert uqdiff.cli.main(["report", "run", "--out", "report"]) == 0
     assert "whose verdicts miss many faults" in caplog.text
     assert {"band", "tails"} <= set(uqdiff.evaluate(out="run").summary["solvers"]["ddrm"]["checks"])
@@ -218,6 +218,7 @@ def measured(mixtures, factor=1.0, noise=0.01, **options):
     sinogram = ParallelBeam(16, 10).forward(factor * truth).view(10, -1).numpy()
     np.save("scan.npy", sinogram + np.random.default_rng(0).normal(0, noise, sinogram.shape))
     options = {"prior": mixtures("ct"), "solver": "exact", "draws": 300} | options
+    options["set"] = {"task.grid_error": 0} | options.get("set", {})  # it was measured on the solver's grid
     return uqdiff.evaluate(task="ct", measurement="scan.npy", **options)
 
 
@@ -252,7 +253,7 @@ def test_without_a_ground_truth_right_draws_pass_and_an_empty_null_space_does_no
     sinograms = operator.forward(truths).view(24, 10, -1).numpy()
     np.save("scans.npy", sinograms + np.random.default_rng(0).normal(0, 0.01, sinograms.shape))
     options = {"prior": mixtures("ct"), "solver": ["exact", NoNullSpace()], "draws": 5, "batch": 5}
-    run = uqdiff.evaluate(task="ct", measurement="scans.npy", **options)
+    run = uqdiff.evaluate(task="ct", measurement="scans.npy", set={"task.grid_error": 0}, **options)
     right, empty = (entry | {"calibration_p": None} for entry in run.summary["solvers"].values())
     assert right["held_out_ratio"] > 1.25
     assert verdict(right, 24, None, 0).startswith("consistent in the measured directions")

@@ -90,9 +90,9 @@ def study(given: Given[options.StudyOptions]) -> Path:
 
 @command(options.RerunOptions)
 def rerun(given: Given[options.RerunOptions]) -> "Run":
-    """Make every draw of a run again, and compare. This imports the code that the run names.
+    """Make every draw of a run again, and compare.
 
-    So repeat only runs that you trust. It returns the new run.
+    It returns the new run. Code that the run names is imported only if you have run it before, or give it.
     """
     from uqdiff.commands.rerun import run_again
 

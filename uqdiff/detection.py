@@ -15,6 +15,8 @@ from scipy.ndimage import binary_fill_holes, correlate, maximum_filter
 from skimage.feature import peak_local_max
 from torch import Tensor
 
+from uqdiff.conformal.apply import USUAL_LEVEL
+from uqdiff.conformal.pixels import own_factor
 from uqdiff.conformal.regions import Gauge
 from uqdiff.regions import Array
 from uqdiff.runs.store import Store
@@ -41,7 +43,12 @@ class LesionScores:
         self._spots, self._slices = Spots(), 0
 
     def read(
-        self, case: int, draws: Iterable[Tensor], truth: Tensor, intervals: Sequence[Any] = ()
+        self,
+        case: int,
+        draws: Iterable[Tensor],
+        truth: Tensor,
+        intervals: Sequence[Any] = (),
+        is_calibrated: bool = False,
     ) -> CaseLesions | None:
         """`draws` arrive in pieces [k, 1, H, W]. `intervals` are a solver's readings of the regions."""
         regions = self._store.regions(case) if self._store.manifest.has_lesions else []
@@ -66,7 +73,11 @@ class LesionScores:
             }
             place["spread"] = means[1:].std(ddof=1) if len(means) > 2 else None
             place |= {"contrast": contrasts[1:].mean(), "shown_share": np.mean(contrasts[1:] >= least)}
-            place |= {end: intervals[number]["mean"][end] for end in ("low", "high") if intervals}
+            if intervals and is_calibrated:
+                place |= {end: intervals[number]["mean"][end] for end in ("low", "high")}
+            elif intervals:  # the solver's own, which is scored here and given nowhere
+                half = own_factor(USUAL_LEVEL, len(means) - 1) * place["spread"]
+                place |= {"low": place["estimate"] - half, "high": place["estimate"] + half}
             places.append({k: v.item() if isinstance(v, np.generic) else v for k, v in place.items()})
         has_all = len(first) > self._spot_draws
         return CaseLesions(places, count_spots(first[0], first[1:], pixel, least) if has_all else None)
@@ -113,7 +124,7 @@ class LesionScores:
         errors = _of(lesions, "estimate") - _of(lesions, "truth")
         patients = np.array([self._store.patients[one["case"]] for one in lesions])
         biases = [errors[patients == patient].mean() for patient in np.unique(patients)]
-        has_spread = lesions[0]["spread"] is not None
+        has_spread, given = lesions[0]["spread"] is not None, _given(lesions)
         return {
             "lesions": len(lesions),
             "blanks": len(blanks),
@@ -121,9 +132,10 @@ class LesionScores:
             "bias_error": float(scipy.stats.sem(biases)) if len(biases) > 1 else None,
             "rmse": _rms(errors),
             "spread": _rms(_of(lesions, "spread")) if has_spread else None,
-            "coverage": _coverage(lesions) if has_spread else None,
-            "blank_coverage": _coverage(blanks) if has_spread else None,
-            "width": float(np.median(_of(lesions, "high") - _of(lesions, "low"))) if has_spread else None,
+            "coverage": _coverage(given),
+            "blank_coverage": _coverage(_given(blanks)),
+            "width": float(np.median(_of(given, "high") - _of(given, "low"))) if given else None,
+            "withheld": 1 - len(given) / len(lesions) if has_spread else None,
             "read_share": float(np.mean(abs(errors) <= self._rules.tolerance)),
             "hit_rate": float(_of(lesions, "shown_share").mean()),
             "false_alarms": float(_of(blanks, "shown_share").mean()),
@@ -139,8 +151,12 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.square(values).mean()))
 
 
-def _coverage(places: Sequence[Place]) -> float:
-    return float(np.mean([one["low"] <= one["truth"] <= one["high"] for one in places]))
+def _given(places: Sequence[Place]) -> list[Place]:
+    return [one for one in places if one.get("low") is not None]
+
+
+def _coverage(places: Sequence[Place]) -> float | None:
+    return float(np.mean([one["low"] <= one["truth"] <= one["high"] for one in places])) if places else None
 
 
 def auc(lesions: Array, blanks: Array) -> float:
@@ -161,7 +177,7 @@ def _smallest(groups: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def count_spots(truth: Array, draws: Sequence[Array], pixel_mm: float, least: float) -> Spots:
     """Count the spots in the lung that any image shows, by how many draws do and whether the truth does."""
-    heights = np.stack([_spot_heights(image, pixel_mm) for image in (truth, *draws)])
+    heights = np.stack([spot_heights(image, pixel_mm) for image in (truth, *draws)])
     near = max(round(_SAME_PLACE_MM / pixel_mm), 1)
     highest = heights.max(0) * binary_fill_holes(lung_mask(truth, pixel_mm))
     rows, columns = peak_local_max(highest, near + 1, threshold_abs=least, exclude_border=False).T
@@ -169,7 +185,7 @@ def count_spots(truth: Array, draws: Sequence[Array], pixel_mm: float, least: fl
     return Counter(zip(is_shown[1:].sum(0).tolist(), is_shown[0].tolist(), strict=True))
 
 
-def _spot_heights(image: Array, pixel_mm: float) -> Array:
+def spot_heights(image: Array, pixel_mm: float) -> Array:
     """Return by how much a small disc round each pixel is brighter than every such disc on a ring round it.
 
     An edge or a vessel that runs along the slice crosses the ring, so it is no spot.

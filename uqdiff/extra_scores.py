@@ -18,6 +18,7 @@ from uqdiff.runs.store import Store, entries_of
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import finite
 from uqdiff.support.progress import progress
+from uqdiff.support.user_code import require_trusted
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def stored_extras(manifest: Manifest, asked: Mapping[str, Extra], device: torch.
     for name, address in (manifest.options.get("metric") or {}).items():
         if name not in asked and address != PYTHON_OBJECT and manifest.command:
             try:
-                extras |= load_extras({name: manifest.command.located(address)}, device)
+                require_trusted(address := manifest.command.located(address), "--metric")
+                extras |= load_extras({name: address}, device)
             except UqdiffError as error:
                 log.warning("%s The run keeps its values of %s.", error, name)
     return extras

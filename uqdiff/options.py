@@ -66,6 +66,10 @@ def _no_array(value: Any) -> Any:
 
 
 Preset = Annotated[str, AfterValidator(preset_named)]
+PriorName = Annotated[Any, AfterValidator(configs.spelt_prior)]
+CalibrationName = Annotated[
+    UserPath, BeforeValidator(lambda given: configs.spelt(given, configs.calibrations()))
+]
 Names = Annotated[list[str], BeforeValidator(_split), Field(min_length=1)]
 Precision = Literal["fp32", "bf16"]
 Profile = Annotated[str, one_of("profile", configs.names("studies"))]
@@ -119,6 +123,14 @@ class Logged(Options):
 
 
 @options
+class Naming(Options):
+    show_ids: Option[bool] = option(
+        "", "Print the patients' IDs in what is written. Without it, files say case 0, case 1 and so on.",
+        default=False, group=Group.OUTPUT,
+    )
+
+
+@options
 class Configured(Options):
     seed: Option[Seed] = option(
         "S", "The seed of all random numbers.", default=0, kept=Kept.IDENTITY, group=Group.SETTINGS,
@@ -136,7 +148,7 @@ class Configured(Options):
 
 @options
 class WithErrorBars(Options):
-    calibration: Option[UserPath | None] = option(
+    calibration: Option[CalibrationName | None] = option(
         "FILE", "A file from `calibrate`, which adds calibrated intervals. Its number of draws becomes the "
         "default. chest_20 and chest_60 come with the package, for the prior chest at 20 and 60 views.",
         default=None, kept=Kept.SCORING, group=Group.SCORING,
@@ -196,7 +208,7 @@ class ExperimentOptions(Configured, Batched, OnDevice):
         default="psnr", kept=Kept.REQUEST,
     )
     data: Option[UserPath | None] = option("DIR", _DATA, default=None, kept=Kept.INPUT)
-    prior: Option[Any] = option(
+    prior: Option[PriorName] = option(
         "DIR", "The diffusion model: a trained prior's folder, a file of weights, a hub ID, "
         "file.py:denoiser, or one of "
         f"chest and chest_32 (trained, for CT at 256 and 32 px), {_names('references')}. By default it is "
@@ -250,7 +262,9 @@ class OfStoredSolver(Options):
 
 
 @options
-class EvaluateOptions(WithExtraMetrics, WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentOptions):
+class EvaluateOptions(
+    Naming, WithExtraMetrics, WithMetrics, WithErrorBars, Logged, OnDevices, ExperimentOptions
+):
     groups: ClassVar = ("task", "prior", "solver", "solvers", "regions")
 
     measurement: Option[UserPath | None] = option(
@@ -361,7 +375,7 @@ class BenchmarkOptions(OfExams, WithMetrics, Logged, OnDevices, Batched, Configu
         "the others about 100.",
         default=None,
     )
-    prior: Option[Any] = option(
+    prior: Option[PriorName] = option(
         "PRIOR", "Test with your own network, given as for evaluate. Only the exam called network is then "
         "run. The next five options need this one, and so do the settings task.* and prior.*.",
         default=None,
@@ -532,7 +546,7 @@ class CalibrateOptions(OfStoredSolver):
 
 
 @options
-class ExportOptions(OfStoredSolver):
+class ExportOptions(Naming, OfStoredSolver):
     format: Option[Annotated[str, one_of("format", ("nifti", "dicom", "tiff"))]] = option(
         "NAME", "nifti, dicom or tiff.", default="nifti",
     )
@@ -543,7 +557,7 @@ class ExportOptions(OfStoredSolver):
 
 
 @options
-class ReportOptions(Options):
+class ReportOptions(Naming):
     runs: Option[Annotated[list[UserPath], BeforeValidator(_as_list), Field(min_length=1)]] = option(
         "RUN", "A run's folder, or a folder with runs below it.",
         in_python="It may also be a `Run`, or a list.",

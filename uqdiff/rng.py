@@ -40,7 +40,7 @@ class Purpose(IntEnum):
     REFERENCE = 12
     CHOICE = 13
     STEIN = 14
-    STAND_INS = 15
+    DISCS = 15
     MASK = 16
     CROP = 17
     LESIONS = 18

@@ -22,7 +22,7 @@ from uqdiff.priors.base import KnownModel
 from uqdiff.priors.passes import CountingDenoiser, images_per_pass, is_out_of_memory
 from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Prior
-from uqdiff.priors.probes import warn_unless_denoiser, why_no_gradient
+from uqdiff.priors.probes import why_no_denoiser, why_no_gradient
 from uqdiff.references import reference_for
 from uqdiff.references.base import Marginals
 from uqdiff.rng import Rng
@@ -91,8 +91,8 @@ def sample(
     if not isinstance(observation, Observation):
         raise UqdiffError("The third argument must be a uqdiff.Observation(operator, noise, y).")
     if not isinstance(prior, Prior):
-        prior = Prior(as_model(prior, observation.operator.shape), Plain())
-        warn_unless_denoiser(prior.model, "The prior")
+        model = as_model(prior, observation.operator.shape)
+        prior = Prior(model, Plain(), fault=why_no_denoiser(model))
     if isinstance(prior.model, PatchUNet):
         prior = replace(prior, model=prior.model.resized(*observation.operator.shape[1:]))
     label = type(solver).__name__
@@ -120,6 +120,11 @@ class Sampler:
         if options.precision != "fp32" and isinstance(prior.model, KnownModel):
             raise UqdiffError(
                 f"--precision {options.precision} is for networks, and this is a {prior.model.kind} prior."
+            )
+        if prior.fault:
+            raise UqdiffError(
+                f"The denoiser {prior.origin.source} {prior.fault} Its draws would say nothing of a solver. "
+                "If you know it to be right, set prior.check=false, or give load_prior that setting."
             )
         self.prior, self.options = prior, options
         self.denoiser = CountingDenoiser(prior.model, options.precision)
@@ -164,10 +169,11 @@ class Sampler:
         if problem.reference is None or problem.reference.why_unknown:
             return None
         found, factor = problem.reference.marginals(problem.y[0], directions), domain.scale**2
+        within_support = observation.operator.within_support
         return replace(
             found,
-            mean=domain.to_data(found.mean),
-            variance=factor * found.variance,
+            mean=within_support(domain.to_data(found.mean)),
+            variance=within_support(factor * found.variance),
             observed=factor * found.observed,
             directions=None if found.directions is None else factor * found.directions,
             reader=found.reader and found.reader.in_units(domain.offset, domain.scale),
@@ -177,7 +183,8 @@ class Sampler:
         """Return the reference's own draws in pieces, in the data's units. There must be a true posterior."""
         problem = self.problem([observation], torch.float64)
         assert problem.reference
-        return [self.prior.domain.to_data(piece) for piece in problem.reference.own_draws(problem.y[0])]
+        pieces = map(self.prior.domain.to_data, problem.reference.own_draws(problem.y[0]))
+        return [*map(observation.operator.within_support, pieces)]
 
     def why_unsupported(self, solver: Solver, problem: Problem) -> str | None:
         """Return the reason why `solver` cannot run on `problem` with this prior, or None."""
@@ -255,6 +262,7 @@ class Sampler:
             x = solver.sample(denoiser, problem, rng)
             sound = (x.abs() <= DIVERGED).flatten(1).all(1).view(-1, 1, 1, 1)
             samples = self.prior.domain.to_data(torch.where(sound, x, torch.nan)).cpu()
+            samples = rows[0].observation.operator.within_support(samples)
         passes = denoiser.calls - calls, denoiser.backward_passes - backward_passes
         totals = time.perf_counter() - started, *passes
         drawn = {"samples": samples}

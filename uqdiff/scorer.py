@@ -44,7 +44,7 @@ from uqdiff.regions import Array
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.sampling import COSTS, renamed
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, quoted
 from uqdiff.support.files import digest, finite
 from uqdiff.support.stamp import Stamp
 from uqdiff.tasks.base import Acquisition
@@ -67,6 +67,7 @@ class Scored(NamedTuple):
     histogram: Tensor | None = None  # for the conformal scale
     regions: Sequence[dict[str, Any]] = ()
     lesions: CaseLesions | None = None
+    unlike: Sequence[str] = ()  # the calibration's cases
 
 
 class Scorer:
@@ -99,14 +100,15 @@ class Scorer:
         scores = self._kept.get(case, {}) | scores_of(e, context=self._context)
         if evidence := evidence_of(e):
             scores["distance"] = judge({case: evidence}, len(e.failed) / self.draws).distance
-        exchange, regions = exchange_of(e) if self._is_exchange else None, self._bounds.regions(e)
-        found = Scored(
-            e.failed, converged, scores, e.maps(), evidence=evidence, exchange=exchange, regions=regions
-        )
+        exchange, unlike = exchange_of(e) if self._is_exchange else None, self._bounds.unlike(e, scores)
+        regions = self._bounds.regions(e, unlike)
+        found = Scored(e.failed, converged, scores, e.maps(), regions=regions, unlike=unlike)
+        found = found._replace(evidence=evidence, exchange=exchange)
         if target.truth is None:
             return found
-        histogram = score_histogram(e.views.mean, e.views.variance, target.true_view) if e.has_error else None
-        lesions = self._lesions.read(case, e.draws(), target.truth, regions)
+        seen = map(target.seen, (e.views.mean, e.views.variance, target.true_view))
+        histogram = score_histogram(*seen) if e.has_error else None
+        lesions = self._lesions.read(case, e.draws(), target.truth, regions, self._bounds.is_calibrated)
         return found._replace(truth=target.true_view.numpy(), histogram=histogram, lesions=lesions)
 
     def add(self, case: int, found: Scored) -> dict[str, Tensor]:
@@ -123,9 +125,13 @@ class Scorer:
             self._histograms[self.store.patients[case] in self._fitting] += found.histogram.double()
         if not found.maps:
             return {}
-        image = Reconstruction(found.maps["mean"].numpy(), found.maps["variance"].numpy(), self.store.domain)
-        count = self.draws - len(found.failed)
-        return found.maps | self._bounds.add(case, image, found.truth, count, found.scores)
+        mean, variance = found.maps["mean"].numpy(), found.maps["variance"].numpy()
+        image = Reconstruction(mean, variance, self.store.domain, self.store.support(case))
+        bounds, scores = self._bounds.add(
+            case, image, found.truth, self.draws - len(found.failed), found.unlike
+        )
+        found.scores.update(scores)
+        return found.maps | bounds
 
     def result(self) -> dict[str, Any]:
         """Pool the cases. The entry has every metric of the table, and None where one does not apply."""
@@ -162,7 +168,10 @@ class Scorer:
         cases = entry["per_case"] if entry and entry["draws"] == self.draws else []
         if len(cases) < self.store.cases:
             log.warning(
-                "%s of %s needs the prior. Run evaluate --out %s.", names[0], self.label, self.store.path
+                "%s of %s needs the prior. Run evaluate --out %s.",
+                names[0],
+                self.label,
+                quoted(self.store.path),
             )
         return {
             index: {name: case[name] for name in names if name in case} for index, case in enumerate(cases)

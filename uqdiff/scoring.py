@@ -1,7 +1,8 @@
 """From a run's stored draws to `summary.json` and the maps, one case at a time."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -13,13 +14,14 @@ from uqdiff.metrics.target import Target
 from uqdiff.metrics.verdict.prior_fit import prior_fit
 from uqdiff.metrics.verdict.wording import with_unfit_prior
 from uqdiff.runs.manifest import SUMMARY, Json
-from uqdiff.runs.scans import unlike_training, what_was_done
+from uqdiff.runs.scans import about_data
 from uqdiff.runs.store import SUMMARY_FORMAT, Store, entries_of, write_maps
+from uqdiff.runs.withheld import withhold_old_intervals
 from uqdiff.scorer import BaselineScorer, Scorer, earlier_summary
 from uqdiff.support import VERSION
 from uqdiff.support.devices import true_float32
 from uqdiff.support.errors import UqdiffError, choose
-from uqdiff.support.files import claimed, finite, is_whole_hdf5, new_hdf5, write_json
+from uqdiff.support.files import claimed, finite, is_whole_hdf5, new_hdf5
 from uqdiff.support.progress import progress
 from uqdiff.support.team import Team
 from uqdiff.tasks.cases import CaseBuilder
@@ -49,14 +51,12 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         "patients": len(set(store.patients)),
         "draws": store.draws,
         "seed": manifest.seed,
-        "data": manifest.data,
         "prior": manifest.prior,
         "settings": {"task": identity["task"], "data": identity["data"], "shape": identity["shape"]},
         "scale": [store.case_file.scale(index) for index in range(store.cases)],
         "device": manifest.device,
         "coverage_levels": list(LEVELS),
-        "scan_notes": what_was_done(store),
-        "scan_warnings": list(unlike_training(store)),
+        **about_data(store),
         "solvers": {label: entry for label, entry in entries.items() if label in store.labels},
         "version": VERSION,
     }
@@ -69,7 +69,7 @@ def summarise(store: Store, builder: CaseBuilder, context: Context) -> dict[str,
         for entry in filter(None, [*strict["solvers"].values(), (strict["exact"] or {}).get("sampler")]):
             entry["verdict"] = with_unfit_prior(entry["verdict"], entry["matches_reference"])
     add_extras(store, strict, earlier_summary(store), {})
-    write_json(store.path / SUMMARY, strict)
+    store.write_summary(strict)
     return strict
 
 
@@ -93,7 +93,7 @@ def score_cases(store: Store, builder: CaseBuilder, context: Context, team: Team
         return [scorer.score(target) for scorer in outdated]
 
     with true_float32(), ExitStack() as stack:
-        files = {scorer: stack.enter_context(new_hdf5(scorer.maps_path)) for scorer in outdated if team.leads}
+        files = {scorer: stack.enter_context(_new_maps(store, scorer)) for scorer in outdated if team.leads}
         firsts = range(0, store.cases if outdated else 0, team.size)
         for first in progress(
             firsts, "Scoring", unit="round" if team.size > 1 else "case", disable=not team.leads
@@ -104,10 +104,18 @@ def score_cases(store: Store, builder: CaseBuilder, context: Context, team: Team
                     write_maps(
                         file, scorer.add(index, found), index, store.cases, store.case_file.scale(index)
                     )
-    for scorer in files:
-        scorer.stamp.write([scorer.maps_path], scorer.result())
     team.wait()
     return scorers[0].stamp.result, {scorer.label: scorer.stamp.result for scorer in solvers}
+
+
+@contextmanager
+def _new_maps(store: Store, scorer: Scorer | BaselineScorer) -> Iterator[Any]:
+    """Open the file for a scorer's maps. They replace the stored ones together with its scores."""
+    with scorer.stamp.renewed() as folder:
+        with new_hdf5(folder / scorer.maps_path.name) as file:
+            yield file
+        scorer.stamp.result = scorer.result()
+        store.mark_outdated()
 
 
 def _may_factorise(store: Store, builder: CaseBuilder) -> bool:
@@ -131,28 +139,27 @@ def current_summary(store: Store) -> dict[str, Any]:
     held = {label: store.chunks(label).complete(store.draws) for label in store.manifest.solvers}
     if not any(held[label] >= 2 for label in store.labels):
         raise UqdiffError(f"No solver has finished in {store.path}. Run its command again to resume.")
-    if (store.path / SUMMARY).exists():
+    if (store.path / SUMMARY).exists() and not store.is_outdated:
         summary = store.summary()
         scored = {label: entry["draws"] for label, entry in entries_of(summary).items()}
         whole = summary["cases"] == store.cases and all(
             is_whole_hdf5(store.maps_path(key)) for key in (None, *scored)
         )
         if whole and scored == {label: draws for label, draws in held.items() if draws >= 2}:
-            return _with_total_passes(summary)
+            return _migrated(summary) | about_data(store)
     if not store.manifest.command or store.manifest.identity["own_operator"]:
         raise UqdiffError(f"{store.path} is unfinished and needs your operator. Run its command again.")
     log.info("Scoring the draws in %s.", store.path)
     task = load_task(store.manifest.task, stored=store.manifest.task_settings)
     with claimed(store.path):
-        return summarise(
-            store, CaseBuilder(task.acquisition, store.manifest.shape), Context(store.manifest.options)
-        )
+        builder = CaseBuilder(task.acquisition, store.manifest.shape)
+        return summarise(Store(store.path), builder, Context(store.manifest.options)) | about_data(store)
 
 
-def _with_total_passes(summary: dict[str, Any]) -> dict[str, Any]:
-    """Release 0.1 stored the forward and the backward passes, but not their sum."""
-    for entry in entries_of(summary).values():
-        if entry["denoiser_calls"] is not None:
+def _migrated(summary: dict[str, Any]) -> dict[str, Any]:
+    for entry in entries_of(summary).values() if summary["format"] == 1 else ():
+        withhold_old_intervals(entry)
+        if entry["denoiser_calls"] is not None:  # release 0.1 did not store the sum
             entry.setdefault("network_passes", entry["denoiser_calls"] + entry["backward_passes"])
     return summary
 

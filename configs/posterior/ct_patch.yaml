@@ -13,4 +13,3 @@ mmps: {steps: 20, cg_steps: 3, sigma_max: 5.0, sigma_min: 0.0014, precondition: 
 pigdm: {steps: 40, eta: 0.76, weight: 2.2, matrix_free: true, inner_steps: 5} # 8.07
 dds: {steps: 80, eta: 0.5, cg_steps: 5} # 8.39
 kinetic: {steps: 80, sigma_max: 0.9, sigma_min: 0.01, sigma_trusted: 0.2, matrix_free: true, inner_steps: 5} # 8.66
-adaptive: {steps: 80, sigma_max: 0.9, sigma_min: 0.01, sigma_trusted: 0.2, overshoot: 0.35, matrix_free: true, inner_steps: 5} # by hand

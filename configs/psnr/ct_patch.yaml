@@ -13,4 +13,3 @@ mmps: {steps: 16, cg_steps: 4, sigma_max: 9.7, sigma_min: 0.0011, extrapolate: f
 pigdm: {steps: 40, eta: 0.96, weight: 2.0, matrix_free: true, inner_steps: 5} # 31.0
 dds: {steps: 80, eta: 0.99, cg_steps: 10} # 30.8
 kinetic: {steps: 80, sigma_max: 1.3, sigma_min: 0.02, sigma_trusted: 0.11, matrix_free: true, inner_steps: 5} # 30.7
-adaptive: {steps: 80, sigma_max: 1.3, sigma_min: 0.02, sigma_trusted: 0.11, overshoot: 0.0, matrix_free: true, inner_steps: 5} # Kinetic's

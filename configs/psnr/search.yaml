@@ -12,5 +12,4 @@ reddiff: {lr: [0.01, 0.5], weight: [0.3, 3000.0], weighting: [linear, sqrt, cons
 mmps: {typical_variance: [0.003, 1.0], sigma_max: [3.0, 100.0]}
 pigdm: {eta: [0.0, 1.0], weight: [0.03, 3.0]}
 kinetic: {sigma_max: [0.3, 5.0], sigma_min: [0.002, 0.05]}
-adaptive: {sigma_max: [0.3, 5.0], sigma_min: [0.002, 0.05]}
 dds: {eta: [0.0, 1.0], cg_steps: [2, 5, 10, 20]}

@@ -2,7 +2,7 @@
 gaussian:
   gaussian: {task: ct, prior: mixture, prior.shape: [1, 32, 32], task.views: 10, task.truth: prior, cases: 4, draws: 100}
 sparse:
-  sparse: {task: ct, prior: sparse, task.pool: 24, cases: 4, draws: 100}
+  sparse: {task: ct, prior: sparse, task.pool: 24, task.finer: 1, cases: 4, draws: 100}
 lesions:
   faint: {task: ct, prior: lesions, cases: 8, draws: 160}
   bright: {task: ct, prior: lesions_bright, cases: 8, draws: 200}

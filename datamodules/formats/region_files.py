@@ -1,11 +1,13 @@
 """The files that `--roi` takes: boxes, or a mask. docs/intervals.md describes them."""
 
 import logging
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import nibabel
 import numpy as np
@@ -16,7 +18,7 @@ from uqdiff.regions import Array, Grid, Location, Region, looked_up
 from uqdiff.support.config import parse
 from uqdiff.support.errors import BadFileError, UqdiffError, canonical, reading, unknown
 from uqdiff.support.files import require_small
-from uqdiff.support.masks import Labels, labels_of, read_mask
+from uqdiff.support.masks import Labels, labels_of, read_mask, require_small_mask
 from uqdiff.support.pictures import SUFFIXES
 from uqdiff.support.settings import CountOrZero, build, settings
 from uqdiff.support.spreadsheets import read_rows
@@ -40,33 +42,67 @@ class _Box:
     pixels: Literal["image", "source"] = "image"
 
 
-def read_regions_file(path: Path, shape: Sequence[int], locations: Locations) -> list[list[Region]]:
-    """Return each case's regions, on images of `shape` [H, W]."""
+class Slices(NamedTuple):
+    """The cases that regions are laid on."""
+
+    shape: Sequence[int]  # [H, W]
+    locations: Locations
+    are_picked: bool = False  # by uqdiff, from scans of several slices
+    are_of_scans: bool = False  # and not phantoms or measurements, which may all share one mask
+    were_shown: bool = False  # so that the user may have drawn on their reconstructions
+
+
+def read_regions_file(path: Path, slices: Slices) -> Iterator[list[Region]]:
+    """Yield each case's regions. A region takes as much memory as an image, so they are made case by case."""
     if not path.is_file():
         raise UqdiffError(f"--roi {path} is not a file.")
     name = path.name.lower()
     if name.endswith((".json", ".yaml", ".yml", *_TABLES)):
-        boxes = _read_boxes(path, len(locations))
-        regions = [[*_placed(boxes, case, shape, place, path)] for case, place in enumerate(locations)]
+        by_case = _from_boxes(path, slices)
     elif name.endswith((".nii", ".nii.gz")):
-        regions = _from_nifti(path, locations)
+        by_case = _from_nifti(path, slices.locations)
     elif name.endswith((".npz", *SUFFIXES)):
-        regions = _from_masks(path, shape, locations)
+        by_case = _from_masks(path, slices)
     else:
         raise UqdiffError(
             f"--roi takes boxes (.json, .yaml or .csv) or a mask (.npy, .npz, .png, .tif or .nii), "
             f"not {path}."
         )
-    regions = [[region for region in own if region.size > 0] for own in regions]
-    if not any(regions):
+    has_any = False
+    for case, regions in enumerate(by_case):
+        if (own := [region for region in regions if region.size > 0]) and not has_any:
+            sizes = ", ".join(f"{region.name} ({region.size:.4g} px)" for region in own[:_LISTED])
+            more = f" and {len(own) - _LISTED} more" * (len(own) > _LISTED)
+            log.info("Regions in %s, on case %d: %s%s.", path, case, sizes, more)
+            has_any = True
+        yield own
+    if not has_any:
         raise UqdiffError(f"{path} marks no pixel of these cases.")
-    if max(map(len, regions)) > MAX_REGIONS:
-        raise UqdiffError(f"{path} gives one case more than the limit of {MAX_REGIONS} regions.")
-    case, own = next(pair for pair in enumerate(regions) if pair[1])
-    sizes = ", ".join(f"{region.name} ({region.size:.4g} px)" for region in own[:_LISTED])
-    more = f" and {len(own) - _LISTED} more" * (len(own) > _LISTED)
-    log.info("Regions in %s, on case %d: %s%s.", path, case, sizes, more)
-    return regions
+
+
+def _require_few(count: int, path: Path) -> None:
+    if count > MAX_REGIONS:
+        raise UqdiffError(f"{path} gives one case {count} regions, and the limit is {MAX_REGIONS}.")
+
+
+def _require_known_slice(path: Path, slices: Slices, is_on_image: bool) -> None:
+    """A drawing in 2D does not say which slice it is of, and on another it would read other tissue."""
+    if slices.are_picked and not (slices.were_shown and is_on_image):
+        raise UqdiffError(
+            f"{path} does not say which slice it was drawn on, and the scan has several. Name that slice "
+            "with --slices, counted from 0 by rising z. Or give a NIfTI mask, which knows its place."
+        )
+
+
+def _from_boxes(path: Path, slices: Slices) -> Iterator[list[Region]]:
+    boxes = _read_boxes(path, len(slices.locations))
+    counts = Counter(box.case for box in boxes)
+    shared = counts.pop(None, 0)
+    _require_few(shared + max(counts.values(), default=0), path)
+    if shared:
+        _require_known_slice(path, slices, all(box.pixels == "image" for box in boxes))
+    for case, location in enumerate(slices.locations):
+        yield [*_placed(boxes, case, slices.shape, location, path)]
 
 
 def _read_boxes(path: Path, cases: int) -> list[_Box]:
@@ -134,13 +170,15 @@ def _located(location: Location | None, path: Path) -> Location:
     return location
 
 
-def _names(labels: Labels) -> dict[int, str]:
+def _names(labels: Labels, path: Path) -> dict[int, str]:
     """Name each label but 0."""
     present = [int(label) for label in np.unique(labels) if label]
+    _require_few(len(present), path)
     return {label: f"region {label if len(present) > 1 else 1}" for label in present}
 
 
-def _from_masks(path: Path, shape: Sequence[int], locations: Locations) -> list[list[Region]]:
+def _from_masks(path: Path, slices: Slices) -> Iterator[list[Region]]:
+    shape, locations = slices.shape, slices.locations
     masks = read_mask(path)
     if any(np.all(mask[[0, -1]]) and np.all(mask[:, [0, -1]]) and not mask.all() for mask in masks):
         log.warning(
@@ -150,47 +188,51 @@ def _from_masks(path: Path, shape: Sequence[int], locations: Locations) -> list[
         raise UqdiffError(
             f"{path} holds {len(masks)} masks. Give one, or one for each of the {len(locations)} cases."
         )
-    regions = []
+    _require_known_slice(path, slices, masks.shape[1:] == tuple(shape))
+    if len(masks) < len(locations) and slices.are_of_scans:
+        raise UqdiffError(
+            f"{path} holds one mask, and does not say which of the {len(locations)} slices it was drawn on. "
+            "Run on that slice alone, or give a stack with a mask for each."
+        )
     for case, location in enumerate(locations):
-        mask = masks[case % len(masks)]
+        names = _names(mask := masks[case % len(masks)], path)
         if mask.shape == tuple(shape):
-            regions.append([Region(name, (mask == k).astype(float)) for k, name in _names(mask).items()])
+            yield [Region(name, (mask == k).astype(float)) for k, name in names.items()]
         elif location and mask.shape == tuple(location.source.shape):
-            regions.append([Region(name, location.shrunk(mask == k)) for k, name in _names(mask).items()])
+            yield [Region(name, location.shrunk(mask == k)) for k, name in names.items()]
         else:
             wanted = f"{list(shape)}" + (
                 f" or the scan's own {list(location.source.shape)}" if location else ""
             )
             raise UqdiffError(f"The mask in {path} is {list(mask.shape)}. It must be {wanted}.")
-    return regions
 
 
-def _from_nifti(path: Path, locations: Locations) -> list[list[Region]]:
+def _from_nifti(path: Path, locations: Locations) -> Iterator[list[Region]]:
     """The mask is laid on each case by its position in the patient."""
     with reading(path, "a NIfTI volume"):
         image: Any = nibabel.load(path)
-        require_small(path, 8 * np.prod(image.shape, dtype=float))
+        require_small_mask(path, math.prod(image.shape))
         if np.prod(image.shape[3:]) > 1:
             raise BadFileError(f"it is {list(image.shape)}, and a mask is one volume")
         values = np.asarray(image.dataobj).reshape((*image.shape, 1)[:3])
         to_index = np.linalg.inv(image.affine)
     labels = labels_of(values.T, path).T
-    names = _names(labels)
-    if len(names) > MAX_REGIONS:
-        raise UqdiffError(f"{path} has {len(names)} labels, and the limit is {MAX_REGIONS}.")
+    names = _names(labels, path)
 
     def on_grid(grid: Grid) -> list[Region]:
         found = looked_up(labels, apply_affine(to_index, LPS_TO_RAS * grid.samples()))
         return [Region(name, grid.shares(found == k)) for k, name in names.items() if (found == k).any()]
 
-    regions = [on_grid(_located(location, path).grid) for location in locations]
-    if names and not any(regions):
+    has_any = False
+    for location in locations:
+        yield (regions := on_grid(_located(location, path).grid))
+        has_any |= bool(regions)
+    if names and not has_any:
         number = _fullest_slice(labels, image.affine)
         raise UqdiffError(
             f"{path} marks no pixel of these cases. It is largest on its slice {number}, counted from 0 by "
             f"rising z. If it has the scan's slices, add --slices {number}."
         )
-    return regions
 
 
 def _fullest_slice(mask: NDArray[Any], affine: Array) -> int:

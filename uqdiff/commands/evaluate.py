@@ -3,7 +3,6 @@
 import logging
 import math
 import platform
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -43,7 +42,7 @@ from uqdiff.support.checkpoint_settings import stated
 from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.devices import choose_device, device_name
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import claimed
+from uqdiff.support.files import claimed, require_room
 from uqdiff.support.progress import progress
 from uqdiff.tasks.cases import CaseBuilder
 from uqdiff.tasks.ct.acquisition import PhysicalCT, SparseViewCT
@@ -84,11 +83,11 @@ def run_evaluation(plan: EvaluatePlan, original: Store | None = None, shown: boo
                     _require_same(identity, original)
                 require_usable(out, identity, patterns(Place.RUN))  # before a lock lands in a user's folder
                 manifest = _manifest(out, inputs, selection, identity, list(asked), extras)
-                stack.enter_context(claimed(out))
+                stack.enter_context(claimed(out, is_private=True))
                 if original and is_run(out):
                     _set_aside_earlier_repeat(Store(out), list(asked))
                 _open(out, inputs, selection, identity, manifest)
-        store = Store(team.broadcast(out))
+        store = Store(team.broadcast(out), options.show_ids)
         fill(store, inputs.builder, Sampling(inputs.sampler, solvers), team, inputs.device, options.devices)
         if team.leads:
             context = Context(store.manifest.options, inputs.sampler, inputs.device)
@@ -101,6 +100,7 @@ def _asks_only_for_metrics(plan: EvaluatePlan) -> bool:
     assert plan.options.out
     store, idle = Store(plan.options.out), {"metric", *declared(EvaluateOptions, Kept.NOT)}
     is_finished = not _missing(store.path, store.manifest) and (store.path / SUMMARY).exists()
+    is_finished &= not store.is_outdated
     return is_finished and plan.given.said.keys() <= idle and not any(plan.given.groups.values())
 
 
@@ -113,7 +113,14 @@ def _add_metrics(store: Store, plan: EvaluatePlan, extras: Mapping[str, Extra]) 
             options = manifest.command.options | {"metric": addresses(extras, manifest)}
             replace(manifest, command=replace(manifest.command, options=options)).write(store.path)
             context = Context(options, device=choose_device(plan.options.device))
-            finish(Store(store.path), None, store.labels, plan.options.wandb, context, extras)
+            finish(
+                Store(store.path, plan.options.show_ids),
+                None,
+                store.labels,
+                plan.options.wandb,
+                context,
+                extras,
+            )
     return Run(store.path)
 
 
@@ -152,7 +159,7 @@ def _manifest(
         shape=prior.shape if isinstance(prior.model, FunctionModel) else plan.prior.shape,  # type: ignore[arg-type]
         range=plan.prior.range,
         window=plan.prior.window,
-        assumed=stated(plan.prior),
+        assumed=stated(plan.prior) | ({} if plan.prior.check else {"check": False}),
         distinct_positions=inputs.distinct_positions,
     )
     manifest = new_manifest(
@@ -184,7 +191,7 @@ def _require_room_for_lesions(manifest: Manifest) -> None:
     if not (full := [case for case in cases if not any("inserted" in region for region in case.regions)]):
         return
     fact = (
-        f"{len(full)} of {len(cases)} slices, such as {full[0].patient} ({full[0].name}), have no room in "
+        f"{len(full)} of {len(cases)} slices, such as case {cases.index(full[0])}, have no room in "
         f"their lungs for lesions of up to {max(manifest.task_settings['lesion_mm']):g} mm."
     )
     cure = "Choose slices through the lungs with --slices, or set a smaller task.lesion_mm."
@@ -214,12 +221,13 @@ def _stored_solvers(manifest: Manifest | None) -> dict[str, Any]:
 
 
 def _open(out: Path, inputs: Inputs, selection: Selection, identity: Identity, manifest: Manifest) -> None:
-    _require_room(out, _missing(out, manifest) * 4 * math.prod(manifest.shape))
+    require_room(out, _missing(out, manifest) * 4 * math.prod(manifest.shape))
 
     def records(first: int) -> Iterator[Record]:
         return _records(inputs, inputs.cases(selection, first), len(selection.slices) - first)
 
     store = open_for_writing(out, identity, manifest, records)
+    store.show_ids = inputs.plan.options.show_ids
     _complete_references(store, inputs)
     for note in what_was_done(store):
         log.info("%s", note)
@@ -278,11 +286,3 @@ def _missing(out: Path, manifest: Manifest) -> int:
     store = Store(out)
     folders = [store.chunks(label, manifest.cases) for label in manifest.solvers]
     return sum(len(chunk) for folder in folders for chunk in folder.missing(manifest.draws))
-
-
-def _require_room(out: Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(out).free):
-        raise UqdiffError(
-            f"The draws need {needed / 1e9:.1f} GB, and {out} has {free / 1e9:.1f} GB free. "
-            "Lower --draws or --cases, or put --out elsewhere."
-        )

@@ -4,11 +4,11 @@ import glob
 import logging
 from pathlib import Path
 
-from uqdiff.domains import CT
 from uqdiff.exports.stacks import Stack, stacks_of, volumes_of
 from uqdiff.exports.writers import DicomWriter, source_slices, write_nifti, write_tiff
 from uqdiff.options import ExportOptions
 from uqdiff.runs.store import Store, read_maps
+from uqdiff.runs.withheld import why_no_bounds
 from uqdiff.scoring import chosen_solver
 from uqdiff.support.errors import UqdiffError, counted
 from uqdiff.support.files import claimed, digest, file_name
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def run_export(options: ExportOptions) -> Path:
-    store, kind, draws = Store(options.run), options.format, options.draws
+    store, kind, draws = Store(options.run, options.show_ids), options.format, options.draws
     label, entry = chosen_solver(store, options.solver)
     if draws > entry["draws"]:
         raise UqdiffError(f"--draws is {draws}, and {label} has {entry['draws']} draws of each case.")
@@ -31,26 +31,27 @@ def run_export(options: ExportOptions) -> Path:
     if len(cases) < store.cases:
         log.warning("%s diverged on %d cases, which are left out.", label, store.cases - len(cases))
     stacks, out = _fitting(stacks_of(store, cases), kind), options.out or store.path / f"{kind}-{label}"
-    folders = [out / f"case{min(stack.cases):03d}_{file_name(stack.patient)}" for stack in stacks]
-    unit, is_ct = f" in {store.domain.unit}" if store.domain.unit else "", isinstance(store.domain, CT)
+    names = [f"case{min(one.cases):03d}" + f"_{file_name(one.patient)}" * store.show_ids for one in stacks]
+    unit = f" in {store.domain.unit}" if store.domain.unit else ""
     series = {stack.locations[0].series for stack in stacks if stack.locations[0].study and kind == "dicom"}
     sources = source_slices(Path(data) if (data := store.manifest.options.get("data")) else None, series)
-    if series - sources.keys():
+    if store.show_ids and series - sources.keys():
         log.warning(
             "The source scans are no longer where the run found them, so the export starts a new study."
         )
+    withheld = {case: reason for case in cases if (reason := why_no_bounds(entry, case))}
     # Another solver's or run's export in the same folder is not this one's to replace.
-    stamp, written = Stamp(out, f"export-{digest(store.manifest.id, label, kind)[:8]}"), list[Path]()
+    stamp = Stamp(out, f"export-{digest(store.manifest.id, label, kind)[:8]}")
     with claimed(out):
-        stamp.reserve(glob.escape(folder.name) for folder in folders)
-        stamp.clear()
-        for stack, folder in progress([*zip(stacks, folders, strict=True)], "Exporting", unit="volume"):
-            writers = {"nifti": write_nifti, "tiff": write_tiff}
-            write = writers.get(kind) or DicomWriter(stack, is_ct, sources.get(stack.locations[0].series))
-            for name, volume in volumes_of(store, label, stack, draws):
-                path = write(folder / name, volume, stack, f"uqdiff {name}{unit}, {label}")
-                written += sorted(path.glob("*.dcm")) if path.is_dir() else [path]
-        stamp.write(written)
+        stamp.reserve(map(glob.escape, names))
+        with stamp.renewed() as new:
+            for stack, folder in progress([*zip(stacks, names, strict=True)], "Exporting", unit="volume"):
+                writers = {"nifti": write_nifti, "tiff": write_tiff}
+                write = writers.get(kind) or DicomWriter(stack, store, sources.get(stack.locations[0].series))
+                for name, volume in volumes_of(
+                    store, label, stack, draws, withheld.keys().isdisjoint(stack.cases)
+                ):
+                    write(new / folder / name, volume, stack, f"uqdiff {name}{unit}, {label}")
     if not all(stack.is_sized for stack in stacks):
         log.warning("The run does not say where its images lie, so they get 1 mm pixels at the origin.")
     elif not all(stack.is_located for stack in stacks):
@@ -64,6 +65,14 @@ def run_export(options: ExportOptions) -> Path:
         )
     if not entry.get("calibration"):
         log.info("There are no bounds, since %s was run without --calibration.", label)
+    elif withheld:
+        log.warning(
+            "Volumes with a withheld case have no bounds. The first is case %d. %s", *min(withheld.items())
+        )
+    if kind == "dicom" and series and not store.show_ids:
+        log.info(
+            "The series name no patient, and form a new study. With --show-ids they join the scan's own."
+        )
     exported = f"{counted(len(cases), 'case')}{unit} to {counted(len(stacks), 'folder')}"
     log.info("Wrote %s in %s.", exported, out)
     return out

@@ -9,10 +9,10 @@ from uqdiff.metrics.table import METRICS, built_in_metrics, metrics_of
 from uqdiff.options import ReportOptions
 from uqdiff.reporting.figures import Place, patterns, save_figures
 from uqdiff.reporting.page import PAGE, write_page
-from uqdiff.reporting.publish import files_of, save_table
+from uqdiff.reporting.publish import save_table
 from uqdiff.reporting.results import Result, cautions, open_results, prior_notices
-from uqdiff.reporting.tables import Choice, all_tables, extra_names
-from uqdiff.support.errors import UqdiffError, choose
+from uqdiff.reporting.tables import Choice, all_tables, extra_names, pairs_of
+from uqdiff.support.errors import UqdiffError, choose, quoted
 from uqdiff.support.files import claimed, digest
 from uqdiff.support.stamp import Stamp
 from uqdiff.support.user_code import is_import_path
@@ -24,7 +24,7 @@ _TABLES += ["tissues_*", "regions_*", "lesions_*", "spots_*"]
 
 
 def run_report(options: ReportOptions) -> Path:
-    results = open_results(options.runs)
+    results = open_results(options.runs, options.show_ids)
     if options.solver:
         results = _with_solvers(results, options.solver)
     labels = {label: None for result in results for label in result.summary["solvers"]}
@@ -32,30 +32,49 @@ def run_report(options: ReportOptions) -> Path:
         metrics=[_metric(results, name) for name in options.metric or ()],
         against=options.against and choose("solver", options.against, labels),
     )
+    if choice.against and not pairs_of(results, choice).rows:
+        raise UqdiffError(
+            f"--against needs a paired test, and so a run of {choice.against} and another solver on at least "
+            "2 patients. Add --cases or solvers to the run."
+        )
     for caution in [*prior_notices(results), *cautions(results)]:
         log.warning(caution)
-    selection = [options.solver, choice] if options.solver or choice != Choice() else []
+    selection: list[object] = [options.solver, choice] if options.solver or choice != Choice() else []
+    selection += ["with IDs"] * options.show_ids
     out = options.out or Path(
         "reports", digest([result.store.manifest.id for result in results], *selection)[:8]
     )
     with claimed(out):
-        inputs = [(result.name, digest(result.summary)) for result in results]
-        stamp = Stamp(out, "report", inputs, selection, options.tables_only)
-        stamp.reserve([PAGE, *(f"tables/{name}" for name in _TABLES), *patterns(Place.REPORT)])
-        if not stamp.holds:
-            stamp.clear()
-            tables = list(all_tables(results, choice))
-            written = [path for table in tables for path in save_table(table, out / "tables")]
-            if not options.tables_only:
-                figures = save_figures(Place.REPORT, out, results)
-                written += [*files_of(figures), write_page(out / PAGE, results, tables, figures)]
-            stamp.write(written)
+        _write(out, results, choice, selection, options.tables_only)
     for name in extra_names(results):
         if not metrics_of(*(result.summary for result in results))[name].best:
             log.info("%s has no arrow and no bold, since it has no attribute higher_is_better.", name)
     made = "tables/" if options.tables_only else f"{PAGE}, tables/ and figures/"
     log.info("The report is in %s: %s. The table for a paper is tables/results.tex.", out, made)
     return out
+
+
+def _write(
+    out: Path, results: Sequence[Result], choice: Choice, selection: object, tables_only: bool
+) -> None:
+    """Without the page, an earlier one stays, unless the runs have changed under it."""
+    runs = digest([(one.store.state(), one.store.show_ids) for one in results])
+    inputs = [(result.name, digest(result.summary)) for result in results], selection
+    of_tables, of_page = Stamp(out, "report", *inputs), Stamp(out, "page", *inputs)
+    of_tables.reserve([PAGE, *(f"tables/{name}" for name in _TABLES), *patterns(Place.REPORT)])
+    if of_tables.holds and of_page.holds:
+        return
+    tables = list(all_tables(results, choice))
+    if not of_tables.holds:
+        with of_tables.renewed() as folder:
+            for table in tables:
+                save_table(table, folder / "tables")
+    if tables_only and of_page.result != runs:
+        of_page.clear()
+    elif not (tables_only or of_page.holds):
+        with of_page.renewed() as folder:
+            write_page(folder / PAGE, results, tables, save_figures(Place.REPORT, folder, results))
+            of_page.result = runs
 
 
 def _with_solvers(results: Sequence[Result], names: Sequence[str]) -> list[Result]:
@@ -77,9 +96,9 @@ def _metric(results: Sequence[Result], name: str) -> str:
     keys = {key: key for key, metric in METRICS.items() if metric.heading} | built_in | keys
     own = name.rpartition(":")[2] if is_import_path(name) else name
     if own not in keys and (own == "lpips" or is_import_path(name)):
-        path = results[0].store.path
+        path = quoted(results[0].store.path)
         raise UqdiffError(
-            f"These runs have no {own} yet. Add it with: uqdiff evaluate --out {path} --metric {name}"
+            f"These runs have no {own} yet. Add it with: uqdiff evaluate --out {path} --metric {quoted(name)}"
         )
     key = keys[choose("metric", own, keys)]
     if not any(entry.get(key) is not None for result in results for entry in result.entries.values()):

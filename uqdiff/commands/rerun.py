@@ -11,7 +11,7 @@ from uqdiff.options import EvaluateOptions, RerunOptions
 from uqdiff.runs.run import Run
 from uqdiff.runs.store import Store
 from uqdiff.support.declaring import Given, gather
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def run_again(given: Given[RerunOptions]) -> Run:
     original, out = Store(path), given.options.out or path.resolve().with_name(f"{path.resolve().name}-rerun")
     if out.resolve() == path.resolve():
         raise UqdiffError(
-            f"--out is the run itself. Give another folder, or resume it: evaluate --out {path}"
+            f"--out is the run itself. Give another folder, or resume it: evaluate --out {quoted(path)}"
         )
     plan = plan_evaluation(gather(EvaluateOptions, given.said | {"run": None, "out": out}), path)
     old, new = Run(path), run_evaluation(plan, original)

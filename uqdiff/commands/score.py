@@ -37,6 +37,7 @@ from uqdiff.support.declaring import Given
 from uqdiff.support.errors import UqdiffError, nearest, unknown
 from uqdiff.support.files import claimed, digest
 from uqdiff.support.fingerprint import fingerprint
+from uqdiff.support.pseudonyms import id_mark
 from uqdiff.support.settings import identifying
 from uqdiff.tasks.base import Acquisition
 from uqdiff.tasks.cases import CaseBuilder
@@ -80,7 +81,7 @@ class _GivenDraws:
         for case in range(cases):
             patient = f"case {case}" if names is None else str(names.astype(str)[case]).strip()
             hashes = [] if self.truth is None else [digest(self.truth[case].tobytes())]
-            hashes += [] if names is None else [digest("patient", patient)]
+            hashes += [] if names is None else [id_mark(patient)]
             listed.append(CaseEntry(patient=patient, marks=hashes))
         return listed
 
@@ -209,7 +210,7 @@ def run_scoring(told: Given[ScoreOptions]) -> Run:
     earlier = read_manifest(out) if is_run(out) else manifest
     manifest = with_error_bars(manifest, earlier, options, told.groups["regions"], [Case(0, None)])
 
-    with claimed(out):
+    with claimed(out, is_private=True):
         if is_run(out) and identity.doubted_solvers(Store(out)):
             raise UqdiffError(
                 f"{out} holds other draws called {label}. Give these another label or file name."

@@ -1,18 +1,20 @@
 """Train or fit a prior, and save it."""
 
 import logging
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
+import psutil
 import torch
 
 from uqdiff import configs
 from uqdiff.datamodules import default_root, open_dataset
 from uqdiff.datamodules.base import ImageDataModule
-from uqdiff.domains import Domain, domain_class
+from uqdiff.domains import Domain, Shape, domain_class
 from uqdiff.experiment.priors import fit_to
 from uqdiff.lightning.cluster import joined
 from uqdiff.lightning.monitor import (
@@ -32,10 +34,11 @@ from uqdiff.priors.mixture import Mixture
 from uqdiff.reporting.figures.style import contact_sheet
 from uqdiff.reporting.wandb import Tracker, say_how_to_sync
 from uqdiff.rng import Purpose, Rng
+from uqdiff.runs.manifest import OWN_DATA
 from uqdiff.support.declaring import Given
 from uqdiff.support.devices import announce_device, device_name
 from uqdiff.support.errors import UqdiffError, choose
-from uqdiff.support.files import digest, read_versioned
+from uqdiff.support.files import digest, read_versioned, require_small
 from uqdiff.support.settings import Count, CountOrZero, build, differences, identifying, settings
 from uqdiff.support.stamp import Stamp
 
@@ -44,6 +47,7 @@ log = logging.getLogger(__name__)
 # These may change when training is resumed: they alter no step.
 _FREE = {"steps", "every", "microbatch", "validation_images", "preview_images", "workers"}
 _MEANS = "means.png"
+_COPIES = 5  # of a network's weights: themselves, their average, their gradient and Adam's two moments
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ def run_training(plan: TrainPlan) -> Path:
     cls, config_type = MODELS[plan.kind]
     model_config, train = build(config_type, plan.model, "model."), build(TrainSettings, plan.train, "train.")
     options, domain = plan.options, plan.domain
+    _require_memory(cls, domain.shape(plan.size), model_config, train.batch)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
         model = cls(domain.shape(plan.size), model_config)
@@ -137,7 +142,8 @@ def run_training(plan: TrainPlan) -> Path:
         )
         stack.callback(tracker.finish)  # only once the prior is saved
         used = device_name(device) if isinstance(model, Network) else "cpu"
-        record: dict[str, Any] = {"recipe": recipe, "source": data.source, "device": used}
+        record: dict[str, Any] = {"recipe": recipe, "device": used}
+        record["source"] = data.source if data.synthetic else OWN_DATA
         if isinstance(model, Network):
             _train_network(model, train, data, plan, tracker, recipe, device)
         if not team.leads:
@@ -152,6 +158,20 @@ def run_training(plan: TrainPlan) -> Path:
             _log_fit(model, plan, tracker)
     say_how_to_sync(plan.out, run_id)
     return plan.out
+
+
+def _require_memory(cls: type[Model], shape: Shape, config: Any, batch: int) -> None:
+    """Refuse a model or a batch that cannot fit, before it is made."""
+    with torch.device("meta"):
+        model = cls(shape, config)
+    copies = _COPIES if isinstance(model, Network) else 1
+    needed = copies * sum(tensor.nbytes for tensor in model.state_dict().values())
+    if needed > (total := psutil.virtual_memory().total):
+        raise UqdiffError(
+            f"This model needs {needed / 1e9:,.0f} GB of memory to train, and this machine has "
+            f"{total / 1e9:,.0f} GB. Choose smaller model.* settings."
+        )
+    require_small(f"A batch of {batch:,} images", 4 * batch * math.prod(shape), cure="Lower train.batch.")
 
 
 def _recipe(plan: TrainPlan, data: ImageDataModule, model: Model, train: TrainSettings) -> dict[str, Any]:

@@ -10,10 +10,12 @@ import yaml
 from uqdiff import configs
 from uqdiff.experiment.plan import EvaluatePlan, defaults_of_prior, parts_of, plan_from
 from uqdiff.options import EvaluateOptions, ExperimentOptions, TuneOptions
+from uqdiff.runs.manifest import anonymous_source
 from uqdiff.support import VERSION
 from uqdiff.support.declaring import Given, declared, gather
-from uqdiff.support.errors import UqdiffError, canonical, choose
+from uqdiff.support.errors import UqdiffError, canonical, choose, quoted
 from uqdiff.support.files import digest, write_text
+from uqdiff.support.stamp import Stamp
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,7 @@ DISTANCE = "distance"
 _FOR_DISTANCE = {"draws": 40, "passes": 150}  # unless the user gives others
 _EXCHANGE_CASES = 96
 _SUITE_DECIDES = ("task", "prior", "data", "operator")
+
 if TYPE_CHECKING:
     from uqdiff.experiment.inputs import Inputs
     from uqdiff.metrics.table import Metric
@@ -129,11 +132,12 @@ def run_tuning(plan: TunePlan) -> Path:
         config["solvers"][label] = named | choice.preset | choice.overrides | best["settings"]
         header = yaml.safe_dump({HEADING: how}, sort_keys=False)
         comment = "".join(f"# {line}\n" for line in header.splitlines())
-        write_text(plan.config, comment + yaml.safe_dump(config, sort_keys=False))
+        with Stamp(plan.config.parent, f"tune-{plan.config.stem}").renewed() as folder:
+            write_text(folder / plan.config.name, comment + yaml.safe_dump(config, sort_keys=False))
     trial_log.keep_only(labels)
     if not config["solvers"]:
         raise UqdiffError("No trial gave a result. Narrow the ranges with --set search.<name>=[low,high].")
-    log.info("Use the settings with: --config %s", plan.config)
+    log.info("Use the settings with: --config %s", quoted(plan.config))
     return plan.config
 
 
@@ -167,7 +171,8 @@ def _method(plan: TunePlan, inputs: "list[Inputs]", metric: str) -> dict[str, An
     options = plan.options
     how: dict[str, Any] = {"metric": metric, "trials": options.trials}
     how |= {"cases": sum(one.count for one in inputs), "draws": options.draws}
-    how |= {"data": inputs[0].selection.source, "prior": inputs[0].prior.origin.source, "seed": options.seed}
+    data = anonymous_source(inputs[0].selection.source, inputs[0].selection.synthetic)
+    how |= {"data": data, "prior": inputs[0].prior.origin.source, "seed": options.seed}
     if options.suite:
         how |= {"data": f"validation cases of the {options.suite} suite", "prior": "those of its exams"}
         how |= {"exams": options.exam} if options.exam else {}

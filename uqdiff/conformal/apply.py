@@ -9,9 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.conformal.calibration import Calibration, RegionFactors
-from uqdiff.conformal.pixels import Coverage, Reconstruction, interval_score, own_factor
-from uqdiff.conformal.regions import SMALL, Quantity, Reading, measured_contrast, measured_part, read_regions
+from uqdiff.conformal.calibration import Calibration, OutOfScope, RegionFactors
+from uqdiff.conformal.kinds import CLIPPED, TOO_DENSE, Anatomy
+from uqdiff.conformal.pixels import Coverage, Reconstruction, interval_score
+from uqdiff.conformal.regions import (
+    SMALL,
+    Quantity,
+    Reading,
+    measured_contrast,
+    measured_part,
+    other_outlines,
+    read_regions,
+)
 from uqdiff.conformal.setup import (
     NOISE,
     measurement_statistics,
@@ -20,86 +29,105 @@ from uqdiff.conformal.setup import (
     shift,
     shift_statistics,
 )
+from uqdiff.domains import CT
 from uqdiff.metrics.ensemble import Ensemble
 from uqdiff.metrics.table import Scores
 from uqdiff.observation import Physics
-from uqdiff.regions import Array
+from uqdiff.regions import Array, Region
 from uqdiff.runs.manifest import Manifest
 from uqdiff.runs.store import Store
+from uqdiff.runs.withheld import why_unlike
+from uqdiff.support.pseudonyms import spellings
 
 log = logging.getLogger(__name__)
 
-_USUAL_LEVEL = 0.9  # of a region's intervals, where there is no calibration
+USUAL_LEVEL = 0.9  # of the intervals that a solver is scored on, where there is no calibration
 _OTHER_SCANNER = 3  # a noise level this many times beyond the calibration's range is refused
+_TOP = 0.999  # of CT's window, to which a scan is clipped
 
 
 class Bounds:
     def __init__(self, store: Store, label: str, draws: int) -> None:
         self._store, self._calibration = store, _calibration(store, label, draws)
-        self._coverage = self._calibration and Coverage(self._calibration, store.patients)
-        self._level = self._calibration.level if self._calibration else _USUAL_LEVEL
+        self._level = self._calibration.level if self._calibration else USUAL_LEVEL
+        self._coverage = self._calibration and Coverage(
+            self._calibration.factors, self._level, store.patients
+        )
         self._unlike: dict[str, list[str]] = {}
+        self.is_calibrated = self._calibration is not None
+
+    def unlike(self, ensemble: Ensemble, scores: Scores) -> list[str]:
+        """List the ways in which a case is unlike the calibration's. With any, it gets no intervals."""
+        store, calibration = self._store, self._calibration
+        if not calibration:
+            return []
+        if calibration.synthetic and not store.manifest.synthetic:
+            return ["the image is real, where the calibration's were synthetic"]
+        is_finer = calibration.setup["task"].get("finer", 1) > 1 and calibration.setup["task"].get("noise")
+        if is_finer and calibration.grid_error is None and store.manifest.options.get("measurement"):
+            return ["the noise level is unknown in this calibration of release 0.2, so fit it again"]
+        misfit: Any = scores.get("misfit")
+        physics = store.case_file.physics(ensemble.target.case.index, store.manifest.task_settings)
+        statistics = shift_statistics(self._reconstruction(ensemble), misfit) | measurement_statistics(
+            physics
+        )
+        return shift(statistics, calibration.traits)
+
+    def _reconstruction(self, ensemble: Ensemble) -> Reconstruction:
+        store, views = self._store, ensemble.views
+        support = store.support(ensemble.target.case.index)
+        return Reconstruction(views.mean.numpy(), views.variance.numpy(), store.domain, support)
 
     def add(
-        self, case: int, found: Reconstruction, truth: Array | None, draws: int, scores: Scores
-    ) -> dict[str, Tensor]:
-        """Add a case's figures to `scores`, and return its maps `lower` and `upper` if it has any."""
-        if not (self._calibration and self._coverage):
-            return {}
-        misfit: Any = scores.get("misfit")
-        physics = self._store.case_file.physics(case, self._store.manifest.task_settings)
-        statistics = shift_statistics(found, misfit) | measurement_statistics(physics)
-        if reasons := shift(statistics, self._calibration.traits):
-            self._unlike[str(case)] = reasons
+        self, case: int, found: Reconstruction, truth: Array | None, draws: int, unlike: Sequence[str]
+    ) -> tuple[dict[str, Tensor], Scores]:
+        """Return a case's maps `lower` and `upper` and their scores, if it has any."""
+        if unlike:
+            self._unlike[str(case)] = [*unlike]
+        if unlike or not self._coverage:
+            return {}, {}
         half = self._coverage.add(self._store.patients[case], found, truth, draws)
-        scores["calibrated_width"] = 2 * float(half.mean())
+        scores: Scores = {"calibrated_width": 2 * float(half[found.seen].mean())}
         if truth is not None:
-            scores["calibrated_coverage"] = float((abs(truth - found.mean) <= half).mean())
-            scores["calibrated_interval_score"] = interval_score(truth - found.mean, half, self._level)
-        return {"lower": torch.from_numpy(found.mean - half), "upper": torch.from_numpy(found.mean + half)}
+            error, within = (truth - found.mean)[found.seen], half[found.seen]
+            scores["calibrated_coverage"] = float((abs(error) <= within).mean())
+            scores["calibrated_interval_score"] = interval_score(error, within, self._level)
+        maps = {"lower": torch.from_numpy(found.mean - half), "upper": torch.from_numpy(found.mean + half)}
+        return maps, scores
 
     def entry(self) -> dict[str, Any] | None:
         """Return the key `calibration` of the solver's entry in the summary."""
         if not (self._calibration and self._coverage):
             return None
-        about = {"level": self._level, "guarantee": self._calibration.guarantee}
-        about |= {"warning": self._warning(self._calibration), "unlike_cases": self._unlike}
-        return about | self._coverage.result()
-
-    def _warning(self, calibration: Calibration) -> str | None:
-        if calibration.synthetic and not self._store.manifest.synthetic:
-            return "The guarantee may not hold: these images are real, and the calibration's were synthetic."
-        is_finer = calibration.setup["task"].get("finer", 1) > 1 and calibration.setup["task"].get("noise")
-        if is_finer and calibration.grid_error is None and self._store.manifest.options.get("measurement"):
-            return (
-                "The guarantee may not hold: this calibration of release 0.2 did not record the noise level "
-                "that its solver was given. Fit it again with `uqdiff calibrate RUN`."
+        about: dict[str, Any] = {
+            "level": self._level,
+            "guarantee": self._calibration.guarantee,
+            "warning": None,
+        }
+        if self._unlike:
+            case, reasons = next(iter(self._unlike.items()))
+            about["warning"] = (
+                f"The intervals of {len(self._unlike)} of {self._store.cases} cases are withheld, since "
+                f"these are unlike the calibration's. In case {case}, {reasons[0]}."
             )
-        if not self._unlike:
-            return None
-        case, reasons = next(iter(self._unlike.items()))
-        return (
-            f"The guarantee may not hold: {len(self._unlike)} of {self._store.cases} cases are unlike "
-            f"those of the calibration. In case {case}, {reasons[0]}."
-        )
+        return about | {"unlike_cases": self._unlike} | self._coverage.result()
 
-    def regions(self, ensemble: Ensemble) -> list[dict[str, Any]]:
+    def regions(self, ensemble: Ensemble, unlike: Sequence[str]) -> list[dict[str, Any]]:
         """Return what one case adds to the key `regions` of that entry."""
-        case, views, store = ensemble.target.case, ensemble.views, self._store
-        found = Reconstruction(views.mean.numpy(), views.variance.numpy(), store.domain)
+        case, store, found = ensemble.target.case, self._store, self._reconstruction(ensemble)
         threshold = store.region_settings.threshold
         readings = read_regions(store.regions(case.index), ensemble.draws(), case.truth, found, threshold)
         measured = measured_part(ensemble) if readings else None
-        return [self._described(reading, ensemble, measured) for reading in readings]
+        pixel = store.pixel_mm(case.index) or (self._calibration.pixel_mm if self._calibration else None)
+        anatomy = Anatomy.of(found, pixel) if isinstance(store.domain, CT) else None
+        return [
+            self._described(one, ensemble, measured) | self._intervals(one, ensemble, found, anatomy, unlike)
+            for one in readings
+        ]
 
     def _described(self, reading: Reading, ensemble: Ensemble, measured: Tensor | None) -> dict[str, Any]:
         region, case, rules = reading.region, ensemble.target.case.index, self._store.region_settings
-        pixel, calibration = self._store.pixel_mm(case), self._calibration
-        fitted = calibration.for_region(region.size, pixel) if calibration else RegionFactors(None, {})
-        own = own_factor(self._level, ensemble.count)
-        intervals = {name: _interval(name, one, fitted, own) for name, one in reading.quantities.items()}
-        if area := intervals.get("area"):
-            area |= {"low": max(area["low"], 0), "high": min(area["high"], region.size)}
+        pixel = self._store.pixel_mm(case)
         contrast, location = float(reading.contrasts.mean()), self._store.location(case)
         from_data = None if measured is None else measured_contrast(region, ensemble, measured)
         return {
@@ -113,10 +141,6 @@ class Bounds:
             "is_small": region.size < SMALL,
             "unit": self._store.domain.unit,
             "level": self._level,
-            "calibrated_on": fitted.fitted_on,
-            "warning": fitted.warning,
-            "mean": intervals["mean"],
-            "area": area,
             "threshold": rules.threshold,
             "contrast": contrast,
             "measured_contrast": from_data,
@@ -124,6 +148,43 @@ class Bounds:
             "visible_contrast": rules.contrast,
             **_shown(reading.contrasts, rules.contrast),
         }
+
+    def _intervals(
+        self,
+        reading: Reading,
+        ensemble: Ensemble,
+        found: Reconstruction,
+        anatomy: Anatomy | None,
+        unlike: Sequence[str],
+    ) -> dict[str, Any]:
+        region, case = reading.region, ensemble.target.case
+        kind, fitted, withheld = anatomy.kind(region.weights) if anatomy else None, None, None
+        try:
+            if not self._calibration:
+                raise OutOfScope("The run has no calibration, and the draws' own spread misses their bias.")
+            if unlike:
+                raise OutOfScope(why_unlike(unlike))
+            if kind == TOO_DENSE:
+                raise OutOfScope("A part of it is at the top of the prior's window, and may be far denser.")
+            mean, pixel = reading.quantities["mean"].estimate, anatomy.pixel_mm if anatomy else 1
+            fitted = self._calibration.for_region(kind, region.size, pixel, mean)
+        except OutOfScope as reason:
+            withheld = str(reason)
+        intervals = {name: _interval(name, one, fitted, withheld) for name, one in reading.quantities.items()}
+        intervals["mean"] |= other_outlines(region, found.physical)
+        if anatomy and case.truth is not None and _is_clipped(case.truth[0].numpy(), region):
+            intervals["mean"]["truth"] = None
+        if (area := intervals.get("area")) and fitted:
+            area |= {"low": max(area["low"], 0), "high": min(area["high"], region.size)}
+        warning = withheld if self._calibration else None
+        if fitted and fitted.is_by_size and not self._store.pixel_mm(case.index):
+            warning = f"The scan states no pixel size, so the calibration's {pixel:.2f} mm is assumed."
+        about = {"kind": kind, "calibrated_on": fitted and fitted.fitted_on, "warning": warning}
+        return about | {"area": None} | intervals
+
+
+def _is_clipped(truth: Array, region: Region) -> bool:
+    return bool(np.average(truth >= _TOP, weights=region.weights) > CLIPPED)
 
 
 def _shown(contrasts: Array, least: float | None) -> dict[str, Any]:
@@ -135,13 +196,15 @@ def _shown(contrasts: Array, least: float | None) -> dict[str, Any]:
     return {"shown_share": shares[side], "shown_as": side}
 
 
-def _interval(name: str, quantity: Quantity, fitted: RegionFactors, own: float) -> dict[str, Any]:
-    """Without `fitted` factors, the interval is the solver's own, of `own` standard deviations."""
-    factors, unit = (-own, own), quantity.deviation
-    if name in fitted.factors:
-        factors, unit = fitted.factors[name], quantity.unit if fitted.is_by_size else quantity.scale
-    low, high = (quantity.estimate + factor * unit for factor in factors)
-    return {"estimate": quantity.estimate, "low": low, "high": high, "truth": quantity.truth}
+def _interval(
+    name: str, quantity: Quantity, fitted: RegionFactors | None, withheld: str | None
+) -> dict[str, Any]:
+    low = high = None
+    if fitted:
+        unit = quantity.unit if fitted.is_by_size else quantity.scale
+        low, high = (quantity.estimate + factor * unit for factor in fitted.factors[name])
+    ends = {"low": low, "high": high, "withheld": withheld}
+    return {"estimate": quantity.estimate, **ends, "deviation": quantity.deviation, "truth": quantity.truth}
 
 
 def _calibration(store: Store, label: str, draws: int) -> Calibration | None:
@@ -178,9 +241,12 @@ def why_unsupported(
         if reason := _other_noise(calibration, case, is_measurement):
             return reason
     own, listed = set(calibration.marks), manifest.case_list[: manifest.cases]
-    if seen := [*dict.fromkeys(case.patient for case in listed if own.intersection(case.marks))]:
+    if seen := [
+        i for i, case in enumerate(listed) if any(own.intersection(spellings(m)) for m in case.marks)
+    ]:
         return (
-            f"It was fitted on {len(seen)} of these patients, such as {seen[0]}, and holds only for others."
+            f"It was fitted on the patients of {len(seen)} of these cases, such as case {seen[0]}, and holds "
+            "only for others."
         )
     return None
 

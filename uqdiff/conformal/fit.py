@@ -1,4 +1,4 @@
-"""Fit a calibration on a stored run, one patient after another, and record what it holds for."""
+"""Fit a calibration on stored runs, one patient after another, and record what it holds for."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,77 +9,80 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqdiff.conformal.calibration import MARKED, Calibration, SizeGroup
+from uqdiff.conformal.calibration import MARKED, Calibration
+from uqdiff.conformal.kinds import Anatomy
 from uqdiff.conformal.pixels import Reconstruction, group_names
-from uqdiff.conformal.regions import read_regions, stand_in_sides, stand_ins
-from uqdiff.conformal.risk import Risk, bounds_of, patients_needed
+from uqdiff.conformal.regions import read_regions
+from uqdiff.conformal.risk import Risk, patients_needed
 from uqdiff.conformal.setup import measurement_statistics, ranges_of, setup_of, shift_statistics
+from uqdiff.conformal.sizes import Errors, errors_of, size_groups
+from uqdiff.domains import CT
 from uqdiff.regions import Array, Region
 from uqdiff.rng import Purpose, stream
-from uqdiff.runs.store import Store, read_maps
+from uqdiff.runs.store import Store, entries_of, read_maps
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.progress import progress
+from uqdiff.support.pseudonyms import shareable
 
 
-def fit_calibration(store: Store, label: str, entry: Mapping[str, Any], level: float) -> Calibration:
-    """`entry` is the solver's in the run's summary."""
-    by_patient = _cases_by_patient(store, label, entry, level)
-    threshold, found, setups, grid_errors = store.region_settings.threshold, [], [], []
+def fit_calibration(stores: Sequence[Store], label: str, level: float) -> Calibration:
+    """The runs are scored, and differ at most in their cases."""
+    entries = {store: entries_of(store.summary())[label] for store in stores}
+    by_patient, first = _cases_by_patient(entries, label, level), stores[0]
+    threshold, found, setups, grid_errors = first.region_settings.threshold, [], [], []
     fitting = Fitting(level, threshold)
 
-    def example(case: int) -> Example:
-        maps = read_maps(store.maps_path(label), case)
-        one = Reconstruction(maps["mean"].astype(float), maps["variance"].astype(float), store.domain)
-        about = store.case_file.physics(case, store.manifest.task_settings)
-        found.append(
-            shift_statistics(one, entry["per_case"][case].get("misfit")) | measurement_statistics(about)
-        )
+    def example(store: Store, case: int) -> Example:
+        entry, about = entries[store], store.case_file.physics(case, store.manifest.task_settings)
+        one = example_of(store, label, case, entry["draws"])
+        misfit = entry["per_case"][case].get("misfit")
+        found.append(shift_statistics(one.reconstruction, misfit) | measurement_statistics(about))
         grid_errors.append(about.grid_error)
         if (setup := setup_of(store.manifest, label, entry["draws"], about.geometry)) not in setups:
             setups.append(setup)
-        draws = partial(store.finite_draws, label, case, entry["draws"])
-        return Example(case, one, torch.as_tensor(store.case_file.truth(case)), store.regions(case), draws)
+        return one
 
     for cases in progress(by_patient.values(), "Calibrating", unit="patient"):
-        fitting.add_patient(map(example, cases))
-    names, factors = group_names(store.domain), fitting.pixel_factors()
+        fitting.add_patient(example(*case) for case in cases)
+    names, factors = group_names(first.domain), fitting.pixel_factors()
     if not factors:
         raise UqdiffError(f"No group of pixels occurs in {patients_needed(level)} patients. Add patients.")
-    pixels = [side for case in range(store.cases) if (side := store.pixel_mm(case))]
+    pixels = [side for store in stores for case in range(store.cases) if (side := store.pixel_mm(case))]
+    marks = (one for store in stores for case in store.case_list for one in case.marks)
     return Calibration(
         level=level,
         guarantee=_guarantee(level, len(by_patient), names, [*factors]),
         patients=len(by_patient),
-        cases=store.cases,
+        cases=len(found),
         factors={name: factors.get(name, max(factors.values())) for name in names},
         group_patients={name: fitting.pixels[name].patients for name in names},
-        regions=fitting.region_factors(),
         threshold=threshold,
         setup=setups[0],
         other_tasks=[setup["task"] for setup in setups[1:]],
-        synthetic=store.manifest.synthetic,
+        synthetic=first.manifest.synthetic,
         traits=ranges_of(found),
-        marks=sorted({one for case in store.case_list for one in case.marks}),
-        size_groups=fitting.size_groups(),
-        marked_pixels=(min(marked), max(marked)) if (marked := fitting.marked_pixels) else None,
+        marks=shareable(marks, [*by_patient]),
+        size_groups=size_groups(fitting.errors, level),
         pixel_mm=float(np.median(pixels)) if pixels else None,
         grid_error=float(f"{np.median(grid_errors):.3g}"),
+        **fitting.marked(),
     )
 
 
 def _cases_by_patient(
-    store: Store, label: str, entry: Mapping[str, Any], level: float
-) -> dict[str, list[int]]:
-    if store.case_file.truth(0) is None:
-        raise UqdiffError(f"{store.path} has no ground truths. Calibrate on a run of images from --data.")
-    if lost := store.cases - entry["scored_cases"]:
-        raise UqdiffError(
-            f"{label} diverged on {lost} cases. To leave them out would void the guarantee, "
-            "so use other settings."
-        )
+    entries: Mapping[Store, Any], label: str, level: float
+) -> dict[str, list[tuple[Store, int]]]:
     by_patient = defaultdict(list)
-    for case, patient in enumerate(store.patients):
-        by_patient[patient].append(case)
+    for store, entry in entries.items():
+        if store.case_file.truth(0) is None:
+            raise UqdiffError(f"{store.path} has no ground truths. Calibrate on a run of images from --data.")
+        if lost := store.cases - entry["scored_cases"]:
+            raise UqdiffError(
+                f"{label} diverged on {lost} cases. To leave them out would void the guarantee, "
+                "so use other settings."
+            )
+        for case, patient in enumerate(store.patients):
+            by_patient[patient].append((store, case))
     if len(by_patient) < (needed := patients_needed(level)):
         raise UqdiffError(
             f"The level {level:g} needs at least {needed} patients, and {store.path} has {len(by_patient)} "
@@ -100,11 +103,26 @@ def _guarantee(level: float, patients: int, names: Sequence[str], covered: Seque
 class Example(NamedTuple):
     """A case that has a truth."""
 
-    case: int
     reconstruction: Reconstruction
     truth: Tensor  # [C, H, W], in the data's units
     regions: Sequence[Region]
     draws: Callable[[], Iterable[Tensor]]  # yields the finite ones, in pieces
+    rng: np.random.Generator
+    pixel_mm: float | None = None
+
+
+def example_of(store: Store, label: str, case: int, draws: int) -> Example:
+    maps = read_maps(store.maps_path(label), case)
+    return Example(
+        Reconstruction(
+            maps["mean"].astype(float), maps["variance"].astype(float), store.domain, store.support(case)
+        ),
+        torch.as_tensor(store.case_file.truth(case)),
+        store.regions(case),
+        partial(store.finite_draws, label, case, draws),
+        stream(store.manifest.seed, Purpose.DISCS, case),
+        store.pixel_mm(case),
+    )
 
 
 class Fitting:
@@ -113,56 +131,51 @@ class Fitting:
     def __init__(self, level: float, threshold: float | None) -> None:
         self._level, self._threshold = level, threshold
         self.pixels: dict[str, Risk] = defaultdict(Risk)  # by group
-        self._regions: dict[tuple[str, str], Risk] = defaultdict(Risk)  # by kind and quantity
-        self.lesions: dict[float, dict[str, list[list[float]]]] = {}  # by diameter, quantity and patient
-        self.marked_pixels: list[float] = []
+        self.errors: list[list[Errors]] = []  # by patient
+        self._risks: dict[str, Risk] = defaultdict(Risk)  # of the marked regions, by quantity
+        self._marked: list[tuple[float, float, str | None]] = []  # the size, the reading and the kind of each
 
     def add_patient(self, examples: Iterable[Example]) -> None:
         pixels: dict[str, list[Array]] = defaultdict(list)
-        regions: dict[tuple[str, str], list[float]] = defaultdict(list)
-        lesions: dict[tuple[float, str], list[float]] = defaultdict(list)
-        for example in examples:
-            found = example.reconstruction
-            truth = found.domain.view(example.truth.double()).numpy()
-            scores = abs(truth - found.mean) / found.scale
+        marked: dict[str, list[float]] = defaultdict(list)
+        self.errors.append([])
+        for found, truth, regions, draws, rng, pixel_mm in examples:
+            scores = abs(found.domain.view(truth.double()).numpy() - found.mean) / found.scale
             for group, mask in found.groups.items():
                 pixels[group].append(scores[mask])
-            rng = stream(0, Purpose.STAND_INS, example.case)
-            kinds = {
-                str(side): [*stand_ins(truth.mean(0), side, rng)] for side in stand_in_sides(truth.shape)
-            }
-            self.marked_pixels += [region.size for region in example.regions if not region.inserted]
-            for kind, own in (kinds | {MARKED: [*example.regions]}).items():
-                for reading in read_regions(own, example.draws(), example.truth, found, self._threshold):
-                    for name, quantity in reading.quantities.items():
-                        if not (inserted := reading.region.inserted):
-                            regions[kind, name].append(abs(quantity.error) / quantity.scale)
-                        elif inserted.hu is not None:
-                            lesions[inserted.diameter_mm, name].append(quantity.error / quantity.unit)
-        for (diameter, name), errors in lesions.items():
-            self.lesions.setdefault(diameter, defaultdict(list))[name].append(errors)
+            anatomy = Anatomy.of(found, pixel_mm) if isinstance(found.domain, CT) else None
+            readings = read_regions(regions, draws(), truth, found, self._threshold)
+            for reading in (one for one in readings if not one.region.inserted):
+                kind = anatomy.kind(reading.region.weights) if anatomy else None
+                self._marked.append((reading.region.size, reading.quantities["mean"].estimate, kind))
+                for name, quantity in reading.quantities.items():
+                    marked[name].append(abs(quantity.error) / quantity.scale)
+            if anatomy and pixel_mm:
+                assert self._threshold is not None
+                true_hu, *in_hu = (
+                    found.domain.to_physical(x.double())[:, 0].numpy() for x in (truth[None], *draws())
+                )
+                above = np.mean(np.concatenate(in_hu) > self._threshold, axis=0)
+                area_error = (true_hu[0] > self._threshold) - above
+                self.errors[-1] += errors_of(anatomy, true_hu[0], area_error, regions, rng)
         for group, parts in pixels.items():
             self.pixels[group].add_patient(np.concatenate(parts))
-        for key, values in regions.items():
-            self._regions[key].add_patient(values)
+        for name, values in marked.items():
+            self._risks[name].add_patient(values)
 
     def pixel_factors(self) -> dict[str, float]:
         """Return the factors of the groups that enough patients have."""
         return {group: factor for group, risk in self.pixels.items() if (factor := risk.factor(self._level))}
 
-    def size_groups(self) -> list[SizeGroup]:
-        """Return the groups of inserted lesions that enough patients have. Bounds enclose the estimate."""
-        groups = []
-        for diameter, errors in sorted(self.lesions.items()):
-            ends = {name: found for name, own in errors.items() if (found := bounds_of(own, self._level))}
-            if offsets := {name: (min(low, 0), max(high, 0)) for name, (low, high) in ends.items()}:
-                groups.append(SizeGroup(diameter_mm=diameter, patients=len(errors["mean"]), offsets=offsets))
-        return groups
-
-    def region_factors(self) -> dict[str, dict[str, float]]:
-        """Return those of the marked regions if enough patients have one, and else those of the stand-ins."""
-        factors: dict[str, dict[str, float]] = defaultdict(dict)
-        for (kind, name), risk in self._regions.items():
-            if factor := risk.factor(self._level):
-                factors[kind][name] = factor
-        return {MARKED: factors[MARKED]} if MARKED in factors else dict(factors)
+    def marked(self) -> dict[str, Any]:
+        """Return a calibration's fields on marked regions, if enough patients have one."""
+        factors = {name: factor for name, risk in self._risks.items() if (factor := risk.factor(self._level))}
+        if not factors:
+            return {"regions": {}}
+        sizes, readings, kinds = zip(*self._marked, strict=True)
+        return {
+            "regions": {MARKED: factors},
+            "marked_pixels": (min(sizes), max(sizes)),
+            "marked_readings": (min(readings), max(readings)),
+            "marked_kinds": sorted(set(kinds) - {None}),
+        }

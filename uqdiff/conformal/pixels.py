@@ -17,7 +17,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, median_filter
 
-from uqdiff.conformal.calibration import Calibration
 from uqdiff.conformal.risk import STEPS, least_step, shares_by_step
 from uqdiff.domains import CT, Domain
 from uqdiff.regions import Array
@@ -47,6 +46,11 @@ class Reconstruction:
     mean: Array
     variance: Array
     domain: Domain
+    support: NDArray[np.bool_] | None = None  # [H, W], the pixels that MRI's coils see
+
+    @cached_property
+    def seen(self) -> NDArray[np.bool_]:
+        return np.broadcast_to(True if self.support is None else self.support, self.mean.shape)
 
     @cached_property
     def scale(self) -> Array:
@@ -59,9 +63,14 @@ class Reconstruction:
         """Each group's mask: the domain's tissues, or else the quarters of this mean by brightness."""
         values = self.domain.to_physical(torch.from_numpy(self.mean)).numpy()
         tissues = self.domain.tissues
-        edges = [*tissues.values()][:-1] if tissues else np.quantile(values, (0.25, 0.5, 0.75))
+        edges = [*tissues.values()][:-1] if tissues else np.quantile(values[self.seen], (0.25, 0.5, 0.75))
         numbers = np.searchsorted(edges, values)
-        return {name: numbers == number for number, name in enumerate(group_names(self.domain))}
+        return {name: self.seen & (numbers == number) for number, name in enumerate(group_names(self.domain))}
+
+    @cached_property
+    def physical(self) -> Array:
+        """The mean as one image [H, W], in the domain's physical unit."""
+        return self.domain.to_physical(torch.from_numpy(self.mean)).mean(0).numpy()
 
     def half_width(self, factors: Mapping[str, float]) -> Array:
         return np.asarray(sum(factors[name] * mask for name, mask in self.groups.items()) * self.scale)
@@ -70,19 +79,19 @@ class Reconstruction:
 class Coverage:
     """Pools as the guarantee does: over each patient's pixels first, and then over the patients."""
 
-    def __init__(self, calibration: Calibration, patients: Sequence[str]) -> None:
-        self._calibration, self._cases = calibration, Counter(patients)
+    def __init__(self, factors: Mapping[str, float], level: float, patients: Sequence[str]) -> None:
+        self._factors, self._level, self._cases = factors, level, Counter(patients)
         self._sums: Sums = defaultdict(dict)
         self._true_sums: Sums = defaultdict(dict)
         self._errors: dict[str, Array] = defaultdict(lambda: np.zeros(len(STEPS) + 1))  # by group
 
     def add(self, patient: str, found: Reconstruction, truth: Array | None, draws: int) -> Array:
         """Note a case, and return the half-width [C, H, W] of its intervals. `truth` is the true view."""
-        half = found.half_width(self._calibration.factors)
-        own_half = own_factor(self._calibration.level, draws) * np.sqrt(found.variance)
+        half = found.half_width(self._factors)
+        own_half = own_factor(self._level, draws) * np.sqrt(found.variance)
         error = np.full_like(half, np.inf) if truth is None else abs(truth - found.mean)
         by_pixel = np.stack([np.ones_like(half), error <= own_half, error <= half, 2 * own_half, 2 * half])
-        groups = {ALL: np.ones_like(half, bool)} | found.groups
+        groups = {ALL: found.seen} | found.groups
         for sums, masks in ((self._sums, groups), (self._true_sums, true_groups(found, truth))):
             for group, mask in masks.items():
                 if mask.any():
@@ -98,7 +107,7 @@ class Coverage:
         `constant_width` is the one width that covers as much overall. `group_constant_width` is the mean
         width if each group has its own constant, which covers as much of that group.
         """
-        groups, names = self._pooled(self._sums), [ALL, *self._calibration.factors]
+        groups, names = self._pooled(self._sums), [ALL, *self._factors]
         widths = {
             group: 2 * (least_step(shares / shares.sum(), groups[group]["coverage"]) or 0)
             for group, shares in self._errors.items()

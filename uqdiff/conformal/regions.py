@@ -1,13 +1,13 @@
 """What the draws say of a region: its mean, its area, and how it stands out from its surroundings."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.ndimage import maximum_filter, uniform_filter
+from scipy.ndimage import grey_dilation, grey_erosion, maximum_filter
 from torch import Tensor
 
 from uqdiff.conformal.pixels import Reconstruction
@@ -17,7 +17,7 @@ from uqdiff.tasks.recordings import Mask
 
 SMALL = 4  # pixels; the mean of a smaller region is mostly mixed with its surroundings
 _RING = 2  # pixels around a region are its surroundings
-_CANDIDATES, _STAND_INS = 100, 10  # of each size, in each case
+_NEIGHBOURS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
 _BAND = 32  # neighbouring singular directions, over which the images' spread is averaged
 
 
@@ -46,13 +46,24 @@ class Reading:
     contrasts: Array  # [K], each draw's mean in the region less that around it
 
 
+def surroundings(weights: Array) -> Mask:
+    inside = weights > 0
+    return np.asarray(maximum_filter(inside, 2 * _RING + 1) & ~inside)
+
+
+def other_outlines(region: Region, image: Array) -> dict[str, float | None]:
+    """Return the mean of an image [H, W] under the region's mask if that is a pixel smaller, and larger."""
+    moves = {"smaller": grey_erosion, "larger": grey_dilation}
+    masks = {name: move(region.weights, footprint=_NEIGHBOURS) for name, move in moves.items()}
+    return {name: float(np.average(image, weights=one)) if one.any() else None for name, one in masks.items()}
+
+
 def contrast_weights(region: Region, background: Mask | None = None) -> Array:
     """Return the weights [H, W] that take the mean around a region off the mean within it.
 
     Only the surroundings that belong to the `background` count, if any do.
     """
-    inside = region.weights > 0
-    ring = maximum_filter(inside, 2 * _RING + 1) & ~inside
+    ring = surroundings(region.weights)
     if background is not None and (ring & background).any():
         ring &= background
     return np.asarray(region.weights / region.size - ring / ring.sum()) if ring.any() else 0 * region.weights
@@ -106,25 +117,6 @@ def read_regions(
 def _quantity(values: Array, floor: float, truth: float | None, unit: float) -> Quantity:
     deviation = float(values.std(ddof=1))
     return Quantity(float(values.mean()), deviation, deviation + floor, truth, unit)
-
-
-def stand_in_sides(shape: Sequence[int]) -> list[int]:
-    """List the sides of the squares that stand in for lesions: 1, 2, 4, ... up to a quarter of the image."""
-    return [2**power for power in range(max(min(shape[-2:]) // 4, 1).bit_length())]
-
-
-def stand_ins(truth: Array, side: int, rng: np.random.Generator) -> Iterator[Region]:
-    """Place squares at random on the true image [H, W], and keep those that stand out most.
-
-    Lesions are marked because they stand out, and that is where a prior errs most. Squares that were placed
-    blindly would give them intervals that are too narrow.
-    """
-    outer = side + 2 * _RING
-    contrast = abs(uniform_filter(truth, side) - uniform_filter(truth, outer))
-    rows, columns = (rng.integers(0, length - side + 1, _CANDIDATES) for length in truth.shape)
-    for index in np.argsort(contrast[rows + side // 2, columns + side // 2])[-_STAND_INS:]:
-        left, top = columns[index], rows[index]
-        yield Region.of_box("", (left, top, left + side, top + side), truth.shape)
 
 
 def measured_part(ensemble: Ensemble) -> Tensor | None:

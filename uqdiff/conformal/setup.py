@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from uqdiff.conformal.kinds import Anatomy
 from uqdiff.conformal.pixels import Reconstruction
+from uqdiff.domains import CT
 from uqdiff.observation import Geometry, Physics
 from uqdiff.options import EvaluateOptions
 from uqdiff.runs.manifest import Json, Manifest
@@ -32,6 +34,9 @@ _NAMES = {
 Ranges = Mapping[str, tuple[float, float]]
 _MARGIN = 0.5  # of the calibration's range, beyond each of its ends
 _LEAST_MARGIN = math.log(1.25)
+_MISFIT = "χ²/m"
+_EASIER = {_MISFIT: 0, NOISE: 0.5}  # down to this share of the range's end, a scan is merely easier
+_NO_LUNGS = 0.001  # stands for a share of 0, which has no logarithm
 
 
 def setup_of(manifest: Manifest, label: str, draws: int, geometry: Geometry) -> Json:
@@ -119,8 +124,10 @@ def shift_statistics(reconstruction: Reconstruction, misfit: float | None) -> di
         "the contrast": float(mean.std()),
         "the roughness": math.sqrt(steps / mean.size),
         "the draws' deviation": math.sqrt(reconstruction.variance.mean()),
-        "χ²/m": misfit or 0,
+        _MISFIT: misfit or 0,
     }
+    if isinstance(reconstruction.domain, CT):
+        found["the lungs' share of the image"] = max(Anatomy.of(reconstruction, None).lung.mean(), _NO_LUNGS)
     return {name: value for name, value in found.items() if 0 < value < math.inf}
 
 
@@ -134,7 +141,8 @@ def shift(found: Mapping[str, float], ranges: Ranges) -> list[str]:
     reasons = []
     for name, (low, high) in ranges.items():
         margin = math.exp(max(_MARGIN * math.log(high / low), _LEAST_MARGIN))
-        if name in found and not low / margin <= found[name] <= high * margin:
+        least = low * min(_EASIER.get(name, 1), 1 / margin)
+        if name in found and not least <= found[name] <= high * margin:
             reasons.append(
                 f"{name} is {found[name]:.3g}, where the calibration's had {low:.3g} to {high:.3g}"
             )

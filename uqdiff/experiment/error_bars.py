@@ -9,7 +9,7 @@ from typing import Any
 
 from uqdiff.conformal.apply import why_unsupported
 from uqdiff.conformal.calibration import read_calibration
-from uqdiff.datamodules.formats.region_files import read_regions_file
+from uqdiff.datamodules.formats.region_files import Slices, read_regions_file
 from uqdiff.observation import Case, physics_of
 from uqdiff.options import WithErrorBars
 from uqdiff.regions import Location, RegionSettings
@@ -44,17 +44,22 @@ def with_error_bars(
             raise UqdiffError(
                 f"{path} was fitted with regions.threshold = {calibration.threshold}. Leave that setting out."
             )
-    roi = _read_roi(options.roi, manifest) if options.roi else _kept_roi(earlier, manifest)
+    roi = _read_roi(options.roi, manifest, earlier) if options.roi else _kept_roi(earlier, manifest)
     return replace(
         manifest, calibrations=calibrations, roi=roi, region_settings=earlier.region_settings | rules
     )
 
 
-def _read_roi(path: Path, manifest: Manifest) -> list[list[Json]]:
-    locations = [Location.from_json(case.location) for case in manifest.case_list[: manifest.cases]]
-    return [
-        [region.as_json() for region in own] for own in read_regions_file(path, manifest.shape[1:], locations)
-    ]
+def _read_roi(path: Path, manifest: Manifest, earlier: Manifest) -> list[list[Json]]:
+    cases = manifest.case_list[: manifest.cases]
+    slices = Slices(
+        manifest.shape[1:],
+        [Location.from_json(case.location) for case in cases],
+        are_picked=any(case.is_picked for case in cases),
+        are_of_scans=bool(manifest.options.get("data")) and not manifest.synthetic,
+        were_shown=earlier is not manifest and earlier.cases >= manifest.cases,
+    )
+    return [[region.as_json() for region in own] for own in read_regions_file(path, slices)]
 
 
 def _kept_roi(earlier: Manifest, manifest: Manifest) -> list[list[Json]]:
@@ -62,7 +67,7 @@ def _kept_roi(earlier: Manifest, manifest: Manifest) -> list[list[Json]]:
     if not 0 < (known := len(earlier.roi)) < manifest.cases:
         return earlier.roi
     with suppress(UqdiffError):
-        roi = _read_roi(Path(path), manifest) if (path := earlier.options.get("roi")) else []
+        roi = _read_roi(Path(path), manifest, earlier) if (path := earlier.options.get("roi")) else []
         if roi[:known] == earlier.roi:
             return roi
     log.warning(

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from uqdiff.extra_scores import add_extras, stored_extras
 from uqdiff.metrics.context import Context
 from uqdiff.metrics.extra import Extra
-from uqdiff.reporting.publish import publish_run
+from uqdiff.reporting.publish import CASE_TABLE, publish_run, write_case_table
 from uqdiff.reporting.terminal import format_brief, format_error_bars, format_table, is_brief, next_step
 from uqdiff.reporting.wandb import Mode, effective, say_how_to_sync
 from uqdiff.runs.manifest import SUMMARY, Json
-from uqdiff.runs.store import Store, entries_of
+from uqdiff.runs.store import Store
 from uqdiff.scoring import current_summary, summarise
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import write_json
 from uqdiff.support.stamp import Stamp
 from uqdiff.tasks.cases import CaseBuilder
 
@@ -36,26 +35,32 @@ def finish(
     """
     extras = stored_extras(store.manifest, asked, context.device) | dict(asked)
     revisions = [{name: extra.about for name, extra in extras.items()}] if extras else []
-    stamp, failures = Stamp(store.path, "evaluate", store.state(), labels, effective(mode), *revisions), {}
-    if stamp.holds:
+    inputs = store.state(), labels, effective(mode), store.show_ids, builder is None, *revisions
+    stamp, failures = Stamp(store.path, "evaluate", *inputs), {}
+    if is_done := stamp.holds and not store.is_outdated:
         summary = store.summary()
     else:
         summary = summarise(store, builder, context) if builder else current_summary(store)
-    if extras and not stamp.holds:
-        failures = add_extras(store, summary, copy.deepcopy(summary), extras)
-        write_json(store.path / SUMMARY, summary)
+        if extras:
+            failures = add_extras(store, summary, copy.deepcopy(summary), extras)
+            store.write_summary(summary)
     for name in summary.get("metrics", ()):
         if lacking := [label for label, entry in summary["solvers"].items() if name not in entry]:
             log.warning("%s has no %s for these draws. Give that metric again.", ", ".join(lacking), name)
     if labels is not None:
         _print(store, summary)
-    if not stamp.holds:
-        figures = [] if labels is None else publish_run(store, summary, labels, mode)
-        if figures is not None and not failures:
-            maps = [store.maps_path(label) for label in (None, *entries_of(summary))]
-            stamp.write([store.path / SUMMARY, *maps, *figures])
+    if not is_done:
+        maps = [path for path in map(store.maps_path, (None, *store.manifest.solvers)) if path.exists()]
+        with stamp.renewed(beside=[store.path / SUMMARY, *maps]) as folder:
+            is_logged = labels is None or publish_run(store, summary, labels, mode, folder)
+        if failures or not is_logged:
+            stamp.expire()
+    if not store.manifest.synthetic:
+        write_case_table(store)
     if labels is not None:
         log.info("Results are in %s: summary.json, figures/ and maps/.", store.path)
+        if not store.manifest.synthetic:
+            log.info("Its %s says which patient each case is. Keep that folder private.", CASE_TABLE)
         say_how_to_sync(store.path, store.manifest.short_id, shows_scans=not summary["synthetic"])
         if is_brief(store, summary):
             log.info("%s", next_step(store, summary))

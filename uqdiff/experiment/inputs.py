@@ -1,9 +1,11 @@
 """Gather what an evaluation runs on: the prior, the physics, the cases and the solvers that apply."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from uqdiff.datamodules import default_root, open_dataset
 from uqdiff.datamodules.base import CaseRequest, ImageDataModule, LazySlice, as_scanned, numbered
 from uqdiff.deepinverse import is_physics, noise_of
+from uqdiff.domains import Shape
 from uqdiff.experiment.plan import EvaluatePlan
 from uqdiff.experiment.prior_samples import PriorSamples, with_sampler
 from uqdiff.experiment.priors import announce_prior, default_prior, find_prior, with_stored_hash
@@ -28,7 +31,7 @@ from uqdiff.solvers.base import Solver
 from uqdiff.support import user_code
 from uqdiff.support.devices import announce_device, choose_device
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest
+from uqdiff.support.files import digest, free_bytes, require_room
 from uqdiff.support.fingerprint import fingerprint
 from uqdiff.support.progress import progress
 from uqdiff.support.settings import MAX_CASES, identifying
@@ -59,6 +62,7 @@ class Selection:
             entry = CaseEntry(
                 patient=one.patient,
                 name=one.name,
+                is_picked=one.is_picked,
                 boxes=list(one.boxes),
                 marks=list(one.patient_hashes[: 1 if one.patient in patients else None]),
                 regions=[region.as_json() for region in one.regions],
@@ -104,17 +108,18 @@ class Inputs:
             acquisition, self._recorded = acquisition.read(options.measurement, shape)
             if self._numbers:
                 self._recorded = numbered([(str(options.measurement), self._recorded)], self._numbers)
+            acquisition = acquisition if plan.stored else acquisition.with_model_error(self._recorded)
             noise = (
                 "estimated from it" if acquisition.noise is None else f"{acquisition.noise:g} (task.noise)"
             )
             log.info("Measurement: %s, with noise %s", options.measurement, noise)
         if options.like:
             acquisition, of_scanner = replace(acquisition, held_out=0).read(options.like, shape)
-        self.builder = CaseBuilder(acquisition, shape)
-        self._scanner = Scanner(self.builder, of_scanner) if options.like else None
         self.task_settings = task.acquisition if self.operator else acquisition
         self._from_prior = acquisition.truth == "prior"
-        self._needs_data = not (options.measurement or (self._from_prior and self.builder.shares_physics))
+        self._needs_data = not (
+            options.measurement or (self._from_prior and CaseBuilder(acquisition, shape).shares_physics)
+        )
         if options.data and not self._needs_data:
             raise UqdiffError(
                 "With task.truth=prior the ground truths come from the prior. Leave out --data."
@@ -127,7 +132,16 @@ class Inputs:
         if self._numbers and self._from_prior:
             raise UqdiffError("With task.truth=prior there are no scans. Leave out --slices.")
         self.count = options.cases or len(self._recorded) or self._usual_count()
+        _require_room(plan, self.count, shape)
+        self.task_settings = self.task_settings.for_sources(self._sources(), shape[-1])
+        self.builder = CaseBuilder(acquisition if self.operator else self.task_settings, shape)
+        self._scanner = Scanner(self.builder, of_scanner) if options.like else None
         self.selection = self.select(plan.stored.case_counts if plan.stored else [])
+
+    def _sources(self) -> Iterator[Slice]:
+        """Yield the data set's slices that the task's own operator will measure."""
+        if self._needs_data and not (self._from_prior or self.operator):
+            yield from (load() for load in self._data_slices([self.count]))
 
     def _usual_count(self) -> int:
         if self.task_settings.exchangeability:
@@ -249,6 +263,15 @@ def hash_of_inputs(plan: EvaluatePlan) -> str:
     origin, precision = inputs.prior.origin, plan.options.precision
     about = [inputs.prior.shape, identifying(inputs.task_settings), inputs.selection.source, precision]
     return digest(origin.hash, origin.fingerprint, inputs.operator_state, about)
+
+
+def _require_room(plan: EvaluatePlan, cases: int, shape: Shape) -> None:
+    """Refuse before any case is prepared. The run is not known yet, so any stored draws count as its own."""
+    out = plan.options.out or Path("runs")
+    solvers = max(len(set(plan.selected) - plan.optional), 1)
+    needed = solvers * cases * plan.options.draws * 4 * math.prod(shape)
+    if needed > free_bytes(out):
+        require_room(out, needed - sum(file.stat().st_size for file in out.glob("**/draws/*/*.h5")))
 
 
 def _prior_at_size(given: Any, plan: EvaluatePlan) -> Prior:

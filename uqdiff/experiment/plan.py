@@ -20,10 +20,12 @@ from uqdiff.conformal.calibration import is_packaged, read_calibration
 from uqdiff.experiment.solvers import Records, SolverChoice, select_solvers
 from uqdiff.options import EvaluateOptions, ExperimentOptions, preset_named
 from uqdiff.runs.manifest import PYTHON_OBJECT, Manifest, is_run, read_manifest
+from uqdiff.solvers import SOLVERS
 from uqdiff.support.checkpoint_settings import Assumed
 from uqdiff.support.declaring import Given, Kept, declared
 from uqdiff.support.errors import UqdiffError, choose
 from uqdiff.support.settings import MAX_CASES, MAX_DRAWS, MAX_SIZE, build, plain, settings
+from uqdiff.support.user_code import is_import_path, require_trusted
 
 if TYPE_CHECKING:
     from uqdiff.tasks.presets import Task
@@ -43,11 +45,13 @@ class PriorSettings(Assumed):
     """The `prior.*` settings, with those of `Assumed`.
 
     Args:
+        check: Whether to refuse a network from elsewhere that fails to denoise a simple picture.
         shape: The [C, H, W] of a callable, a checkpoint or a built-in prior.
         range: The values of the data that a foreign network sees as -1 and 1.
         window: The HU that a foreign CT prior has as 0 and 1 in the data's units.
     """
 
+    check: bool = True
     shape: tuple[_Side, _Side, _Side] | None = None
     range: tuple[float, float] | None = None
     window: tuple[float, float] | None = None
@@ -113,8 +117,8 @@ def plan_from(
     from uqdiff.tasks.presets import load_task  # it imports PyTorch
 
     changes = groups["task"] if stored else _settings_for_prior(options, about) | groups["task"]
-    if options.like and not stored:  # a real scan has detail within the pixels
-        changes = {"held_out": 0} | ({"finer": 2} if _is_ct(options) else {}) | changes
+    if options.like and not stored:
+        changes = {"held_out": 0} | changes
     task = load_task(options.task, changes, stored.task_settings if stored else None)
     if options.like and (options.measurement or task.acquisition.truth == "prior"):
         raise UqdiffError("--like simulates a scanner on --data. Leave out --measurement and task.truth.")
@@ -130,10 +134,12 @@ def _restored(said: Mapping[str, Any], stored: Manifest, path: Path) -> Evaluate
     """Return the options `said`, with the run's own in place of those that are left out."""
     if "data" in said or "measurement" in said:  # they exclude each other
         said = {"data": None, "measurement": None, **said}
-    kinds = declared(EvaluateOptions, Kept.REQUEST, Kept.IDENTITY, Kept.INPUT)
+    kinds = declared(EvaluateOptions, Kept.REQUEST, Kept.IDENTITY, Kept.INPUT).keys() - {"solver"}
     restored = {name: value for name, value in stored.options.items() if name in kinds and name not in said}
     for name in (name for name, value in restored.items() if value == PYTHON_OBJECT):
         raise UqdiffError(f"The manifest of {path} cannot name its {name}. Give that {name} again.")
+    for name, value in restored.items():
+        require_trusted(value, f"--{name}")
     return build(EvaluateOptions, restored | dict(said), "")
 
 
@@ -157,7 +163,7 @@ def solver_presets(task: str, preset: str, for_patch: bool = False) -> dict[str,
 def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> EvaluateOptions:
     """A calibration holds for one K and for whole measurements, so those become the defaults.
 
-    A measurement takes on its typical grid error, and a packaged one also brings its views.
+    A measurement takes its typical grid error, and a simulation its grid. A packaged one brings its views.
     """
     assert options.calibration
     calibration, task = read_calibration(options.calibration), given.groups["task"]
@@ -166,8 +172,10 @@ def _as_calibrated(options: EvaluateOptions, given: Given[EvaluateOptions]) -> E
         task.setdefault("held_out", 0)
     if options.measurement and calibration.grid_error and _is_ct(options):
         task.setdefault("grid_error", calibration.grid_error)
+    if _is_ct(options) and not options.measurement:
+        task.setdefault("finer", scanner.get("finer", 1))
     if is_packaged(options.calibration) and _is_ct(options):
-        task |= {key: scanner[key] for key in ("views", "finer") if key not in task}
+        task.setdefault("views", scanner["views"])
     return options if "draws" in given.said or not isinstance(draws, int) else replace(options, draws=draws)
 
 
@@ -235,8 +243,9 @@ def _settings_for_prior(options: EvaluateOptions, task: Mapping[str, Any]) -> di
 
 
 def _nameable(stored: Manifest, records: Records, by_label: Mapping[str, Any]) -> list[str]:
-    """List the run's solvers, without those that were Python objects unless there are no others."""
-    objects = [label for label in stored.asked if records[label]["solver"] == PYTHON_OBJECT]
+    """List the run's solvers, without those that cannot be made again unless there are no others."""
+    names = {label: records[label]["solver"] for label in stored.asked}
+    objects = [label for label, name in names.items() if not (name in SOLVERS or is_import_path(name))]
     objects = [label for label in objects if f"{label}.solver" not in by_label]
     others = [label for label in stored.asked if label not in objects]
     if objects and others:

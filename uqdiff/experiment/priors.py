@@ -28,7 +28,7 @@ from uqdiff.priors.loaders import diffusers, folder, load_files
 from uqdiff.priors.mixture import Mixture, MixtureConfig, fit_mixture
 from uqdiff.priors.patch import PatchUNet
 from uqdiff.priors.prior import Origin, Prior
-from uqdiff.priors.probes import warn_unless_denoiser
+from uqdiff.priors.probes import why_no_denoiser
 from uqdiff.priors.sparse import SparseConfig, fit_sparse
 from uqdiff.priors.toy import ToyPrior
 from uqdiff.runs.manifest import PYTHON_OBJECT, read_manifest
@@ -61,12 +61,15 @@ def load_for_user(
     """Load a prior that the user will hold, and seal it so that an evaluation notices if it is edited."""
     if isinstance(domain, str):
         domain = domain_class(choose("domain", domain, configs.names("priors")))()
+    source = configs.spelt_prior(source)
     is_code = callable(source) or user_code.is_import_path(source)
     usual = Plain() if is_code else CT() if is_built_in(source) else Generic()
     prior = find_prior(
         source, domain or usual, shape, build(PriorSettings, {"range": ends, **(more or {})}, "")
     )
     announce_prior(prior)
+    if prior.fault:
+        log.warning("The denoiser %s %s", prior.origin.source, prior.fault)
     return replace(prior, origin=replace(prior.origin, seal=_seal(prior)))
 
 
@@ -101,8 +104,8 @@ def find_prior(given: Any, domain: Domain, shape: Sequence[int] | None, own: Pri
         alike = tuple(digest(one, own.range) for one in prior.origin.alike)
         origin = replace(prior.origin, hash=digest(prior.origin.hash, own.range), alike=alike)
         prior = replace(prior, model=Rescaled(prior.model, prior.domain, own.range), origin=origin)
-    if is_foreign and not isinstance(given, Prior):
-        warn_unless_denoiser(prior.model, f"The denoiser {prior.origin.source}")
+    if is_foreign and (own.range or not own.check or not isinstance(given, Prior)):
+        prior = replace(prior, fault=why_no_denoiser(prior.model) if own.check else None)
     _require_suitable(prior, domain)
     return prior
 
@@ -257,9 +260,10 @@ def _fitted(kind: str, domain: Domain, size: int, changes: dict[str, Any]) -> tu
 
 def fit_to(data: ImageDataModule, config: MixtureConfig | SparseConfig, seed: int) -> KnownModel:
     """Fit the model that `config` describes."""
-    training = data.domain.to_prior(data.training_set.evenly(FIT_IMAGES))
+    indices = data.training_set.even_indices(FIT_IMAGES)
+    training = data.domain.to_prior(data.training_set[indices])
     if isinstance(config, SparseConfig):
         return fit_sparse(training, config, seed)
-    return fit_mixture(
-        training, data.domain.to_prior(data.validation_set.evenly(HELD_OUT_IMAGES)), config, seed
-    )
+    held_out = data.domain.to_prior(data.validation_set.evenly(HELD_OUT_IMAGES))
+    patients = None if data.synthetic else [*map(data.training_set.patient_of, indices)]
+    return fit_mixture(training, held_out, config, seed, patients)

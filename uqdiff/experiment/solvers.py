@@ -29,6 +29,7 @@ class SolverChoice:
     target: Any  # a name in SOLVERS; or a user's import path, class or object
     preset: dict[str, Any]  # the task's settings for it, or those of a stored run
     overrides: dict[str, Any]
+    is_stored: bool = False  # whether only a stored run names the target
 
     @property
     def built_in(self) -> bool:
@@ -44,6 +45,8 @@ class SolverChoice:
             return build(solver_class(self.target), values, f"solvers.{self.label}.")
         from uqdiff.solvers.plugin import Plugin
 
+        if self.is_stored:
+            user_code.require_trusted(self.target, "--solver")
         target = user_code.load(self.target) if is_import_path(self.target) else self.target
         return Plugin(target, values, self.label)
 
@@ -165,6 +168,7 @@ def _by_label(values: Mapping[str, Any], stored: Records) -> dict[str, dict[str,
 def _choice(
     label: str, values: dict[str, Any], presets: Mapping[str, Any], stored: Mapping[str, Any] | None
 ) -> SolverChoice:
+    is_stored = "solver" not in values
     target = values.pop("solver", stored["solver"] if stored else label)
     if isinstance(target, str) and target == PYTHON_OBJECT:
         raise UqdiffError(f"The run's manifest cannot name the solver {label}. Give that solver again.")
@@ -178,4 +182,4 @@ def _choice(
     if stored and stored["settings"] is not None and isinstance(target, str | type):
         is_same_kind = stored["solver"] == target if is_built_in else stored["solver"] not in SOLVERS
         preset = stored["settings"] if is_same_kind else preset
-    return SolverChoice(label, target, dict(preset), values)
+    return SolverChoice(label, target, dict(preset), values, is_stored)

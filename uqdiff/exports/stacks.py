@@ -81,7 +81,9 @@ def _unplaced(store: Store, case: int, position: int) -> Location:
     return Location(grid, grid)
 
 
-def volumes_of(store: Store, label: str, stack: Stack, draws: int) -> Iterator[tuple[str, Volume]]:
+def volumes_of(
+    store: Store, label: str, stack: Stack, draws: int, has_bounds: bool
+) -> Iterator[tuple[str, Volume]]:
     """Yield the maps by name, then the first `draws` draws. One that diverged in any slice is left out."""
     domain, scales = store.domain, np.array([store.case_file.scale(case) for case in stack.cases])
 
@@ -93,7 +95,7 @@ def volumes_of(store: Store, label: str, stack: Stack, draws: int) -> Iterator[t
         read_maps(store.maps_path(label), case) | read_maps(store.maps_path(None), case)
         for case in stack.cases
     ]
-    for name in ("mean", "lower", "upper", "truth"):
+    for name in ("mean", *("lower", "upper") * has_bounds, "truth"):
         if name in maps[0]:
             yield name, physical([own[name] for own in maps])
     deviation = np.sqrt([own["variance"][0] for own in maps]) * scales[:, None, None]

@@ -16,8 +16,10 @@ from pydicom.valuerep import DSfloat
 
 from uqdiff.datamodules.formats.region_files import LPS_TO_RAS
 from uqdiff.datamodules.scans import walk
+from uqdiff.domains import CT
 from uqdiff.exports.stacks import Stack, Volume
 from uqdiff.regions import Grid
+from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
 from uqdiff.support.files import atomic
 
@@ -27,11 +29,12 @@ _OF_STUDY = (
     *("AccessionNumber", "ReferringPhysicianName"),
 )
 _UNKNOWN_IN_CT = ("PatientPosition", "KVP", "AcquisitionNumber")
+_TECHNIQUE = ("PatientPosition", "KVP", "SliceThickness")  # these say nothing of who was scanned
 _CT_WINDOWS = {"lung": (-600, 1500), "soft tissue": (40, 400)}  # the centre and the width, in HU
 _FIRST_SERIES = 9001
 
 
-def write_nifti(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
+def write_nifti(stem: Path, volume: Volume, stack: Stack, about: str) -> None:
     grid, affine = stack.grid, np.eye(4)
     step = grid.normal * (stack.step @ grid.normal)
     affine[:3] = LPS_TO_RAS[:, None] * np.array([grid.across, grid.down, step, grid.origin]).T
@@ -41,12 +44,11 @@ def write_nifti(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
     image.set_sform(affine, code)
     image.header.set_xyzt_units("mm" if stack.is_sized else "unknown")
     image.header["descrip"] = about.encode("ascii", "replace")[:79]
-    with atomic(path := stem.with_name(f"{stem.name}.nii.gz")) as temporary:
+    with atomic(stem.with_name(f"{stem.name}.nii.gz")) as temporary:
         temporary.write_bytes(gzip.compress(image.to_bytes(), mtime=0))
-    return path
 
 
-def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
+def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> None:
     """TIFF has fields for the spacing alone. The position and the orientation go into ImageJ's `Info`."""
     grid = stack.grid
     placement = {"origin": grid.origin, "across": grid.across, "down": grid.down, "step": stack.step}
@@ -62,23 +64,30 @@ def write_tiff(stem: Path, volume: Volume, stack: Stack, about: str) -> Path:
         "Info": "\n".join([about, *(lines if stack.is_located else ())]),
     }
     down, across = millimetres / grid.spacing
-    with atomic(path := stem.with_name(f"{stem.name}.tif")) as temporary:
+    with atomic(stem.with_name(f"{stem.name}.tif")) as temporary:
         tifffile.imwrite(
             temporary, volume, imagej=True, resolution=(across, down), resolutionunit=tag, metadata=metadata
         )
-    return path
 
 
 class DicomWriter:
-    """Writes the volumes of one stack. They join the study of the `source` slice, or else share a new one."""
+    """Writes the volumes of one stack as a new study, which has no name, date or UID of the `source` slice.
 
-    def __init__(self, stack: Stack, is_ct: bool, source: Dataset | None = None) -> None:
-        self._stack, self._is_ct, self._source = stack, is_ct, source or Dataset()
-        self._number = _FIRST_SERIES
+    If the store is to show IDs, they join that slice's study instead.
+    """
+
+    def __init__(self, stack: Stack, store: Store, source: Dataset | None = None) -> None:
+        self._stack, self._is_ct, self._number = stack, isinstance(store.domain, CT), _FIRST_SERIES
+        self._source, frame = source or Dataset(), stack.locations[0].frame_of_reference
+        self._patient = stack.patient
+        if not store.show_ids:
+            technique = (self._source[name] for name in _TECHNIQUE if name in self._source)
+            self._source, frame = Dataset({element.tag: element for element in technique}), ""
+            self._patient = f"case {store.patients.index(stack.patient)} of run {store.manifest.short_id}"
         self._study = self._source.get("StudyInstanceUID") or generate_uid(prefix=None)
-        self._frame = stack.locations[0].frame_of_reference or generate_uid(prefix=None)
+        self._frame = frame or generate_uid(prefix=None)
 
-    def __call__(self, folder: Path, volume: Volume, stack: Stack, about: str) -> Path:
+    def __call__(self, folder: Path, volume: Volume, stack: Stack, about: str) -> None:
         # A power of two, such that the values just fit in 16 bits. For CT that is well below 1 HU.
         slope = 2.0 ** math.ceil(math.log2((float(abs(volume).max()) or 1) / 32767))
         series, self._number = generate_uid(prefix=None), self._number + 1
@@ -95,7 +104,6 @@ class DicomWriter:
             dataset.set_pixel_data(np.rint(image / slope).astype(np.int16), "MONOCHROME2", 16)
             with atomic(folder / f"{number:04d}.dcm") as temporary:
                 dataset.save_as(temporary, enforce_file_format=True)
-        return folder
 
     def _header(self, about: str, grid: Grid) -> Dataset:
         dataset, now = Dataset(), datetime.now()
@@ -113,8 +121,8 @@ class DicomWriter:
         dataset.ImageType, dataset.DerivationDescription = ["DERIVED", "SECONDARY", "AXIAL"], about
         dataset.Manufacturer, dataset.SoftwareVersions = "uqdiff", VERSION
         dataset.SeriesDescription, dataset.SeriesNumber = _short_text(about), self._number
-        if not self._source:
-            dataset.PatientID = _short_text(self._stack.patient)
+        if "StudyInstanceUID" not in self._source:
+            dataset.PatientID = _short_text(self._patient)
         dataset.ContentDate, dataset.ContentTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
         dataset.StudyInstanceUID, dataset.FrameOfReferenceUID = self._study, self._frame
         dataset.PixelSpacing, dataset.ImagePositionPatient = _decimals(grid.spacing), _decimals(grid.origin)

@@ -56,6 +56,9 @@ class Ensemble:
             stored, truth = pieces, target.truth
             self.rotated = [aligned(x, truth)[1][x.isfinite().flatten(1).all(1)] for x in stored()]
             pieces = self._pieces = lambda: (aligned(piece, truth)[0] for piece in stored())
+        if observation and observation.operator.support is not None:  # earlier releases stored all of a draw
+            whole = pieces
+            pieces = self._pieces = lambda: map(observation.operator.within_support, whole())
         kept, flags, values = [], [], 0
         for piece in pieces():
             flags.append(piece.isfinite().flatten(1).all(1))
@@ -115,7 +118,8 @@ class Ensemble:
         """Maps against the truth. `spread` is the squared error of the mean that the draws predict."""
         if not self.has_error:
             return {}
-        variance, error = self.views.variance, (self.views.mean - self.target.true_view) ** 2
+        variance = self.target.seen(self.views.variance)
+        error = self.target.seen(self.views.mean - self.target.true_view) ** 2
         return {
             "variance": variance,
             "deviation": variance.sqrt(),
@@ -141,8 +145,9 @@ class Ensemble:
 
     @cached_property
     def order(self) -> OrderStatistics:
-        views = map(self.target.domain.view, self.draws())
-        return order_statistics(views, self.count, self.target.true_view, self.target.device)
+        target = self.target
+        views = (target.seen(target.domain.view(draws)) for draws in self.draws())
+        return order_statistics(views, self.count, target.seen(target.true_view), target.device)
 
     @cached_property
     def subspaces(self) -> dict[str, float | list[float]]:

@@ -31,7 +31,7 @@ def over_pixels(name: str, region: Literal["all", "box", "outside"] = "all") -> 
     def function(e: Ensemble) -> Tensor | None:
         if not e.by_pixel or region == "all":
             return e.by_pixel[name].mean() if e.by_pixel else None
-        box = e.target.in_boxes
+        box = None if e.target.in_boxes is None else e.target.seen(e.target.in_boxes)
         return None if box is None else e.by_pixel[name][box if region == "box" else ~box].mean()
 
     return function
@@ -56,7 +56,7 @@ def gain_over_tv(e: Ensemble) -> Tensor | None:
 
 
 def pixel_variance(e: Ensemble) -> Tensor:
-    return e.views.variance.mean()
+    return e.target.seen(e.views.variance).mean()
 
 
 def interval_width(e: Ensemble) -> Tensor | None:

@@ -69,6 +69,11 @@ class Target:
         assert self.truth is not None
         return self.domain.view(self.truth)
 
+    def seen(self, images: Tensor) -> Tensor:
+        """Keep the pixels of [..., H, W] that lie in the operator's support. Any interval holds the rest."""
+        support = self.case.observation.operator.support if self.case.observation else None
+        return images if support is None else images[..., support]
+
     @cached_property
     def data_range(self) -> float | None:
         return None if self.truth is None else self.domain.range_of(self.true_view)

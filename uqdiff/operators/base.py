@@ -64,6 +64,15 @@ class Operator(ABC):
         """The number of real values in one measurement, m."""
         return self.forward(torch.zeros(1, *self.shape)).shape[1]
 
+    @property
+    def support(self) -> Tensor | None:
+        """The pixels [H, W] outside which the image is taken to be 0, if there are any such."""
+        return None
+
+    def within_support(self, images: Tensor) -> Tensor:
+        """Return images [..., H, W] without what a prior has put outside the support. NaN stays NaN."""
+        return images if self.support is None else images * self.support.to(images.device)
+
     def baseline(self, y: Tensor, sigma_y: float) -> Tensor | None:
         """Reconstruct images [B, C, H, W] from `y` [B, m] with no learned prior, where that is possible."""
         return None

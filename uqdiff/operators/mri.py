@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -75,6 +76,12 @@ class MultiCoil(LinearOperator):
         self._shifted_maps = Constant(torch.fft.ifftshift(self.maps, _AXES))
         positions = torch.fft.fftshift(torch.arange(height * width).view(height, width), _AXES)
         self._positions = Constant(positions[self.mask])
+
+    @cached_property
+    def support(self) -> Tensor | None:
+        """Estimated maps are 0 outside the body. Nothing is measured there, and the ground truth is 0."""
+        seen = (self.maps != 0).any(0)
+        return None if seen.all() else seen
 
     def forward(self, x: Tensor) -> Tensor:
         image = torch.fft.ifftshift(to_complex(x), _AXES)[:, None]

@@ -5,11 +5,13 @@ orthonormal 2-D DCT basis. All parameters are kept in that basis, flattened to n
 """
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.fft
 import torch
+from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 from scipy.ndimage import uniform_filter
 from torch import Tensor
@@ -17,11 +19,13 @@ from torch import Tensor
 from uqdiff.domains import Shape
 from uqdiff.priors.base import KnownModel
 from uqdiff.rng import Purpose, Rng, stream
+from uqdiff.support.errors import UqdiffError
 from uqdiff.support.settings import Count, settings
 
 _CACHED_LEVELS = 2048
 _CLUSTERING_DIMENSIONS = 32
 _SMALLEST_RESIDUAL = 1e-6
+_LEAST_PATIENTS = 3  # of a component; the mean and the axis of two slices give both back exactly
 
 
 @settings
@@ -119,8 +123,16 @@ class Mixture(KnownModel):
         return self._levels[key]
 
 
-def fit_mixture(training: Tensor, held_out: Tensor, config: MixtureConfig, seed: int) -> Mixture:
+def fit_mixture(
+    training: Tensor,
+    held_out: Tensor,
+    config: MixtureConfig,
+    seed: int,
+    patients: Sequence[str] | None = None,
+) -> Mixture:
     """Fit a `Mixture` to images. It may get fewer components than `config` asks for.
+
+    A component that one patient dominates would show that patient's slice, so it is merged with the nearest.
 
     Args:
         training: Square images [N, C, H, W], in the prior's units.
@@ -128,11 +140,19 @@ def fit_mixture(training: Tensor, held_out: Tensor, config: MixtureConfig, seed:
             images that would come out too small, and the prior too sure of itself.
         config: The mixture's size.
         seed: The seed of the clustering.
+        patients: Whose each training image is. By default each is another patient's.
     """
+    owners = np.arange(len(training)) if patients is None else np.asarray(patients)
+    if len(set(owners)) < _LEAST_PATIENTS:
+        raise UqdiffError(
+            f"A mixture of fewer than {_LEAST_PATIENTS} training patients would show their slices, and there "
+            f"are {len(set(owners))}. Add patients, or choose another --model."
+        )
     shape = tuple(training.shape[1:])
     to_dct = Mixture(shape, MixtureConfig(components=1, rank=1)).to_dct
     x, unseen = to_dct(training.double()), to_dct(held_out.double())
-    clusters = _cluster(x, config.components, seed)
+    labels = _without_portraits(x, _cluster(x, config.components, seed), owners)
+    clusters = [x[torch.from_numpy(labels == label)] for label in np.unique(labels)]
     model = Mixture(shape, MixtureConfig(components=len(clusters), rank=config.rank))
     best = torch.full_like(unseen, torch.inf)
     for k, members in enumerate(clusters):
@@ -156,13 +176,29 @@ def _principal_axes(centred: Tensor, count: int) -> Tensor:
     return axes
 
 
-def _cluster(x: Tensor, count: int, seed: int) -> list[Tensor]:
+def _cluster(x: Tensor, count: int, seed: int) -> NDArray[Any]:
     centred = x - x.mean(0)
     axes = torch.nn.functional.normalize(_principal_axes(centred, _CLUSTERING_DIMENSIONS), dim=1)
     scores = (centred @ axes.T).numpy()
     count = min(count, len(np.unique(scores.round(6), axis=0)))
     if count < 2:
-        return [x]
+        return np.zeros(len(x), int)
     with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which is dropped below
         _, labels = kmeans2(scores, count, iter=30, minit="++", seed=stream(seed, Purpose.FIT))
-    return [x[torch.from_numpy(labels == label)] for label in np.unique(labels)]
+    return np.asarray(labels)
+
+
+def _without_portraits(x: Tensor, labels: NDArray[Any], owners: NDArray[Any]) -> NDArray[Any]:
+    """Merge each cluster that has too few patients, or is mostly of one, with the nearest other."""
+
+    def is_portrait(label: int) -> bool:
+        _, counts = np.unique(owners[labels == label], return_counts=True)
+        return bool(len(counts) < _LEAST_PATIENTS or 2 * counts.max() > counts.sum())
+
+    while len(present := np.unique(labels)) > 1 and (portraits := [*filter(is_portrait, present)]):
+        means = {label: x[torch.from_numpy(labels == label)].mean(0) for label in present}
+        smallest = min(portraits, key=lambda label: np.sum(labels == label))
+        own = means.pop(smallest)
+        nearest = min(means, key=lambda label: float(own.dist(means[label])))
+        labels = np.where(labels == smallest, nearest, labels)
+    return labels

@@ -37,10 +37,12 @@ class Prior:
     Args:
         model: One of this package's models, such as an `EDMUNet` or a `Mixture`.
         domain: The kind of image, which relates the prior's units to the data's.
-        patients: The IDs of the patients that it saw, under "training" and "validation".
+        patients: The IDs of the patients that it saw, under "training" and "validation". A saved prior has
+            keyed hashes in their place.
         synthetic: Whether it was made from phantoms.
         origin: Where it was loaded from. Leave it out.
         marks: The hashes by which the patients of its data set are known under other names.
+        fault: How it failed the check that it denoises. Nothing is drawn with such a prior. Leave it out.
     """
 
     model: Model = field(repr=False)
@@ -49,6 +51,7 @@ class Prior:
     synthetic: bool = False
     origin: Origin = Origin()
     marks: PatientHashes = field(default_factory=dict, repr=False)
+    fault: str | None = field(default=None, repr=False)
 
     @property
     def patient_hashes(self) -> PatientHashes:

@@ -55,12 +55,12 @@ def why_no_gradient(model: Model) -> str | None:
 
 
 @torch.no_grad()
-def warn_unless_denoiser(model: Model, name: str) -> None:
+def why_no_denoiser(model: Model) -> str | None:
+    """Return sentences that follow the model's name, or None if it passes."""
     try:
-        if problem := _fault_at_high_noise(model) or _fault_in_denoising(model):
-            log.warning("%s %s", name, problem)
+        return _fault_at_high_noise(model) or _fault_in_denoising(model)
     except Exception:  # the user's code, which may refuse levels that no solver asks for
-        return
+        return None
 
 
 def _fault_at_high_noise(model: Model) -> str | None:

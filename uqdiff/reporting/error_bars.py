@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from uqdiff.conformal.calibration import INSERTED, MARKED
+from uqdiff.conformal.calibration import MARKED, with_article
 from uqdiff.conformal.pixels import ALL
 from uqdiff.conformal.regions import SMALL
 from uqdiff.domains import Domain
@@ -11,6 +11,7 @@ from uqdiff.reporting.results import title
 from uqdiff.reporting.table_formats import Column, Table, Value
 
 Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
+_OUTLINES = ("smaller", "larger")
 
 
 def tissue_table(name: str, entries: Entries, domain: Domain) -> Table | None:
@@ -59,27 +60,28 @@ def calibration_sentences(about: Mapping[str, Any], domain: Domain) -> Iterator[
 
 def region_sentences(region: Mapping[str, Any]) -> Iterator[str]:
     """Describe one entry of a solver's `regions`. The first sentence gives its mean."""
-    unit, level = region["unit"], f"{100 * region['level']:g}%"
-    yield f"Its mean is {_between(region['mean'], unit)}."
-    if region.get("is_box"):
-        yield (
-            "That is the mean of a box, with whatever surrounds the lesion in it. For the lesion's, use a "
-            "mask."
+    mean, unit = region["mean"], region["unit"]
+    yield f"The mean under this {'box' if region.get('is_box') else 'mask'} is {_between(mean, unit)}."
+    if reason := mean["withheld"]:
+        yield f"Its interval is withheld. {reason}"
+    else:
+        fitted = region["calibrated_on"]
+        like = (
+            f"{MARKED} like it"
+            if fitted == MARKED
+            else f"regions of its size that read like {with_article(fitted)}"
         )
+        yield f"That is a {100 * region['level']:g}% interval, calibrated on {like}."
+    if (warning := region.get("warning")) and not reason:
+        yield f"WARNING: {warning}"
+    if moved := [
+        f"{_amount(mean[k], unit)} if it is a pixel {k}" for k in _OUTLINES if mean.get(k) is not None
+    ]:
+        yield f"The mean depends on the outline: {', and '.join(moved)}."
+    if region.get("is_box"):
+        yield "A box includes whatever surrounds the lesion in it. For the lesion's mean, use a mask."
     if region["area"]:
         yield _about_area(region)
-    if (kind := region["calibrated_on"]) is None:
-        yield f"These are the solver's own {level} intervals. They are not calibrated."
-    elif kind.startswith(INSERTED):
-        yield (
-            f"These {level} intervals are calibrated on {kind}. They assume that it is a lung lesion like "
-            "those."
-        )
-    else:
-        caveat = "" if kind == MARKED else ", which gives no guarantee for a real lesion"
-        yield f"These {level} intervals are calibrated on {kind}{caveat}."
-    if warning := region.get("warning"):
-        yield f"WARNING: {warning}"
     if region["shown_share"] is not None and not region.get("is_box"):  # a box's edge is not the lesion's
         least = f"{_amount(region['visible_contrast'], unit)} {region['shown_as']}"
         yield (
@@ -110,20 +112,22 @@ def region_table(name: str, entries: Entries) -> Table | None:
         for region in entry.get("regions", ()):
             values = [(region[quantity] or {}).get(end) for quantity in ("mean", "area") for end in ends]
             about = [title(label, entry), region["case"], region["name"], region["pixels"]]
-            rows.append(
-                [*about, *values, *(region[key] for key in others), region["calibrated_on"] or "nothing"]
-            )
+            values += [region["mean"].get(outline) for outline in _OUTLINES]
+            fitted = region["calibrated_on"] or f"withheld: {region['mean']['withheld']}"
+            rows.append([*about, *values, *(region[key] for key in others), fitted])
     columns = [Column("solver"), Column("case", "d"), Column("region"), Column("pixels", ".1f")]
     columns += [Column(end, ".4g", group) for group in ("mean", "area in px") for end in ends]
+    columns += [Column(outline, ".4g", "mean if the mask is 1 px") for outline in _OUTLINES]
     columns += [*(Column(key.replace("_", " "), ".3g") for key in others), Column("calibrated on")]
     return Table(name, "The regions, with their intervals. CT is in HU.", columns, rows) if rows else None
 
 
 def _between(interval: Mapping[str, Any], unit: str, factor: float = 1) -> str:
-    estimate, low, high = (_amount(factor * interval[end], unit) for end in ("estimate", "low", "high"))
-    truth = (
-        "" if (true := interval["truth"]) is None else f" (the true value is {_amount(factor * true, unit)})"
+    estimate, low, high, true = (
+        None if interval[key] is None else _amount(factor * interval[key], unit)
+        for key in ("estimate", "low", "high", "truth")
     )
+    truth = f" (the true value is {true})" if true else ""
     return f"{estimate}{truth}" if low == high else f"{estimate}, between {low} and {high}{truth}"
 
 

@@ -20,6 +20,7 @@ _COLUMNS = {
     "spread": Column("spread", ".0f", "HU"),
     "width": Column("width", ".0f", "HU"),
     "coverage": Column("coverage", ".2f"),
+    "withheld": Column("withheld", ".0%"),
     "hit_rate": Column("hit rate", ".2f"),
     "false_alarms": Column("false alarms", ".2f"),
     "auc": Column("AUC", ".2f"),
@@ -47,7 +48,7 @@ def size_table(name: str, summary: Summary, rules: RegionSettings, by_density: b
         return None
     rows: list[list[Value]] = []
     for group, method in sorted(lines, key=lambda line: (line[0]["diameter_mm"], -(line[0]["hu"] or 0))):
-        values = (None if method == TRUTH and key in ("bias", "rmse") else group[key] for key in _COLUMNS)
+        values = (None if method == TRUTH and key in ("bias", "rmse") else group.get(key) for key in _COLUMNS)
         rows.append([method, group["diameter_mm"], *[group["hu"]] * by_density, *values])
     columns = [Column("method"), Column("mm", "g"), *[Column("density (HU)", "g")] * by_density]
     caption = (
@@ -63,7 +64,7 @@ def _legend(summary: Summary, rules: RegionSettings) -> Iterator[str]:
     )
     for label, entry in summary["solvers"].items():
         if region := next((one for one in entry["regions"] if one["inserted"]), None):
-            kind = "calibrated" if region["calibrated_on"] else "own, uncalibrated"
+            kind = "calibrated" if entry["calibration"] else "own, uncalibrated"
             yield (
                 f"Width and coverage of {title(label, entry)} are those of its {kind} {region['level']:.0%} "
                 "intervals."

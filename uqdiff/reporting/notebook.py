@@ -10,6 +10,7 @@ from uqdiff.reporting.results import Result, baselines_of, headline
 from uqdiff.reporting.scorecard import Scorecard
 from uqdiff.reporting.scorecard_views import as_records, as_tables
 from uqdiff.reporting.tables import Choice, overview
+from uqdiff.runs.scans import about_data
 from uqdiff.runs.store import Store, entries_of
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _PICTURES = ("overview_*_case0.png", "panel_case0.png", "coverage.png")  # a run
 
 
 def run_as_html(store: Store) -> str:
-    summary = store.summary()
+    summary = store.summary() | about_data(store)
     table = overview([Result(store, summary, summary["task"])], Choice())
     files = (
         file
@@ -27,10 +28,10 @@ def run_as_html(store: Store) -> str:
         for file in (store.path / "figures").glob(pattern)
     )
     verdicts = [f"{label}: {entry['verdict']}" for label, entry in summary["solvers"].items()]
-    return fragment(f"{store.path}, {headline(summary)}", table, verdicts, next(files, None))
+    return fragment(headline(summary), table, verdicts, next(files, None))
 
 
-def run_as_frame(store: Store, per_case: bool) -> "pandas.DataFrame":
+def run_as_frame(store: Store, per_case: bool, show_ids: bool) -> "pandas.DataFrame":
     summary = store.summary()
     names = [name for name, metric in metrics_of(summary).items() if metric.pooling != "curve"]
 
@@ -41,8 +42,12 @@ def run_as_frame(store: Store, per_case: bool) -> "pandas.DataFrame":
     if not per_case:
         rows = ({"solver": label} | values(row) for label, row in (entries | baselines_of(summary)).items())
         return _frame(rows)
+    first_cases = {patient: case for case, patient in reversed([*enumerate(store.patients)])}
+    patients = (
+        store.patients if show_ids else [f"patient of case {first_cases[one]}" for one in store.patients]
+    )
     return _frame(
-        {"solver": label, "case": case, "patient": store.patients[case]} | values(scores)
+        {"solver": label, "case": case, "patient": patients[case]} | values(scores)
         for label, entry in entries.items()
         for case, scores in enumerate(entry["per_case"])
     )

@@ -17,10 +17,11 @@ from uqdiff.reporting.page import PAGE, render
 from uqdiff.reporting.results import Result, open_results
 from uqdiff.reporting.scorecard import FORMAT, Scorecard
 from uqdiff.reporting.scorecard_views import as_records, as_tables
-from uqdiff.reporting.table_formats import Table, comma_separated, markdown
+from uqdiff.reporting.table_formats import Column, Table, Value, comma_separated, markdown
 from uqdiff.reporting.tables import FULL, extra_names, listing, notes, paired
 from uqdiff.reporting.terminal import as_text
 from uqdiff.reporting.wandb import Mode, Tracker, effective, say_how_to_sync
+from uqdiff.runs.manifest import anonymous_source
 from uqdiff.runs.store import Store
 from uqdiff.support import VERSION
 from uqdiff.support.files import digest, write_json, write_text
@@ -28,29 +29,37 @@ from uqdiff.support.stamp import Stamp
 
 log = logging.getLogger(__name__)
 
-RESULTS = "benchmark.json"
+RESULTS, CASE_TABLE = "benchmark.json", "cases.csv"
 _SWEEP_COLUMNS = [*FULL, "rmse", "variance_ratio", "spread_over_error", "crps"]
 _SWEEP_COLUMNS += ["denoiser_calls", "network_passes", "verdict"]
 
 
 def publish_run(
-    store: Store, summary: dict[str, Any], labels: Iterable[str], mode: Mode | None
-) -> list[Path] | None:
-    """Plot the figures, and log each of `labels` as a W&B run. Returns the files, or None if W&B failed."""
-    figures, logged = save_figures(Place.RUN, store.path, [Result(store, summary, summary["task"])]), []
+    store: Store, summary: dict[str, Any], labels: Iterable[str], mode: Mode | None, out: Path
+) -> bool:
+    """Plot the figures into `out`, and log each of `labels` as a W&B run. Tell whether W&B took them."""
+    figures, logged = save_figures(Place.RUN, out, [Result(Store(store.path), summary, summary["task"])]), []
     for label in labels:
         images = {one.key: one.files[0] for one in figures if one.solver in ("", label)}
         logged.append(_track(store, summary, label, images, mode))
-    return files_of(figures) if all(logged) else None
+    if store.show_ids:  # only now that W&B has its copies
+        save_figures(Place.RUN, out, [Result(store, summary, summary["task"])])
+    return all(logged)
 
 
-def save_table(table: Table, folder: Path) -> list[Path]:
-    texts = {"md": markdown(table), "csv": comma_separated(table), "tex": latex(table)}
-    return [write_text(folder / f"{table.name}.{suffix}", text) for suffix, text in texts.items()]
+def write_case_table(store: Store) -> None:
+    rows: list[list[Value]] = [
+        [case, about.patient, about.name] for case, about in enumerate(store.case_list)
+    ]
+    if not (stamp := Stamp(store.path, "cases", rows)).holds:
+        table = Table("", "", [Column("case", "d"), Column("patient"), Column("slice")], rows)
+        with stamp.renewed() as folder:
+            write_text(folder / CASE_TABLE, comma_separated(table))
 
 
-def files_of(figures: Iterable[Saved]) -> list[Path]:
-    return [path for figure in figures for path in figure.files]
+def save_table(table: Table, folder: Path) -> None:
+    for suffix, write in {"md": markdown, "csv": comma_separated, "tex": latex}.items():
+        write_text(folder / f"{table.name}.{suffix}", write(table))
 
 
 def _track(
@@ -61,7 +70,10 @@ def _track(
     common = {"task": summary["task"], "solver": label, "family": entry["family"]}
     common["synthetic"] = summary["synthetic"]
     config = common | {key: summary[key] for key in ("cases", "draws", "seed", "settings")}
-    config |= {"data": store.manifest.anonymous_data, "prior": _anonymous_prior(store)}
+    config |= {
+        "data": anonymous_source(store.manifest.data, summary["synthetic"]),
+        "prior": _anonymous_prior(store),
+    }
     tracker = Tracker(
         mode,
         store.path,
@@ -110,16 +122,14 @@ def publish_sweep(out: Path, axis: str, points: Sequence[tuple[Path, str, tuple[
     stamp = Stamp(out, "sweep", axis, [(result.name, result.summary) for result in results])
     if stamp.holds:
         return
-    stamp.clear()
     caption = f"{' and '.join(dict.fromkeys(r.task for r in results))} against {axis}."
-    written = save_table(
-        listing("sweep", caption, results, [*_SWEEP_COLUMNS, *extra_names(results)], notes(results), axis),
-        out,
-    )
-    written += save_table(planning, out) if planning else []
-    written += files_of(save_figures(Place.SWEEP, out, results, (axis, values)))
+    table = listing("sweep", caption, results, [*_SWEEP_COLUMNS, *extra_names(results)], notes(results), axis)
     listed = [{"value": name, "run": run.name} for name, run in zip(names, runs, strict=True)]
-    stamp.write([*written, write_json(out / "sweep.json", {"setting": axis, "points": listed})])
+    with stamp.renewed() as folder:
+        for one in filter(None, (table, planning)):
+            save_table(one, folder)
+        save_figures(Place.SWEEP, folder, results, (axis, values))
+        write_json(folder / "sweep.json", {"setting": axis, "points": listed})
 
 
 def reserve_benchmark(out: Path) -> None:
@@ -134,36 +144,30 @@ def publish_benchmark(out: Path, card: Scorecard, options: BenchmarkOptions) -> 
     run_id = digest([result.store.manifest.id for result in card.results], list(card.solvers))
     stamp = Stamp(out, "benchmark", results, effective(options.wandb))
     if not stamp.holds:
-        stamp.clear()
-        tables = [
-            table for table in (*as_tables(card), paired(card.results, ["distance", "crps"])) if table.rows
-        ]
-        written = [
-            write_json(out / RESULTS, results),
-            *(path for t in tables for path in save_table(t, out / "tables")),
-        ]
-        sparse_first = sorted(card.results, key=lambda result: result.name != "sparse")
-        figures = save_figures(Place.BENCHMARK, out, sparse_first, card)
-        run = card.results[0]
-        subject = f"The prior {run.summary['prior']['source']} on the task {run.task}"
-        subject = f"The {options.suite} suite" if options.prior is None else subject
-        opening = f"{subject}, with seed {options.seed}. The images are synthetic."
-        written.append(render("scorecard.html", out / PAGE, figures, about=opening, tables=tables))
-
-        tracker = Tracker(
-            options.wandb,
-            out,
-            id=run_id,
-            name=f"benchmark-{options.suite}",
-            job_type="benchmark",
-            tags=["synthetic"],
-            config=about,
-        )
-        tracker.start()
-        tracker.log({}, {one.key: one.files[0] for one in figures}, tables={"scorecard": as_records(card)})
-        tracker.finish()
-        if not tracker.failed:
-            stamp.write([*written, *files_of(figures)])
+        named = {"id": run_id, "name": f"benchmark-{options.suite}", "job_type": "benchmark"}
+        tracker = Tracker(options.wandb, out, **named, tags=["synthetic"], config=about)
+        with stamp.renewed() as folder:
+            write_json(folder / RESULTS, results)
+            images = {one.key: one.files[0] for one in _write_scorecard(folder, card, options)}
+            tracker.start()
+            tracker.log({}, images, tables={"scorecard": as_records(card)})
+            tracker.finish()
+        if tracker.failed:
+            stamp.expire()
     log.info("Results are in %s: %s, %s, tables/ and figures/.", out, PAGE, RESULTS)
     say_how_to_sync(out, run_id)
     return BenchmarkResults.of(results, card, out)
+
+
+def _write_scorecard(out: Path, card: Scorecard, options: BenchmarkOptions) -> list[Saved]:
+    """Write the tables, the figures and the page, and return the figures."""
+    tables = [table for table in (*as_tables(card), paired(card.results, ["distance", "crps"])) if table.rows]
+    for table in tables:
+        save_table(table, out / "tables")
+    sparse_first = sorted(card.results, key=lambda result: result.name != "sparse")
+    figures, run = save_figures(Place.BENCHMARK, out, sparse_first, card), card.results[0]
+    subject = f"The prior {run.summary['prior']['source']} on the task {run.task}"
+    subject = f"The {options.suite} suite" if options.prior is None else subject
+    opening = f"{subject}, with seed {options.seed}. The images are synthetic."
+    render("scorecard.html", out / PAGE, figures, about=opening, tables=tables)
+    return figures

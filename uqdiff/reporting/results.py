@@ -13,9 +13,10 @@ from uqdiff.runs.create import SUPERSEDED
 from uqdiff.runs.manifest import MANIFEST, SMOOTH_TRUTHS, is_run
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary
-from uqdiff.support.errors import UqdiffError, counted
+from uqdiff.support.errors import UqdiffError, canonical, counted
 
 MAX_RUNS = 100
+_SHORTEST_NAME = 3  # a shorter one is in a folder's name by chance
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Result:
         return any(entry.get(metric) is not None for entry in self.entries.values())
 
 
-def open_results(paths: Sequence[Path]) -> list[Result]:
+def open_results(paths: Sequence[Path], show_ids: bool = False) -> list[Result]:
     """Open the runs at `paths`, each of which is a run or a folder with runs below it."""
     folders: dict[Path, Path] = {}
     for path in paths:
@@ -56,11 +57,11 @@ def open_results(paths: Sequence[Path]) -> list[Result]:
         folders |= {folder.resolve(): folder for folder in found}
     if len(folders) > MAX_RUNS:
         raise UqdiffError(f"That is {len(folders)} runs, and the limit for a report is {MAX_RUNS}.")
-    stores = [Store(folder) for folder in folders.values()]
+    stores = [Store(folder, show_ids) for folder in folders.values()]
     tasks, seen = Counter(store.manifest.task for store in stores), Counter[str]()
     results = []
     for store in stores:
-        name, folder = store.manifest.task, store.path.resolve().name
+        name, folder = store.manifest.task, _folder_name(store)
         if tasks[name] > 1:
             name = folder if folder.startswith(name) else f"{name} [{folder}]"
         seen[name] += 1
@@ -68,6 +69,16 @@ def open_results(paths: Sequence[Path]) -> list[Result]:
             Result(store, current_summary(store), name + (f" {seen[name]}" if seen[name] > 1 else ""))
         )
     return results
+
+
+def _folder_name(store: Store) -> str:
+    """A folder that is named after a patient or their files gives way to the start of the run's ID."""
+    folder, manifest = store.path.resolve().name, store.manifest
+    if store.show_ids or manifest.synthetic:
+        return folder
+    names = {canonical(Path(name).stem) for name in (*store.patients, manifest.data)}
+    is_named = any(len(name) >= _SHORTEST_NAME and name in canonical(folder) for name in names)
+    return manifest.short_id if is_named else folder
 
 
 def prior_notices(results: Sequence[Result]) -> list[str]:

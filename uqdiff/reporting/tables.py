@@ -71,7 +71,7 @@ def all_tables(results: Sequence[Result], choice: Choice = Choice()) -> Iterator
         ]
         caption = "Reconstructions with no learned prior."
         yield _long("baselines", caption, ("run", "method"), lines, _metrics(results, keys), [])
-    if (pairs := paired(results, choice.metrics or [*_PAIRED, *extra_names(results)], choice.against)).rows:
+    if (pairs := pairs_of(results, choice)).rows:
         yield pairs
     yield _settings(results)
     for number, result in enumerate(results):
@@ -125,6 +125,10 @@ def overview(results: Sequence[Result], choice: Choice) -> Table:
     return replace(table, columns=columns, rows=rows)
 
 
+def pairs_of(results: Sequence[Result], choice: Choice) -> Table:
+    return paired(results, choice.metrics or [*_PAIRED, *extra_names(results)], choice.against)
+
+
 def paired(results: Sequence[Result], keys: Sequence[str] = _PAIRED, against: str | None = None) -> Table:
     """Compare the solvers of each run in pairs, on its cases.
 
@@ -173,7 +177,7 @@ def _by_case(entries: Mapping[str, Entry], metric: Metric) -> dict[str, list[flo
 def _best(result: Result, metric: Metric) -> set[str]:
     """Name a run's best solver, and those that a paired test cannot tell from it.
 
-    One solver is not ranked.
+    With one solver or one patient there is no test, and so no winner.
     """
     if not metric.best or len(entries := _rivals(result, metric)) < 2:
         return set()
@@ -182,7 +186,9 @@ def _best(result: Result, metric: Metric) -> set[str]:
         k: [None if v is None else metric.loss(v) for v in values]
         for k, values in _by_case(entries, metric).items()
     }
-    tied = {one.first for one in compare(losses, result.store.patients, best) if one.low <= 0}
+    if not (tests := compare(losses, result.store.patients, best)):
+        return set()
+    tied = entries.keys() - {one.first for one in tests if one.low > 0}
     printed = {label: format(entry[metric.name], metric.format) for label, entry in entries.items()}
     return tied | {label for label in entries if printed[label] == printed[best]}
 

@@ -1,7 +1,6 @@
 """A run's summary for the terminal: the full table, or for CT with a patch prior a short one in HU."""
 
 import math
-import shlex
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -11,14 +10,13 @@ from uqdiff.conformal.risk import patients_needed
 from uqdiff.domains import CT
 from uqdiff.metrics.pixels import expected_coverage
 from uqdiff.metrics.table import Metric, Shown, mean_over, metrics_of, shown_in
-from uqdiff.metrics.verdict.wording import ENOUGH_PATIENTS
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
 from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
 from uqdiff.reporting.results import baselines_of, headline, title, warnings_of
 from uqdiff.reporting.table_formats import Table
 from uqdiff.runs.store import Store, entries_of
-from uqdiff.support.errors import counted
+from uqdiff.support.errors import quoted
 
 WIDTH = 100
 _MOST_REGIONS = 6
@@ -26,7 +24,6 @@ _EXACT_ROWS = (
     "The row exact has K draws from the true posterior, and shows what chance alone leaves. The row analytic "
     "is what endless such draws would give."
 )
-_ABOUT_RIGHT = (0.8, 1.25)  # variance / MSE; the standard deviation is then within 12% of the error
 _LEGEND = (
     "RMSE is the error of the image, which for a solver is the mean of its draws. The predicted RMSE comes "
     "from the spread of the draws alone, and variance / MSE is the square of their ratio: 1 is right. PSNR "
@@ -145,7 +142,7 @@ def format_brief(store: Store, summary: Mapping[str, Any]) -> str:
         forms |= {"network_passes": "d"}
         numbers = ("" if entry[key] is None else format(entry[key], form) for key, form in forms.items())
         rows.append([title(label, entry), *(f"{error:.0f}" for error in errors), *numbers])
-        verdicts.append(f"{title(label, entry)}: {_verdict(entry, summary)}")
+        verdicts.append(f"{title(label, entry)}: {_verdict(entry)}")
     warnings = [f"WARNING: {text}" for text in (summary["prior_notice"], *summary["scan_warnings"]) if text]
     heading = f"{headline(summary)}, with --preset {store.manifest.options['preset']}"
     table = "\n".join([textwrap.fill(heading, WIDTH), *aligned([*_HEADINGS, *rows]), *_extra_lines(summary)])
@@ -161,33 +158,28 @@ def _extra_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield textwrap.fill(f"{about['heading']}: {', '.join(values)}", WIDTH, subsequent_indent="  ")
 
 
-def _verdict(entry: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
-    ratio, stored, (low, high) = entry["spread_over_error"], entry["verdict"], _ABOUT_RIGHT
-    size = "too narrow" if ratio < low else "too wide" if ratio > high else "about right"
-    sentence = f"over the whole image its error bars are {size}. "
-    sentence += f"The predicted RMSE is {ratio**0.5:.2f} times the real one."
-    if (count := summary["patients"]) < ENOUGH_PATIENTS:
-        sentence += f" That rests on only {counted(count, 'phantom' if summary['synthetic'] else 'patient')}."
-    if stored.startswith(("too narrow", "too wide", "too few", "no miscalibration")) and ";" not in stored:
-        return sentence
-    return f"{stored}. {sentence[0].upper()}{sentence[1:]}"
+def _verdict(entry: Mapping[str, Any]) -> str:
+    ratio = math.sqrt(entry["spread_over_error"])
+    return f"{entry['verdict']}. In these images the predicted RMSE is {ratio:.2f} times the real one."
 
 
 def next_step(store: Store, summary: Mapping[str, Any]) -> str:
     """Say where the picture is, and which command would tell the most now."""
     label, entry = next(iter(summary["solvers"].items()))
-    run, needed = shlex.quote(str(store.path)), patients_needed(0.9)
+    run, needed = quoted(store.path), patients_needed(0.9)
     if summary["synthetic"]:
         step = (
             "Phantoms give other figures than patients. For your own scans, add --data with a DICOM folder."
         )
     elif entry["calibration"]:
-        step = f"To open the bounds in a viewer: uqdiff export {run} --solver {label}"
+        step = f"To open the bounds in a viewer: uqdiff export {run} --solver {quoted(label)}"
     elif summary["patients"] < needed:
         step = f"Intervals that hold 90% of the true values need calibrating on {needed} or more patients. "
         step += "Run on those with --data and --cases."
     else:
-        step = f"For intervals that hold 90% of the true values: uqdiff calibrate {run} --solver {label}"
+        step = (
+            f"For intervals that hold 90% of the true values: uqdiff calibrate {run} --solver {quoted(label)}"
+        )
     kind = (
         "lesions" if any(one.get("inserted") and not one["case"] for one in entry["regions"]) else "overview"
     )

@@ -66,6 +66,8 @@ def open_for_writing(
         }
         asked = list(dict.fromkeys(old.asked + manifest.asked))
         manifest = replace(manifest, **from_start, solvers=old.solvers | manifest.solvers, asked=asked)
+        if manifest.scoring != old.scoring:
+            store.mark_outdated()
     _require_distinct_folders(path, list(manifest.solvers))
     cases = CaseFile(path, manifest.case_list)
     # The manifest appears just before the cases, so a folder with cases but no manifest is never our own.

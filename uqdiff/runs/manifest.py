@@ -11,16 +11,19 @@ from dataclasses import field, fields
 from pathlib import Path
 from typing import Any
 
+from uqdiff.options import EvaluateOptions
+from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.errors import UqdiffError
 from uqdiff.support.files import digest, read_versioned, write_json
 from uqdiff.support.settings import build, plain, settings
 from uqdiff.support.user_code import absolute, is_import_path
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, SUMMARY = "manifest.json", "summary.json"
 PYTHON_OBJECT = "<Python object>"  # stands in a command for what has no name on a command line
 FINGERPRINTS = "fingerprints"  # the key, in a run's identity, of those of a user's prior and operator
 WITH_PHYSICS_OF = ", with the coils and noise of "  # in `Manifest.data`, after "samples of the prior"
+OWN_DATA = "the user's data"
 
 EXACT_MODELS = ("mixture", "sparse", "lesions")  # the kinds of prior that are no networks
 
@@ -42,6 +45,12 @@ class CaseEntry:
     marks: list[str] = field(default_factory=list)  # the hashes by which its patient is recognised
     regions: list[Json] = field(default_factory=list)  # the outlines that came with its data
     location: Json | None = None
+    is_picked: bool = False  # from several slices of its patient, and not by the user
+
+    @property
+    def position(self) -> str:
+        """The `name` if it says where the slice lies. Any other may be a file's, and so a patient's."""
+        return self.name if re.fullmatch(r"(slice \d+|z = [-+.e\d]+ mm|, )+", self.name) else ""
 
 
 @settings
@@ -120,13 +129,10 @@ class Manifest:
         return {name: command.located(value) for name, value in command.options.items()} if command else {}
 
     @property
-    def anonymous_data(self) -> str:
-        """`data` without its path, which may name a patient."""
-        drawn, _, physics = self.data.partition(WITH_PHYSICS_OF)
-        if self.synthetic and (not physics or physics.startswith("built-in ")):
-            return self.data
-        own = "the user's measurements" if self.options.get("measurement") else "the user's data"
-        return drawn + WITH_PHYSICS_OF + own if physics else own
+    def scoring(self) -> list[Any]:
+        """What decides the scores of given draws, apart from the user's metrics."""
+        names = sorted(declared(EvaluateOptions, Kept.SCORING).keys() - {"metric", "calibration", "roi"})
+        return [self.calibrations, self.roi, self.region_settings, *map(self.options.get, names)]
 
     @property
     def has_smooth_truths(self) -> bool:
@@ -158,6 +164,14 @@ class Manifest:
         write_json(folder / MANIFEST, {"format": FORMAT} | stored)
 
 
+def anonymous_source(source: str, synthetic: bool) -> str:
+    """Say where cases came from, without a path, which may name a patient."""
+    drawn, _, physics = source.partition(WITH_PHYSICS_OF)
+    if synthetic and (not physics or physics.startswith("built-in ")):
+        return source
+    return drawn + WITH_PHYSICS_OF + OWN_DATA if physics else OWN_DATA
+
+
 def is_run(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
@@ -174,6 +188,8 @@ def read_manifest(path: Path) -> Manifest:
             _pin_kinetic(stored, path)
         for case in stored["case_list"]:  # release 0.1 knew a patient by name alone
             case.setdefault("marks", [digest("patient", case["patient"])])
+        if odd := [label for label in (*stored["solvers"], *stored["asked"]) if Path(label).name != label]:
+            raise UqdiffError(f"The label {odd[0]} would lead out of the run's folder.")
         return build(Manifest, stored | {"command": stored["command"] and _command(stored, path)}, "")
     except (UqdiffError, LookupError, TypeError, AttributeError) as error:
         reason = ""

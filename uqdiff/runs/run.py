@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from uqdiff.observation import Box
 from uqdiff.runs.manifest import SUMMARY
-from uqdiff.runs.store import Store, read_maps
+from uqdiff.runs.store import Store, entries_of, read_maps
+from uqdiff.runs.withheld import why_no_bounds, withhold_old_intervals
 from uqdiff.support.errors import UqdiffError, choose
 
 
@@ -28,12 +29,16 @@ class Run:
 
     def _repr_html_(self) -> str | None:
         """A notebook shows this. Reporting lies above this layer, so it is found by name."""
-        is_scored = (self.path / SUMMARY).exists()
+        is_scored = (self.path / SUMMARY).exists() and not self._store.is_outdated
         return resolve_name("uqdiff.reporting.notebook:run_as_html")(self._store) if is_scored else None
 
-    def to_dataframe(self, per_case: bool = False) -> Any:
-        """Return the metrics as a pandas DataFrame: a row for each method, or for each solver and case."""
-        return resolve_name("uqdiff.reporting.notebook:run_as_frame")(self._store, per_case)
+    def to_dataframe(self, per_case: bool = False, show_ids: bool = False) -> Any:
+        """Return the metrics as a pandas DataFrame: a row for each method, or for each solver and case.
+
+        The column `patient` tells the patients apart, and holds their IDs only with `show_ids`.
+        """
+        self._store.require_current()
+        return resolve_name("uqdiff.reporting.notebook:run_as_frame")(self._store, per_case, show_ids)
 
     @property
     def path(self) -> Path:
@@ -53,6 +58,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
+        self._store.require_current()
         return self._store.summary()
 
     def samples(self, solver: str, case: int) -> NDArray[np.float32]:
@@ -82,14 +88,18 @@ class Run:
         """Return the lower and the upper bound [C, H, W] of each pixel, for a run that has a calibration.
 
         They are in the units of `samples`. For MRI they bound the magnitude, and have one channel.
+
+        Raises:
+            UqdiffError: The intervals are withheld, since no calibration holds for this case.
         """
         store, case = self._store, self._checked(case)
         label = choose("solver", solver, store.manifest.solvers)
-        path = store.maps_path(label)
-        if "lower" not in (maps := read_maps(path, case) if path.exists() else {}):
-            raise UqdiffError(
-                f"{label} has no calibration in {self.path}. Run its command again with --calibration FILE."
-            )
+        summary = self.summary
+        if (entry := entries_of(summary).get(label)) and summary["format"] == 1:
+            withhold_old_intervals(entry)
+        if reason := why_no_bounds(entry or {}, case):
+            raise UqdiffError(f"{label} has no intervals for case {case} in {self.path}. {reason}")
+        maps = read_maps(store.maps_path(label), case)
         lower, upper = (
             maps[name].astype(np.float32) * store.case_file.scale(case) for name in ("lower", "upper")
         )

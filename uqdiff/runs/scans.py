@@ -1,7 +1,7 @@
 """Say what a CT run did to its scans, and whether they are like those that its prior was trained on."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,12 @@ from uqdiff.tasks.ct.lesions import TISSUE_HU
 
 _LEAST_LUNG = 0.08  # of the area within the body's outline; gas in the bowel or the sinuses is less
 _LISTED = 3
+
+
+def about_data(store: Store) -> dict[str, Any]:
+    """Return those keys of a summary that depend on whether patients are named."""
+    warnings = list(unlike_training(store))
+    return {"data": store.data_source, "scan_notes": what_was_done(store), "scan_warnings": warnings}
 
 
 def what_was_done(store: Store) -> list[str]:
@@ -38,12 +44,12 @@ def what_was_done(store: Store) -> list[str]:
         if error := task.get("grid_error"):
             notes.append(
                 f"The noise level includes {error:.3g} for the error of the pixel grid (task.grid_error), "
-                "which by default is the calibration's typical one."
+                "which by default is the calibration's typical one, or else is estimated from the views."
             )
         return notes
     notes, like = [], options.get("like")
     if not manifest.synthetic:
-        slices = _listed(f"{case.patient} ({case.name})" for case in store.case_list)
+        slices = _listed(map(store.case_title, range(store.cases)))
         is_acquired = options.get("slices") or not domain.slice_mm
         how = f"from scans interpolated to {domain.slice_mm} mm. --slices takes acquired ones"
         notes.append(f"Slices: {slices}, {'as acquired' if is_acquired else how}.")
@@ -55,8 +61,8 @@ def what_was_done(store: Store) -> list[str]:
     if "views" in task and not manifest.identity["own_operator"]:
         grid = f"a grid {task.get('finer')} times finer than the solver's"
         if task.get("finer", 1) == 1:
-            grid = "the solver's own grid, which flatters every method (--set task.finer=2 avoids that)"
-        what = f"the scanner of {Path(like).name} was" if like else f"{task['views']} views were"
+            grid = "the solver's own grid. That flatters every method, since a real scan has finer detail"
+        what = "the scanner of the --like file was" if like else f"{task['views']} views were"
         notes.append(f"Measurement: {what} simulated from each image, on {grid}.")
     if sizes := task.get("lesion_mm"):
         notes.append(f"Lesions of {_span(sizes)} mm were inserted into the lungs before that.")
@@ -77,10 +83,10 @@ def unlike_training(store: Store) -> Iterator[str]:
             f"{name} was trained on pixels of {low} to {high} mm, {doubt}. --size changes the pixel size."
         )
     with_lungs = {patient for case, patient in enumerate(store.patients) if _shows_lungs(store, case)}
-    if without := [patient for patient in dict.fromkeys(store.patients) if patient not in with_lungs]:
+    if without := [case for case, patient in enumerate(store.patients) if patient not in with_lungs]:
         yield (
-            f"No lungs are seen in the slices of {_listed(without)}, which may be of another body part. "
-            f"The prior {name} was trained on chest scans, {doubt}."
+            f"No lungs are seen in {_listed(map(store.case_title, without))}, which may be of another body "
+            f"part. The prior {name} was trained on chest scans, {doubt}."
         )
 
 

@@ -16,23 +16,28 @@ from uqdiff.operators.fourier import aligned
 from uqdiff.options import EvaluateOptions
 from uqdiff.regions import Location, Region, RegionSettings
 from uqdiff.runs.chunks import ChunkFolder
-from uqdiff.runs.manifest import SUMMARY, read_manifest
+from uqdiff.runs.manifest import SUMMARY, anonymous_source, read_manifest
 from uqdiff.runs.record import CaseFile
 from uqdiff.support.declaring import Kept, declared
 from uqdiff.support.errors import UqdiffError
-from uqdiff.support.files import digest, open_hdf5, read_versioned
+from uqdiff.support.files import digest, open_hdf5, read_versioned, write_json
 from uqdiff.support.settings import plain
+from uqdiff.support.stamp import Stamp
 
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = 2
+_OUTDATED = ".outdated"
 _SCALE = "scale"  # [N], by which the images were multiplied; a file without it holds them as they are stored
 
 
 class Store:
-    """A run may hold more cases and draws than the `cases` and `draws` that its latest command asked for."""
+    """A run may hold more cases and draws than the `cases` and `draws` that its latest command asked for.
 
-    def __init__(self, path: Path) -> None:
+    It describes its cases and its data without naming a patient, unless it is to `show_ids`.
+    """
+
+    def __init__(self, path: Path, show_ids: bool = False) -> None:
         manifest = read_manifest(path)
-        self.path, self.manifest = path, manifest
+        self.path, self.manifest, self.show_ids = path, manifest, show_ids
         self.cases, self.draws, self.labels = manifest.cases, manifest.draws, manifest.asked
         self.case_list = manifest.case_list[: self.cases]
         self.patients = [case.patient for case in self.case_list]
@@ -41,6 +46,17 @@ class Store:
     @property
     def domain(self) -> Domain:
         return domain_class(self.manifest.domain)(**self.manifest.identity["data"])
+
+    @property
+    def data_source(self) -> str:
+        data = self.manifest.data
+        return data if self.show_ids else anonymous_source(data, self.manifest.synthetic)
+
+    def case_title(self, case: int) -> str:
+        """Return a text such as "case 3 (slice 40)"."""
+        about = self.case_list[case]
+        details = ", ".join(filter(None, (about.patient, about.name))) if self.show_ids else about.position
+        return f"case {case} ({details})" if details else f"case {case}"
 
     def chunks(self, label: str, cases: int | None = None) -> ChunkFolder:
         """Return the draws of a solver, for the first `cases` cases or for those asked for."""
@@ -52,8 +68,15 @@ class Store:
             "oversampling" in self.manifest.task_settings and not self.manifest.identity["own_operator"]
         )
         truth = self.case_file.truth(case) if is_phase else None
-        for piece in map(torch.from_numpy, self.chunks(label).samples(case, draws)):
+        support = self.support(case)
+        for stored in self.chunks(label).samples(case, draws):
+            piece = torch.from_numpy(stored if support is None else stored * support)
             yield piece if truth is None else aligned(piece, torch.from_numpy(truth))[0]
+
+    def support(self, case: int) -> NDArray[np.bool_] | None:
+        """Return the pixels [H, W] that MRI's coil maps see. Outside them the image is taken to be 0."""
+        maps = self.case_file.geometry(case).coil_maps
+        return None if maps is None else np.asarray(maps.any(0))
 
     def finite_draws(self, label: str, case: int, draws: int) -> Iterator[Tensor]:
         return (piece[piece.isfinite().flatten(1).all(1)] for piece in self.draws_of(label, case, draws))
@@ -83,6 +106,23 @@ class Store:
         names = [*filter(None, (self.manifest.device or "").split(", ")), name]
         self.manifest = replace(self.manifest, device=", ".join(dict.fromkeys(names)))
         self.manifest.write(self.path)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a command has begun to change what the summary and the maps are made from."""
+        return (self.path / _OUTDATED).exists()
+
+    def mark_outdated(self) -> None:
+        (self.path / _OUTDATED).touch()
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        with Stamp(self.path, "summary").renewed() as folder:
+            write_json(folder / SUMMARY, summary)
+        (self.path / _OUTDATED).unlink(missing_ok=True)
+
+    def require_current(self) -> None:
+        if self.is_outdated:
+            raise UqdiffError(f"The run in {self.path} was interrupted. Run its command again to finish.")
 
     def summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).exists():
@@ -133,7 +173,8 @@ def write_maps(file: Any, maps: Mapping[str, Tensor], case: int, cases: int, sca
         file[_SCALE][case] = scale
     for name, values in maps.items():
         if name not in file:
-            file.create_dataset(name, (cases, *values.shape), np.float32, fillvalue=np.nan)
+            layout = {"chunks": (1, *values.shape), "fillvalue": np.nan, "fletcher32": True}
+            file.create_dataset(name, (cases, *values.shape), np.float32, **layout)
         file[name][case] = values.numpy() * _factor(name, scale)
 
 

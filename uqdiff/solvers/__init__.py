@@ -13,7 +13,6 @@ from uqdiff.support.errors import UqdiffError, canonical
 
 if TYPE_CHECKING:
     from uqdiff.observation import Problem as Problem
-    from uqdiff.solvers.adaptive import AdaptiveKinetic as AdaptiveKinetic
     from uqdiff.solvers.base import Solver as Solver
     from uqdiff.solvers.daps import DAPS as DAPS
     from uqdiff.solvers.ddnm import DDNM as DDNM
@@ -44,7 +43,6 @@ SOLVERS = {
     "mmps": "uqdiff.solvers.mmps:MMPS",
     "pigdm": "uqdiff.solvers.pigdm:PiGDM",
     "kinetic": "uqdiff.solvers.kinetic:Kinetic",
-    "adaptive": "uqdiff.solvers.adaptive:AdaptiveKinetic",
     "exact": "uqdiff.solvers.exact:Exact",
 }
 _PATHS = [*SOLVERS.values(), "uqdiff.solvers.base:Solver", "uqdiff.observation:Problem"]

@@ -83,6 +83,8 @@ def split(
             options[group] = value
         elif group in groups:
             grouped[group][rest] = value
+        elif group == "set":
+            raise UqdiffError(f"A config file has no key set. Put {rest} at its top level.")
         else:
             raise unknown("setting", key, [f"{name}.{rest}" for name in groups])
     return options | {key: value for key, value in flags.items() if value is not None}, grouped

@@ -10,6 +10,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ _FULL_BYTES, _NO_ROOM = 2**20, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, and rename it to `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = _temporary(path.parent)
     try:
         yield temporary
         temporary.replace(path)
@@ -38,18 +39,42 @@ def atomic(path: Path) -> Iterator[Path]:
         codes = {getattr(link, "errno", None) for link in (error, error.__context__)}
         if codes.isdisjoint(_NO_ROOM) and shutil.disk_usage(path.parent).free > _FULL_BYTES:
             raise
+        final = Path(*(part for part in path.parts if not fnmatch(part, _TEMPORARY)))
         raise UqdiffError(
-            f"There is no room to write {path}. Nothing stored is lost: free some and run the command again."
+            f"There is no room to write {final}. Nothing stored is lost: free some and run the command again."
         ) from error
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new folder in `parent`, and remove it when the block ends."""
+    (folder := _temporary(parent)).mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _temporary(parent: Path) -> Path:
+    return parent / f".{uuid.uuid4().hex}.tmp"
+
+
+@contextmanager
 def new_hdf5(path: Path) -> Iterator[Any]:
-    """Open an HDF5 file that appears whole or not at all. With no cache, a failed write raises at once."""
-    with atomic(path) as temporary, h5py.File(temporary, "w", rdcc_nbytes=0) as file:
+    """Open an HDF5 file that appears whole or not at all.
+
+    HDF5 would keep small writes in two buffers until a data set is closed, where h5py swallows any error.
+    Without them, a failed write raises at once.
+    """
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 1, 0, 1)
+    access.set_fclose_degree(h5py.h5f.CLOSE_STRONG)
+    with atomic(path) as temporary, h5py.File(h5py.h5f.create(os.fsencode(temporary), fapl=access)) as file:
         yield file
+        file.flush()
 
 
 @contextmanager
@@ -78,11 +103,31 @@ def require_small(what: object, size: float, limit: int = MAX_BYTES, cure: str =
         raise UqdiffError(f"{what} is larger than the limit of {amount}. {cure}".strip())
 
 
+def free_bytes(folder: Path) -> int:
+    """Return the room on the disk where `folder` is, or will be."""
+    return shutil.disk_usage(
+        next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    ).free
+
+
+def require_room(out: Path, needed: int) -> None:
+    if needed > (free := free_bytes(out)):
+        raise UqdiffError(
+            f"The draws need {needed / 1e9:,.1f} GB, and {out} has {free / 1e9:,.1f} GB free. "
+            "Lower --draws or --cases, or put --out elsewhere."
+        )
+
+
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold an output folder for one command. The system drops the lock if the process dies."""
+def claimed(folder: Path, is_private: bool = False) -> Iterator[None]:
+    """Hold an output folder for one command. The system drops the lock if the process dies.
+
+    A private folder is closed to other users if it is new or empty. One that is in use keeps its permissions.
+    """
     if folder.exists() and not folder.is_dir():
         raise UqdiffError(f"{folder} is a file. Give --out a folder.")
+    if is_private and not any(folder.glob("*")):
+        _make_private(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
@@ -91,7 +136,7 @@ def claimed(folder: Path) -> Iterator[None]:
         raise UqdiffError(f"Another command is writing to {folder}. Wait for it, or change --out.") from None
     try:
         for leftover in (path for place in _OWN_PLACES for path in folder.glob(place + _TEMPORARY)):
-            leftover.unlink()
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         yield
     finally:
         lock.release()
@@ -115,8 +160,12 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
+def as_json_text(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: object) -> Path:
-    return write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    return write_text(path, as_json_text(value))
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -144,10 +193,19 @@ def digest(*parts: object) -> str:
 
 
 def cache_path(*parts: str) -> Path:
-    """Return a path in the cache, which holds only what can be made again. Its parent folder exists."""
+    """Return a path in the cache, which holds only what can be made again. Its parent folder exists.
+
+    The cache holds scans, so that folder is closed to other users.
+    """
     path = Path(os.environ.get("UQDIFF_CACHE") or user_cache_path("uqdiff")).joinpath(*parts)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_private(path.parent)
     return path
+
+
+def _make_private(folder: Path) -> None:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(PermissionError):  # someone else owns it, or its file system has no permissions
+        folder.chmod(folder.stat().st_mode & ~0o077)
 
 
 def finite(value: Any) -> Any:

@@ -19,7 +19,7 @@ from uqdiff.support.pictures import read_stack
 
 log = logging.getLogger(__name__)
 
-MAX_LABELS = 100
+MAX_LABELS, MAX_PIXELS = 100, 2**29
 Labels = NDArray[np.int64]  # 0 is the background
 _ROUNDING = 0.02  # by which a scale factor may move a whole number
 _SAME_SHADE = 0.25  # of the strongest colour; beside a soft edge, nearer colours are one
@@ -32,16 +32,24 @@ _PLOTTED_ZERO = np.array(colormaps["viridis"](0.0, bytes=True)[:3])  # as plt.im
 def read_mask(path: Path) -> Labels:
     """Return the labels [N, H, W] of a picture, or of an `.npy` or `.npz` file."""
     if path.suffix.lower() in (".npy", ".npz"):
-        values = numbers(read_arrays(path, "mask")["mask"], str(path), np.float32)
+        stored = read_arrays(path, "mask")["mask"]
+        require_small_mask(path, stored.size)
+        values = numbers(stored, str(path), np.float32)
         values = values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values
         return labels_of(values.reshape(-1, *np.atleast_2d(values).shape[-2:]), path)
     pictures = read_stack(path, 1)
+    require_small_mask(path, pictures[..., 0].size)
     if pictures.shape[-1] == 1:
         return labels_of(pictures[..., 0], path)
     colours = _on_black(pictures, path)
     if (colours == colours[..., :1]).all():
         return labels_of(colours[..., 0], path)
     return _by_palette(path, _by_colour(colours, path))
+
+
+def require_small_mask(path: Path, pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise UqdiffError(f"The mask {path} has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}. Crop it.")
 
 
 def labels_of(values: NDArray[Any], path: Path) -> Labels:

@@ -90,13 +90,14 @@ def plain(instance: object) -> dict[str, Any]:
     return values
 
 
-def added(default: T) -> T:
-    """Declare a setting that an earlier release lacked. `default` must be the value that it implied.
+def added(default: T, implied: Any = dataclasses.MISSING) -> T:
+    """Declare a setting that an earlier release lacked. Its files imply `implied`, or else `default`.
 
-    At that value the setting is left out of a run's identity, so stored runs resume under their old names.
-    To make another value the usual one, put it in the YAML presets.
+    At that value the setting is left out of a run's identity.
     """
-    return dataclasses.field(default=default, metadata={"added": True})
+    return dataclasses.field(
+        default=default, metadata={"implied": default if implied is dataclasses.MISSING else implied}
+    )
 
 
 def identifying(instance: Any) -> dict[str, Any]:
@@ -105,12 +106,16 @@ def identifying(instance: Any) -> dict[str, Any]:
 
 
 def implied(instance: Any) -> set[str]:
-    """Name the `added` fields that have the value which earlier releases implied."""
-    later = {
-        field.name: field.default for field in dataclasses.fields(instance) if field.metadata.get("added")
-    }
+    """Name the `added` fields that have the value which earlier releases implied, or are `unused`."""
+    later = implied_values(instance)
     values = {name: getattr(instance, name) for name in later}
-    return {name for name, v in values.items() if (v is None if later[name] is None else v == later[name])}
+    same = {name for name, v in values.items() if (v is None if later[name] is None else v == later[name])}
+    return same | getattr(instance, "unused", set())
+
+
+def implied_values(cls: Any) -> dict[str, Any]:
+    """Return the value that each `added` field has in a file that leaves it out."""
+    return {one.name: one.metadata["implied"] for one in dataclasses.fields(cls) if "implied" in one.metadata}
 
 
 def changed_leaves(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:

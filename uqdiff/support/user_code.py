@@ -15,7 +15,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from uqdiff.support.errors import UqdiffError
+from uqdiff.support.errors import UqdiffError, quoted
+from uqdiff.support.files import cache_path, digest
 
 FOUNDATIONS = {"uqdiff", "torch", "numpy", "scipy", "diffusers", "lightning"}
 _IMPORT_PATH = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
@@ -68,7 +69,24 @@ def load(import_path: str) -> Any:
         raise UqdiffError(f"Cannot load {import_path}: {error!r}.") from error
     if file.suffix == ".py" and Path(sys.modules[where].__file__ or "").resolve() != file.resolve():
         raise UqdiffError(f"Cannot load {import_path}: another module is called {where}. Rename the file.")
+    _consent(import_path).touch()
     return found
+
+
+def require_trusted(value: object, flag: str) -> None:
+    """Refuse code that a stored run names, unless this user has had that very code loaded before.
+
+    A run may come from anyone, and importing a file runs it.
+    """
+    if is_import_path(value) and not _consent(str(value)).exists():
+        raise UqdiffError(
+            f"The run names the code {value}, which you have not run from there before, so it is not "
+            f"imported. If you trust it, add: {flag} {quoted(value)}"
+        )
+
+
+def _consent(import_path: str) -> Path:
+    return cache_path("trusted", digest(absolute(import_path)))
 
 
 @contextmanager

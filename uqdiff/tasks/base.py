@@ -1,6 +1,6 @@
 """The interface of an acquisition, and the slices that it measures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -40,6 +40,7 @@ class Slice:
     patient_hashes: Sequence[str] = ()  # hashes that only slices of the same patient share
     raw: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # a whole scan, for `Acquisition.prepared`
     at_size: Callable[[int], NDArray[np.float32]] | None = None  # reads its image anew, with that side
+    is_picked: bool = False  # from several slices of its patient, and not by the user
     number_in_pool: int | None = None  # with `Acquisition.pool`; it then decides the simulated noise
 
     def random_key(self, seed: int, index: int) -> tuple[int, int]:
@@ -91,6 +92,14 @@ class Acquisition:
 
     def without_patients(self) -> "Acquisition":
         """Return these settings for images that state no size: phantoms, a prior's samples, a measurement."""
+        return self
+
+    def for_sources(self, sources: Iterable[Slice], size: int) -> "Acquisition":
+        """Return these settings, with any that depend on the images to be simulated filled in."""
+        return self
+
+    def with_model_error(self, recorded: Sequence[Slice]) -> "Acquisition":
+        """Return these settings with an estimate of what the operator misses of a user's measurements."""
         return self
 
     def as_scanned(self, source: Slice, domain: Domain, seed: int, index: int) -> Slice:

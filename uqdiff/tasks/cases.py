@@ -64,6 +64,7 @@ class CaseBuilder:
                 f"The data set gives images of shape {list(truth.shape)}, and the prior's is "
                 f"{list(self.shape)}. For oblong images, use task.truth=prior or uqdiff.sample."
             )
+        truth = None if truth is None else operator.within_support(truth)
         y = None if source.measurement is None else torch.from_numpy(source.measurement)
         is_of_data = self.acquisition.truth == "data"
         if y is None and is_of_data:

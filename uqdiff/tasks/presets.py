@@ -8,7 +8,7 @@ from typing import Any
 from uqdiff import configs
 from uqdiff.domains import Domain, domain_class
 from uqdiff.support.errors import choose
-from uqdiff.support.settings import build
+from uqdiff.support.settings import build, implied_values
 from uqdiff.tasks.base import Acquisition
 
 
@@ -28,5 +28,6 @@ def load_task(
     name = choose("task", name, configs.names("tasks"))
     preset = configs.load("tasks", name)
     values = {**(preset["task"] if stored is None else stored), **(changes or {})}
-    acquisition = build(resolve_name(preset["acquisition"]), values, "task.")
+    cls = resolve_name(preset["acquisition"])
+    acquisition = build(cls, values if stored is None else implied_values(cls) | values, "task.")
     return Task(name, domain_class(preset["domain"]), preset["dataset"], preset["cases"], acquisition)

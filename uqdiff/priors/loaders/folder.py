@@ -10,16 +10,17 @@ from uqdiff.domains import Domain, domain_class
 from uqdiff.priors.base import Model
 from uqdiff.priors.mixture import Mixture, MixtureConfig
 from uqdiff.priors.patch import PatchConfig, PatchUNet
-from uqdiff.priors.prior import Origin, Prior
+from uqdiff.priors.prior import Origin, PatientHashes, Patients, Prior
 from uqdiff.priors.sparse import Sparse, SparseConfig
 from uqdiff.priors.toy import MLPConfig, NoiseMLP
 from uqdiff.priors.unet import EDMUNet, UNetConfig
 from uqdiff.support import VERSION
 from uqdiff.support.errors import BadFileError, UqdiffError
 from uqdiff.support.files import atomic, digest, read_versioned, write_json
+from uqdiff.support.pseudonyms import pseudonym, shareable
 from uqdiff.support.settings import build, plain
 
-FORMAT = 1
+FORMAT = 2  # format 1 names its patients
 INFO, WEIGHTS, CHECKPOINT = "prior.json", "weights.safetensors", "checkpoint.ckpt"
 MODELS: dict[str, tuple[type[Model], type[Any]]] = {
     "unet": (EDMUNet, UNetConfig),
@@ -33,6 +34,8 @@ MODELS: dict[str, tuple[type[Model], type[Any]]] = {
 def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None = None) -> None:
     """Write a prior where `uqdiff.load_prior` and `--prior` can read it.
 
+    The files name no patient: IDs are stored as keyed hashes.
+
     Args:
         prior: A prior whose model is an `EDMUNet`, a `PatchUNet`, a `NoiseMLP`, a `Mixture` or a `Sparse`.
         folder: Where to write `prior.json` and `weights.safetensors`. An earlier prior there is replaced.
@@ -43,6 +46,7 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
         raise UqdiffError(
             "Only an EDMUNet, a PatchUNet, a NoiseMLP, a Mixture or a Sparse can be saved as a prior."
         )
+    patients, marks = _without_ids(prior)
     state = {name: tensor.cpu().contiguous() for name, tensor in prior.model.state_dict().items()}
     weights = safetensors.torch.save(state)
     with atomic(folder / WEIGHTS) as temporary:
@@ -58,10 +62,19 @@ def save_prior(prior: Prior, folder: str | Path, training: dict[str, Any] | None
         "data": plain(prior.domain),
         "synthetic": prior.synthetic,
         "training": training or {},
-        "patients": prior.patients,
-        "marks": {name: " ".join(marks) for name, marks in prior.marks.items()},
+        "patients": patients,
+        "marks": {name: " ".join(own) for name, own in marks.items()},
     }
     write_json(folder / INFO, info)
+
+
+def _without_ids(prior: Prior) -> tuple[Patients, PatientHashes]:
+    """Put pseudonyms in place of the IDs. They are sorted anew, since the IDs' order is a clue too."""
+    if prior.synthetic:
+        return prior.patients, prior.marks
+    patients = {part: sorted(map(pseudonym, names)) for part, names in prior.patients.items()}
+    marks = ((pseudonym(name), shareable(own, [name])) for name, own in prior.marks.items())
+    return patients, dict(sorted(marks))
 
 
 def recognises(folder: Path) -> bool:

@@ -61,7 +61,7 @@ class Panel:
     @property
     def title(self) -> str:
         synthetic = " (synthetic data)" if self.summary["synthetic"] else ""
-        return f"{self.summary['task']}{synthetic}, case {self.case}"
+        return f"{self.summary['task']}{synthetic}, {self.store.case_title(self.case)}"
 
     def _first_draws(self, label: str, count: int) -> dict[str, Image]:
         """Return the first draws that did not diverge, titled with the numbers that they have in the run."""
@@ -76,9 +76,8 @@ class Panel:
         return low, self._range or top_of(shown)
 
     def _top_where_seen(self, pictures: Iterable[Mapping[str, Cell]], kind: str) -> float:
-        """Outside MRI's coil maps nothing is measured, and the prior's variance there would set the scale."""
-        coils = self.store.case_file.geometry(self.case).coil_maps
-        seen = slice(None) if coils is None else coils.any(0)
+        """Outside MRI's coil maps everything is 0, which would lower the scale."""
+        seen = slice(None) if (support := self.store.support(self.case)) is None else support
         maps = [cells[kind].values for cells in pictures if kind in cells]
         return top_of(values[:, seen] for values in maps if values is not None)
 

@@ -36,7 +36,6 @@ _BUILT_IN = {
     "mmps": ("#000000", "p"),
     "pigdm": ("#661100", "d"),
     "kinetic": ("#004488", "H"),
-    "adaptive": ("#6699CC", "8"),
     "exact": ("#999999", "*"),
 }
 _OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"

@@ -18,6 +18,7 @@ from uqdiff.reporting.figures.panels import COLOUR_MAPS, Panel
 from uqdiff.reporting.figures.style import put_title
 from uqdiff.reporting.results import title
 from uqdiff.runs.store import Store, entries_of
+from uqdiff.runs.withheld import why_no_bounds
 
 CT_WINDOWS = {"lung window": (-1350, 150), "soft-tissue window": (-160, 240)}  # in HU
 _OUTLINE, _MISSED = (255, 59, 48), ListedColormap(["#00e5ff"])
@@ -34,7 +35,7 @@ class WindowPanel(Panel):
 
     def bounds_figure(self, label: str) -> Figure | None:
         """Show the bounds on each side of the mean, and their width with the pixels that they miss."""
-        if "lower" not in self.maps.get(label, {}):
+        if label not in self.maps or why_no_bounds(entries_of(self.summary)[label], self.case):
             return None
         maps, unit = {key: self._physical(v) for key, v in self.maps[label].items()}, self.store.domain.unit
         shown = {"lower bound": maps["lower"], "mean": maps["mean"], "upper bound": maps["upper"]}

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -59,7 +60,8 @@ class CTAcquisition(Acquisition):
 
     Args:
         grid_error: The RMS error that the prior's coarser grid leaves in a measured value. It is added to
-            the noise level. None takes each simulated case's own, and for a measurement its calibration's.
+            the noise level. None takes each simulated case's own. For a measurement it is its calibration's,
+            or else an estimate.
         lesion_mm: The diameters of the lesions that are inserted into the lungs of each slice.
         lesion_hu: Their densities. Each diameter is inserted at each density, where there is room.
     """
@@ -67,14 +69,36 @@ class CTAcquisition(Acquisition):
     about_cases = (*Acquisition.about_cases, "grid_error", "lesion_mm", "lesion_hu")
 
     if TYPE_CHECKING:  # Each subclass declares it, since stored fingerprints depend on the fields' order.
-        finer: Finer = added(1)
+        finer: Finer | None = None
     grid_error: NonNegative | None = added(None)
     lesion_mm: Annotated[tuple[_Diameter, ...], _Distinct, Field(max_length=12)] = added(())
-    lesion_hu: _Densities = added((30, -550))
+    lesion_hu: _Densities = added((30, -550, 800), implied=(30, -550))
 
     def __post_init__(self) -> None:
         if self.lesion_mm and self.truth == "prior":
             raise ValueError("lesions are inserted into a data set's images, so truth cannot be prior")
+
+    @property
+    def unused(self) -> set[str]:
+        return set() if self.lesion_mm else {"lesion_hu"}
+
+    def for_sources(self, sources: Iterable[Slice], size: int) -> Self:
+        """A scan that is simulated on the solver's own grid flatters every method: the inverse crime."""
+        if self.finer:
+            return self
+        return replace(self, finer=2 if 2 * size <= MAX_SIZE and any(map(_has_detail, sources)) else 1)
+
+    def with_model_error(self, recorded: Sequence[Slice]) -> Self:
+        """An estimated noise level includes the grid's error already."""
+        if self.grid_error is not None or self.noise is None:
+            return self
+        errors = [measured.error_from_roughness(one, self.noise, self.dose) for one in recorded]
+        return replace(self, grid_error=float(f"{np.median(errors):.3g}"))
+
+    @property
+    def dose(self) -> float | None:
+        """The photons of one bin in air, if their noise is modelled."""
+        return None
 
     def as_scanned(self, source: Slice, domain: Domain, seed: int, index: int) -> Slice:
         if not self.lesion_mm:
@@ -82,10 +106,11 @@ class CTAcquisition(Acquisition):
         if not isinstance(domain, CT) or source.truth is None:
             raise UqdiffError("Lesions are inserted into CT images in HU. Set task.lesion_mm=[].")
         size, (seed, key) = source.truth.shape[-1], source.random_key(seed, index)
-        _require_finer_images(source, self.finer, size)
+        finer = self.finer or 1
+        _require_finer_images(source, finer, size)
         side = float(source.location.grid.spacing[1] * size) if source.location else self.side_mm
         rng = stream(seed, Purpose.LESIONS, key)
-        return with_lesions(source, self.lesion_mm, self.lesion_hu, side, self.finer, domain, rng)
+        return with_lesions(source, self.lesion_mm, self.lesion_hu, side, finer, domain, rng)
 
     @property
     def side_mm(self) -> float:
@@ -94,7 +119,7 @@ class CTAcquisition(Acquisition):
 
     def finer_measurement(self, operator: Operator, source: Slice) -> Tensor | None:
         """Project the truth with its data set's detail within each pixel, whose mean stays as it is."""
-        if self.finer == 1:
+        if self.finer is None or self.finer == 1:
             return None
         assert isinstance(operator, Projector | Weighted)
         size = self.finer * operator.shape[-1]
@@ -105,6 +130,12 @@ class CTAcquisition(Acquisition):
 
     def model_error(self, simulated: float) -> float:
         return simulated if self.grid_error is None else self.grid_error
+
+
+def _has_detail(source: Slice) -> bool:
+    """Phantoms can be drawn at any size, and so may a scan that does not state its own."""
+    place = source.location
+    return bool(source.at_size) and (not place or max(place.source.shape) > max(place.grid.shape))
 
 
 def _require_finer_images(source: Slice, factor: int, size: int) -> None:
@@ -122,12 +153,13 @@ class SparseViewCT(CTAcquisition):
     Args:
         noise: The standard deviation of a line integral of the [0, 1] image, with lengths in pixels.
         views: The number of views, spread evenly over 180 degrees.
-        finer: Scans are simulated on a grid that is this many times finer than the prior's.
+        finer: Scans are simulated on a grid that is this many times finer than the prior's. None is 2 if
+            the images have more detail than that grid holds, and else 1.
     """
 
     noise: NonNegative
     views: Annotated[int, Field(ge=1, le=720)]
-    finer: Finer = added(1)
+    finer: Finer | None = added(None, implied=1)
 
     def make_operator(self, shape: Shape, geometry: Geometry) -> ParallelBeam:
         if geometry.angles is None:
@@ -234,6 +266,10 @@ class PhysicalCT(CTAcquisition):
     @property
     def shares_operator(self) -> bool:  # type: ignore[override]
         return self.field_of_view != "patient" and not self.photons  # the counts weigh its rows
+
+    @property
+    def dose(self) -> float | None:
+        return self.photons
 
     @property
     def side_mm(self) -> float:

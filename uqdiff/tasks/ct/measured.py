@@ -55,6 +55,9 @@ def missing_lengths(scanner: ScanGeometry, scan: Sinograms, path: Path, size: in
     return {"bin_mm": scaled.bin_mm, "field_of_view": 2 * scaled.seen_radius, "is_scaled": True}
 
 
+_ERROR_PER_BEND = 0.1  # 0.05 to 0.16 on chest slices at 32 to 256 px, with parallel and fan beams
+
+
 def slices_of(
     scanner: ScanGeometry,
     scan: Sinograms,
@@ -195,6 +198,22 @@ def image_of_whole_scan(
     factor = min(FINER, MAX_SIZE // size)
     fine = reconstructed(scanner, scanner.projector(factor * size, angles), values).numpy()
     return np.asarray(fine.reshape(1, size, factor, size, factor).mean((2, 4)), np.float32)
+
+
+def error_from_roughness(recorded: Slice, noise: float, photons: float | None) -> float:
+    """Estimate the RMS of what the detail within pixels adds to a measurement, from any number of views.
+
+    Sharp edges cause that error, and they also bend the sinogram from one bin to the next.
+    """
+    assert recorded.measurement is not None
+    geometry, values, spread = recorded.geometry, recorded.measurement, np.ones(1)
+    if geometry.weights is not None:
+        weights = geometry.weights[geometry.sampled]
+        spread = 1 / weights[weights > 0]
+        values = values * np.sqrt(spread)
+    variance = noise**2 * spread.mean() + (np.exp(values).mean() / photons if photons else 0)
+    bends = np.diff(values, 2)  # white noise adds 1 + 4 + 1 times its variance to their square
+    return _ERROR_PER_BEND * math.sqrt(max(np.square(bends).sum() / max(len(bends), 1) - 6 * variance, 0))
 
 
 def errors_from_detail(scanner: ScanGeometry, scan: Sinograms, size: int) -> list[float]:
