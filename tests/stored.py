@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+import uqdiff
 from uqdiff.experiment.plan import plan_evaluation
 from uqdiff.options import EvaluateOptions
 from uqdiff.support.declaring import gather
@@ -32,3 +33,7 @@ def chunk_times(folder):
 def planned(flags, config=None, settings=None):
     """The plan of `evaluate` with these arguments."""
     return plan_evaluation(gather(EvaluateOptions, flags | {"config": config, "set": settings}))
+
+
+def table_of_regions(run):
+    return next((uqdiff.report(run, tables_only=True) / "tables").glob("regions_*.md")).read_text("utf-8")

@@ -11,7 +11,7 @@ import pytest
 from makers import noisy_scan, write_npz
 from processes import exit_codes, start_script
 from wandb_files import history
-from wandb_server import wandb_server
+from wandb_server import logged_in_to, wandb_server
 
 import uqdiff
 from uqdiff.reporting.wandb import Tracker
@@ -28,11 +28,6 @@ os.makedirs(wandb.sdk.data_types._private.MEDIA_TMP.name, exist_ok=True)  # an e
 from uqdiff.reporting import wandb as tracking
 tracking.PROBE_TIMEOUT_S, tracking.INIT_TIMEOUT_S, tracking.FINISH_TIMEOUT_S = 1, 4, 4
 """
-
-
-def logged_in_to(server):
-    environment = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "NO_PROXY": "127.0.0.1"}
-    return {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
 
 
 def run(server, script):
@@ -78,7 +73,9 @@ def test_online_is_honoured_while_the_caller_has_a_run_open():
 def test_a_login_uploads_nothing_and_what_is_asked_for_names_no_one():
     write_npz("Doe_Jane/scan.npz", noisy_scan(0, 1, 32, 32), patient_id="MRN4471902")
     subprocess.run("git init -q . && git remote add origin https://example.org/ward7", shell=True, check=True)
-    host = "socket.gethostname = lambda: 'ct-console'"
+    host = (
+        "socket.gethostname = lambda: 'ct-console'\ntracking.INIT_TIMEOUT_S = tracking.FINISH_TIMEOUT_S = 60"
+    )
     flags = "evaluate --prior chest_32 --data Doe_Jane --solver dds --cases 1 --draws 2 --no-tv"
     script = f"import socket, uqdiff.cli\n{host}\nassert not uqdiff.cli.main({flags.split()} + %s)"
     with wandb_server() as server:

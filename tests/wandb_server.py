@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import socket
 import threading
 from contextlib import contextmanager
@@ -68,3 +69,8 @@ def wandb_server(fault=None):
             server.stopped.set()
             server.shutdown()
             server.server_close()
+
+
+def logged_in_to(server):
+    environment = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40, "NO_PROXY": "127.0.0.1"}
+    return {name: value for name, value in os.environ.items() if name != "WANDB_MODE"} | environment
