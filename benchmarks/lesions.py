@@ -1,4 +1,4 @@
-"""Intervals for lesions: over random splits of the patients, and on real nodules.
+"""How the error of each method varies between lesions of one size, and how intervals hold on real nodules.
 
     python -m benchmarks.lesions RUN [RUN ...] [--nodules DIR [--split validation]]
 
@@ -18,7 +18,7 @@ import uqdiff
 from benchmarks.common import prepare
 from uqdiff.conformal.risk import bounds_of
 from uqdiff.datamodules.formats.volumes import read_outlined
-from uqdiff.runs.store import Store, read_maps
+from uqdiff.runs.store import Store
 from uqdiff.tasks.ct.lesions import OUTLINES
 
 LEVEL, SPLITS, FITTED = 0.9, 500, 24
@@ -78,7 +78,6 @@ def print_splits(store: Store) -> None:
 
 
 def print_nodules(store: Store, data: Path, split: str) -> None:
-    """The baselines get the interval of the same size group, fitted on their own readings."""
     options, (label,) = store.manifest.options, store.labels
     seen = uqdiff.load_prior(options["prior"]).patients
     slices = {(one.patient, one.z) for file in data.glob("*.npz") for one in read_outlined(file)}
@@ -97,25 +96,14 @@ def print_nodules(store: Store, data: Path, split: str) -> None:
         set=settings,
         out=store.path.with_name(f"{store.path.name}-nodules-{split}"),
     )
-    nodules, methods = Store(run.path), methods_of(store.summary())
-    regions = [region for case in range(nodules.cases) for region in nodules.regions(case)]
-    for region, reading in zip(regions, run.summary["solvers"][label]["regions"], strict=True):
-        mean, maps = reading["mean"], read_maps(nodules.maps_path(None), reading["case"])
-        found = {label: (mean["estimate"], mean["low"], mean["high"])}
-        for method, key in (("fbp", "baseline"), ("tv", "tv")):
-            estimate = 2000 * float(np.average(maps[key][0], weights=region.weights)) - 1000
-            own = (p for p in methods[method] if f" {p['diameter_mm']:g} mm" in reading["calibrated_on"])
-            low, high = fitted_on(own, is_solver=False)
-            found[method] = estimate, estimate + low, estimate + high
-        texts = (
-            f"{method} {value:.0f} ({'held' if low <= mean['truth'] <= high else 'MISSED'}, width "
-            f"{high - low:.0f})"
-            for method, (value, low, high) in found.items()
-        )
-        print(
-            f"{nodules.patients[reading['case']]}, {reading['diameter_mm']:.1f} mm, {mean['truth']:.0f} HU:",
-            *texts,
-        )
+    patients = Store(run.path).patients
+    for region in run.summary["solvers"][label]["regions"]:
+        mean = region["mean"]
+        if not (outcome := mean["withheld"]):
+            is_held = mean["low"] <= mean["truth"] <= mean["high"]
+            outcome = f"{'held' if is_held else 'MISSED'}, width {mean['high'] - mean['low']:.0f}"
+        about = f"{patients[region['case']]}, {region['diameter_mm']:.1f} mm, {region['kind']}"
+        print(f"{about}, reads {mean['estimate']:.0f} HU: {outcome}")
 
 
 def main() -> None:
