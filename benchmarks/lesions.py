@@ -19,6 +19,7 @@ from benchmarks.common import prepare
 from uqdiff.conformal.risk import bounds_of
 from uqdiff.datamodules.formats.volumes import read_outlined
 from uqdiff.runs.store import Store
+from uqdiff.support.pseudonyms import pseudonym
 from uqdiff.tasks.ct.lesions import OUTLINES
 
 LEVEL, SPLITS, FITTED = 0.9, 500, 24
@@ -82,7 +83,7 @@ def print_nodules(store: Store, data: Path, split: str) -> None:
     seen = uqdiff.load_prior(options["prior"]).patients
     slices = {(one.patient, one.z) for file in data.glob("*.npz") for one in read_outlined(file)}
     parts = [
-        "validation" if name in seen["validation"] else name not in seen["training"] and "test"
+        next((part for part, names in seen.items() if {name, pseudonym(name)} & {*names}), "test")
         for name, _ in slices
     ]
     settings = {"task.views": store.manifest.task_settings["views"], "task.finer": 2, "task.split": split}

@@ -70,12 +70,14 @@ def main() -> None:
     run = uqdiff.evaluate(
         measurement=out / "scans.npz", calibration=uqdiff.calibrate(known), out=out / "new", **common
     )
-    shares = []
+    shares, unlike = [], run.summary["solvers"]["mmps"]["calibration"]["unlike_cases"]
     for case, image in enumerate(images):
+        if str(case) in unlike:
+            continue
         (lower, upper), truth = run.interval("mmps", case), downscale_local_mean(image, FINE // options.size)
         shares.append(np.mean((lower <= truth) & (truth <= upper)))
     print(f"Level 0.9 covers {np.mean(shares):.3f}; by patient:", np.sort(shares).round(2))
-    print("Warned of:", run.summary["solvers"]["mmps"]["calibration"]["unlike_cases"])
+    print("Withheld:", unlike)
 
 
 if __name__ == "__main__":
