@@ -102,7 +102,7 @@ def over_splits(patients: Sequence[Sequence[Errors]]) -> Tally:
 
 
 def other_masks(anatomy: Anatomy, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
-    """Yield regions of sorts that no calibration is fitted on."""
+    """Yield regions that are chosen and drawn in other ways than those of the fit."""
     hu, pixel = anatomy.hu, anatomy.pixel_mm
 
     def oval(centre: Array, *axes_mm: float) -> Array:

@@ -65,6 +65,13 @@ def test_the_discs_that_are_fitted_on_go_by_the_rule_that_a_users_region_does(se
             assert anatomy.kind(weights / weights.max()) == kind
 
 
+def test_a_spot_is_outlined_at_about_half_its_height():
+    hu = chest() + 800 * np.exp(-np.log(2) * (np.hypot(Y - LUNG[0], X - LUNG[1]) / 15) ** 2)  # half at 15 mm
+    outline = next(Anatomy(hu, PIXEL_MM, 960).outlines(np.random.default_rng(0)))
+    assert (disc(LUNG, 22) <= outline).all()
+    assert (outline <= disc(LUNG, 38)).all()
+
+
 def regions(rng, source, bias, count):
     """One patient's. They share most of their error."""
     errors = bias + 10 * rng.normal() + 3 * rng.normal(size=count)

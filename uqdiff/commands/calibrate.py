@@ -71,10 +71,12 @@ def _size_table(calibration: Calibration) -> Table:
         (one.kind, one.diameter_mm): "{:+z.0f} to {:+z.0f}".format(*one.offsets["mean"]) for one in groups
     }
     sizes = sorted({one.diameter_mm for one in groups})
-    rows: list[list[Value]] = [[kind, *(ends.get((kind, size)) for size in sizes)] for kind in KINDS]
+    rows: list[list[Value]] = [
+        [kind, *(ends.get((kind, size), "withheld") for size in sizes)] for kind in KINDS
+    ]
     caption = (
         f"What is added to a region's reading, in HU, for an interval that holds the true mean of at least "
-        f"{100 * calibration.level:g}% of such regions. Too few patients had those with a dash."
+        f"{100 * calibration.level:g}% of such regions."
     )
     return Table("", caption, [Column("reads like"), *(Column(f"{size:g} mm") for size in sizes)], rows)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import binary_closing, binary_fill_holes
+from scipy.ndimage import binary_closing, binary_fill_holes, label
 from scipy.signal import fftconvolve
 from skimage.feature import peak_local_max
 from skimage.transform import downscale_local_mean
@@ -41,6 +41,7 @@ _PURE = 0.9  # the least share of a region that must be of its tissue
 _NEAR_TOP = 0.98  # of the window; a pixel that reads above this may be far denser
 CLIPPED = 0.01  # a region is affected if more than this share of it is at the top of the window
 _RANDOM_DISCS, _STRIKING_DISCS = 40, 5  # of each kind and size, in each case
+_OUTLINES, _OUTLINED_AT = 60, (0.35, 0.65)  # in each case; the share of a spot's height
 _SAMPLES = 8  # along each side of a pixel, when a disc is drawn
 
 Average = Callable[[NDArray[Any]], Any]  # of an image: a number for one region, or a map for all places
@@ -119,6 +120,19 @@ class Anatomy:
             for chosen, contrast in contrasts.items():
                 peaks = peak_local_max(contrast * (kinds == kind), apart, num_peaks=_STRIKING_DISCS)
                 yield Discs(kind, chosen, tuple(peaks.T))
+
+    def outlines(self, rng: np.random.Generator) -> Iterator[Array]:
+        """Outline the bright spots in the lung as a reader of this image might, at about half their height.
+
+        Such an outline follows the image's errors, which discs and true outlines do not.
+        """
+        if not self.lung.any():
+            return
+        floor = np.median(self.hu[self.lung])
+        heights = (self.hu - floor) * self.with_lesions
+        for peak in map(tuple, peak_local_max(heights, 2, threshold_abs=_FAINT_HU, num_peaks=_OUTLINES)):
+            parts, _ = label(self.hu > floor + rng.uniform(*_OUTLINED_AT) * heights[peak])
+            yield 1.0 * (parts == parts[peak])
 
     def averages(self, diameter_mm: float) -> tuple[Average, Average]:
         """Return the mean within a disc, and that around it, with the disc on every pixel."""

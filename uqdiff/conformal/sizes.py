@@ -13,6 +13,7 @@ from uqdiff.regions import Array, Region
 
 INSERTED = "inserted"
 _DIAMETERS_MM = (4, 6, 10, 16, 25)  # of the discs, in a slice without inserted lesions
+_SAME_SIZE = 1.3  # an outline counts for the nearest diameter within this factor
 _QUANTITIES = ("mean", "area")
 
 
@@ -30,14 +31,22 @@ class Errors(NamedTuple):
 def errors_of(
     anatomy: Anatomy, truth: Array, area_error: Array, regions: Sequence[Region], rng: np.random.Generator
 ) -> Iterator[Errors]:
-    """Read a slice's inserted lesions, and discs of the same sizes. The images are [H, W]."""
+    """Read a slice's inserted lesions, and outlines and discs of the same sizes. The images are [H, W]."""
     images = (anatomy.hu, truth - anatomy.hu, area_error)
+
+    def read(weights: Array, diameter: float, source: str) -> Errors:
+        values = (np.atleast_1d(np.average(image, weights=weights)) for image in images)
+        return Errors(anatomy.kind(weights), diameter, source, *values)
+
     lesions = [(one.weights, one.inserted) for one in regions if one.inserted]
     for weights, lesion in lesions:
-        values = (np.atleast_1d(np.average(image, weights=weights)) for image in images)
-        source = f"{INSERTED} {kind_of_density(lesion.hu)}"
-        yield Errors(anatomy.kind(weights), lesion.diameter_mm, source, *values)
-    for diameter in sorted({lesion.diameter_mm for _, lesion in lesions} or _DIAMETERS_MM):
+        yield read(weights, lesion.diameter_mm, f"{INSERTED} {kind_of_density(lesion.hu)}")
+    diameters = sorted({lesion.diameter_mm for _, lesion in lesions} or _DIAMETERS_MM)
+    for weights in anatomy.outlines(rng):
+        apart = abs(np.log(np.divide(diameters, Region("", weights).diameter(anatomy.pixel_mm))))
+        if apart.min() <= np.log(_SAME_SIZE):
+            yield read(weights, diameters[apart.argmin()], "outlined on the reconstruction")
+    for diameter in diameters:
         if diameter < anatomy.pixel_mm:
             continue
         inside, _ = anatomy.averages(diameter)
@@ -50,7 +59,7 @@ def errors_of(
 def size_groups(patients: Sequence[Sequence[Errors]], level: float) -> list[SizeGroup]:
     """Fit each source of a kind and size by itself, and take the interval that holds for all of them.
 
-    A source that too few patients have is left out. In the lung, that may not leave only discs.
+    A source that too few patients have is left out. In the lung, inserted lesions must remain.
     """
     cells: dict[tuple[str, float], dict[str, dict[int, list[Errors]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))

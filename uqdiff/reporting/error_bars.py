@@ -44,7 +44,7 @@ def tissue_table(name: str, entries: Entries, domain: Domain) -> Table | None:
 
 
 def calibration_sentences(about: Mapping[str, Any], domain: Domain) -> Iterator[str]:
-    yield about["guarantee"]
+    yield about["guarantee"].replace("as these ", "as the calibration's ") + " One patient may get less."
     rivals = {
         "One constant interval": about["constant_width"],
         "A constant for each group": about.get("group_constant_width"),
@@ -53,8 +53,8 @@ def calibration_sentences(about: Mapping[str, Any], domain: Domain) -> Iterator[
         if constant:
             ratio, width = about["groups"][ALL]["width"] / constant, domain.physical_scale * constant
             yield (
-                f"{rival} covers as much with a width of {_amount(width, domain.unit)}. These intervals are "
-                f"{abs(1 - ratio):.0%} {'narrower' if ratio < 1 else 'wider'}."
+                f"{rival} would cover as much of this run with a width of {_amount(width, domain.unit)}. "
+                f"These intervals are {abs(1 - ratio):.0%} {'narrower' if ratio < 1 else 'wider'}."
             )
 
 
