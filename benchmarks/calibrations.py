@@ -107,7 +107,8 @@ def other_masks(anatomy: Anatomy, rng: np.random.Generator) -> Iterator[tuple[st
 
     def oval(centre: Array, *axes_mm: float) -> Array:
         mask = np.zeros(hu.shape)
-        mask[ellipse(*centre, *np.divide(axes_mm, 2 * pixel), hu.shape, rng.uniform(0, np.pi))] = 1
+        down, across = np.divide(axes_mm, 2 * pixel)
+        mask[ellipse(centre[0], centre[1], down, across, hu.shape, rng.uniform(0, np.pi))] = 1
         return mask
 
     spots = peak_local_max(spot_heights(hu, pixel) * anatomy.with_lesions, 3, num_peaks=5)
