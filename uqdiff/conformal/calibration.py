@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqdiff import configs
-from uqdiff.conformal.kinds import KINDS
 from uqdiff.conformal.risk import patients_needed
 from uqdiff.options import Level
 from uqdiff.support.errors import UqdiffError
@@ -20,6 +19,7 @@ from uqdiff.support.settings import Count, NonNegative, Positive, build, plain, 
 FORMAT, KIND = 3, "uqdiff calibration"
 MAX_BYTES = 200_000_000
 MARKED = "marked regions"
+OTHER = "other"  # the kind of a region that reads like none of the calibrated ones
 # A size counts as seen up to these factors below the smallest diameter and above the largest. Errors grow
 # quickly as regions shrink.
 _SMALLER, _LARGER = 1.1, 1.3
@@ -151,7 +151,7 @@ class Calibration:
                 "The calibration is for pixels only, or is older than release 0.4. Fit one on a run with "
                 "marked regions or inserted lesions."
             )
-        if kind not in KINDS:
+        if kind is None or kind == OTHER:
             raise OutOfScope(
                 "It reads like no calibrated kind: a lung lesion, blank lung, soft tissue or bone."
             )

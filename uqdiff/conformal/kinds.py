@@ -16,6 +16,7 @@ from scipy.signal import fftconvolve
 from skimage.feature import peak_local_max
 from skimage.transform import downscale_local_mean
 
+from uqdiff.conformal.calibration import OTHER
 from uqdiff.conformal.pixels import Reconstruction
 from uqdiff.conformal.regions import surroundings
 from uqdiff.domains import USUAL_FIELD_MM
@@ -29,7 +30,7 @@ BLANK, GROUND_GLASS, SOLID, CALCIFIED = (
     "calcified lesion",
 )
 SOFT_TISSUE, BONE = "soft tissue", "bone"
-TOO_DENSE, OTHER = "too dense", "other"  # these get no interval
+TOO_DENSE = "too dense"  # it gets no interval
 IN_LUNG = (BLANK, GROUND_GLASS, SOLID, CALCIFIED)
 KINDS = (*IN_LUNG, SOFT_TISSUE, BONE)
 

@@ -59,7 +59,8 @@ def client() -> Any:
 
 def say_how_to_sync(folder: Path, id_start: str, shows_scans: bool = False) -> None:
     """Print the command that uploads a command's offline runs, whose IDs all begin with `id_start`."""
-    logs, pattern = _root(folder) / "wandb", f"offline-run-*-{id_start}*"
+    # With a relative path, a W&B service that is running in another folder skips the pictures in silence.
+    logs, pattern = _root(folder).absolute() / "wandb", f"offline-run-*-{id_start}*"
     if any(logs.glob(pattern)):
         what = "the metrics and the pictures" + ", which show the scans" * shows_scans
         log.info("W&B is offline. To upload %s: wandb sync %s/%s", what, quoted(logs), pattern)
