@@ -11,7 +11,7 @@ from uqdiff.support import VERSION
 project, release = "uqdiff", VERSION
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "docs/index"
-include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/*.md", "configs", "configs/**"]
+include_patterns = ["*.md", "docs", "docs/*.md", "configs", "configs/**"]
 html_theme = "furo"
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 default_role = "literal"  # docstrings mark code as Markdown does

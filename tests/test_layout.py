@@ -1,8 +1,7 @@
-"""The packages form the layers of docs/architecture.md, and the docs describe the API as it is."""
+"""The docs describe the package and its API as they are."""
 
 import ast
 import dataclasses
-import graphlib
 import importlib
 import inspect
 import re
@@ -16,11 +15,8 @@ import pytest
 from conftest import ROOT
 
 PUBLIC = re.findall(r"automodule:: (.*)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
-# Each may import only those before it.
-PLAIN = "configs support rng domains regions noise operators priors references observation solvers"
-PLAIN += " options sampling deepinverse metrics tasks"
-LAYERS = f"{PLAIN} datamodules runs conformal detection extra_scores scorer scoring exports".split()
-LAYERS += ["reporting", "lightning", "experiment", "commands", "api", "cli"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+LAYERS = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"][::-1]
 MODULES = {
     ".".join(("uqdiff", *file.relative_to(ROOT).with_suffix("").parts[top == "uqdiff" :])).removesuffix(
         ".__init__"
@@ -39,25 +35,11 @@ def imported_by(module):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def imports(layer):
-    return [name for module in MODULES if module.split(".")[1:2] == [layer] for name in imported_by(module)]
-
-
-def test_no_modules_import_each_other():
-    def modules(names):
-        return {name if name in MODULES else name.rpartition(".")[0] for name in names} & MODULES.keys()
-
-    order = graphlib.TopologicalSorter(
-        {module: modules(imported_by(module)) for module in MODULES}
-    ).static_order()
-    assert set(order) == set(MODULES)  # a cycle raises an error that names its modules
-
-
 def test_a_library_whose_private_names_are_imported_has_an_upper_bound():
     names = {
         name for module in MODULES for name in imported_by(module) if re.search(r"\._[^_]|\.sdk\.", name)
     }
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    required = PROJECT["project"]["dependencies"]
     bounded = {re.match(r"[\w-]+", line)[0] for line in required if "<" in line}
     assert {name.partition(".")[0] for name in names} == bounded
 
@@ -70,21 +52,10 @@ def test_the_architecture_page_lists_the_layers_in_order_and_names_real_files():
         assert (ROOT / path).exists() or (ROOT / "uqdiff" / path).exists(), path
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_those_listed_before_it(layer):
-    names = [name.split(".") for name in imports(layer)]
-    allowed = {*LAYERS[: LAYERS.index(layer) + 1]}
-    assert {parts[1] for parts in names if parts[0] == "uqdiff"} <= allowed
-    assert layer not in PLAIN.split() or not {parts[0] for parts in names} & {"lightning", "wandb"}
-
-
-def test_every_module_is_in_a_layer_and_every_package_in_the_wheel():
-    assert {path.stem for path in (ROOT / "uqdiff").glob("[!_]*") if path.suffix in ("", ".py")} <= set(
-        LAYERS
-    )
+def test_every_package_is_in_the_wheel():
     folders = [path.parent for top in ("uqdiff", "datamodules") for path in (ROOT / top).rglob("__init__.py")]
     found = {"uqdiff." + ".".join(f.relative_to(ROOT).parts).removeprefix("uqdiff.") for f in folders}
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    listed = PROJECT["tool"]["setuptools"]["packages"]
     assert found - {"uqdiff.uqdiff"} <= set(listed)
 
 
@@ -136,7 +107,7 @@ def test_the_tutorial_runs_and_says_what_it_finds():
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for target, anchor in re.findall(
             r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
         ):

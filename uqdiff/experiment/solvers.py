@@ -175,6 +175,11 @@ def _choice(
     if name := built_in_name(target):
         target, values = name, ({} if isinstance(target, type) else plain(target)) | values
     is_built_in = _is_name(target)
+    if is_built_in and stored and is_stored and target not in SOLVERS:
+        raise UqdiffError(
+            f"This release has no solver {target}, so its draws can be read and reported, but not continued. "
+            "Give --solver another one, or start a fresh run with a new --out."
+        )
     target = choose("solver", target, SOLVERS) if is_built_in else target
     if label in SOLVERS and not (is_built_in and target == label):
         raise UqdiffError(f"The label {label} is that of a built-in solver. Give yours a different one.")

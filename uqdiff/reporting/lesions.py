@@ -5,8 +5,7 @@ from typing import Any
 
 from uqdiff.detection import DETECTED_AUC, READ_SHARE, SPOT_MM
 from uqdiff.regions import RegionSettings
-from uqdiff.reporting.figures.style import BASELINES
-from uqdiff.reporting.results import Result, title
+from uqdiff.reporting.results import BASELINES, Result, title
 from uqdiff.reporting.table_formats import Column, Table, Value
 from uqdiff.support.errors import counted
 

@@ -15,6 +15,7 @@ from uqdiff.runs.store import Store, entries_of
 from uqdiff.scoring import current_summary
 from uqdiff.support.errors import UqdiffError, canonical, counted
 
+BASELINES = {"fbp": "FBP", "tv": "TV", "least_squares": "least squares", "zero_filled": "zero-filled"}
 MAX_RUNS = 100
 _SHORTEST_NAME = 3  # a shorter one is in a folder's name by chance
 

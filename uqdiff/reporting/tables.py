@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from uqdiff.metrics.significance import LEVEL, compare
 from uqdiff.metrics.table import Metric, Shown, metrics_of, shown_in
 from uqdiff.reporting.error_bars import region_table, tissue_table
-from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.lesions import size_table, spot_table
-from uqdiff.reporting.results import Result, baselines_of, cautions, prior_notices, title
+from uqdiff.reporting.results import BASELINES, Result, baselines_of, cautions, prior_notices, title
 from uqdiff.reporting.table_formats import Column, Estimate, Table, Value
 from uqdiff.support.files import file_name
 

@@ -11,9 +11,8 @@ from uqdiff.domains import CT
 from uqdiff.metrics.pixels import expected_coverage
 from uqdiff.metrics.table import Metric, Shown, mean_over, metrics_of, shown_in
 from uqdiff.reporting.error_bars import region_sentences, tissue_table
-from uqdiff.reporting.figures.style import BASELINES
 from uqdiff.reporting.lesions import RESEARCH_ONLY, size_table, spot_table
-from uqdiff.reporting.results import baselines_of, headline, title, warnings_of
+from uqdiff.reporting.results import BASELINES, baselines_of, headline, title, warnings_of
 from uqdiff.reporting.table_formats import Table
 from uqdiff.runs.store import Store, entries_of
 from uqdiff.support.errors import quoted

@@ -10,9 +10,9 @@ from matplotlib.font_manager import FontProperties
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from uqdiff.reporting.figures.panels import COLOUR_MAPS, top_of
-from uqdiff.reporting.figures.style import BASELINES, put_title
+from uqdiff.reporting.figures.style import put_title
 from uqdiff.reporting.figures.windows import WindowPanel
-from uqdiff.reporting.results import title
+from uqdiff.reporting.results import BASELINES, title
 
 _WINDOW_HU = (-1000, 400)  # shows the lungs and the soft tissue together
 _SCALE_BARS_MM = (50, 20, 10, 5, 2, 1, 0.1)

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from uqdiff.reporting.figures.style import BASELINES, literal, put_title
-from uqdiff.reporting.results import title
+from uqdiff.reporting.figures.style import literal, put_title
+from uqdiff.reporting.results import BASELINES, title
 from uqdiff.runs.store import Store, entries_of, read_maps
 
 Image = NDArray[np.floating]

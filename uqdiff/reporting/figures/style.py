@@ -39,7 +39,6 @@ _BUILT_IN = {
     "exact": ("#999999", "*"),
 }
 _OTHER_COLOURS, _OTHER_MARKERS = ("#EE7733", "#0077BB", "#CC3311", "#33BBEE", "#EE3377"), "hdH8"
-BASELINES = {"fbp": "FBP", "tv": "TV", "least_squares": "least squares", "zero_filled": "zero-filled"}
 WARNING_COLOUR = "#B00020"
 DASHED: Any = {"color": "black", "linestyle": "--", "linewidth": 1}  # a line that marks the right value
 Entries = Mapping[str, Mapping[str, Any]]  # of a summary, by label
