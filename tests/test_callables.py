@@ -219,6 +219,7 @@ def test_a_noise_model_is_right_above_its_largest_level():
     torch.testing.assert_close(denoised, torch.full_like(denoised, -0.5), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_checkouts_modules_do_not_hide_a_plug_ins():
     Path("mine/configs").mkdir(parents=True)
     for name in ("configs/small.py", "datamodules.py", "train.py"):

@@ -131,6 +131,7 @@ def test_other_weights_are_refused_by_name(keys, message):
         uqdiff.load_prior("net.ckpt")
 
 
+@pytest.mark.slow
 def test_a_model_from_the_hub_inpaints_a_photograph():
     Path("photos").mkdir()
     Image.fromarray(data.chelsea()).save("photos/cat.png")

@@ -24,6 +24,9 @@ from uqdiff.runs.store import read_maps
 from uqdiff.scorer import BaselineScorer, Scorer
 
 
+pytestmark = pytest.mark.slow
+
+
 def slurm_job(launcher, node, port):
     job = {"NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1, "PROCID": node, "NODEID": node, "LOCALID": 0}
     if launcher == "slurm --ntasks":  # both on one node, and no count for each node

@@ -158,6 +158,7 @@ def compiled(*files):
 
 
 @needs_latex
+@pytest.mark.slow
 def test_the_chosen_solvers_and_metrics_make_tables_that_compile():
     rng, name = np.random.default_rng(0), "50%_of_$x$&{é}Π中"
     truth = rng.random((6, 12, 12))
@@ -204,6 +205,7 @@ def test_the_chosen_solvers_and_metrics_make_tables_that_compile():
 
 
 @needs_latex
+@pytest.mark.slow
 def test_every_character_of_a_label_compiles():
     labels = [chr(code) + "a" for code in [*range(1, 0x180), *range(0x370, 0x400), 0x2191, 0x1F600]]
     rows = [[label, Estimate(-1.5e-7, None, -1e-6, 2e-5)] for label in labels] + [
@@ -279,6 +281,7 @@ def test_list_describes_what_is_built_in(kind, name, capsys):
     assert name in uqdiff.list(kind)
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_and_shows_tables_and_pictures():
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     book = nbformat.read(ROOT / "docs/examples/notebook.ipynb", as_version=4)

@@ -89,6 +89,7 @@ def test_an_edit_anywhere_in_a_solvers_project_draws_again(project, out, caplog)
     assert width(uqdiff.load_run("run/superseded/1") if out else first) == 0.1
 
 
+@pytest.mark.slow
 def test_another_process_reuses_a_solvers_draws():
     source = (
         "import numpy, torch\nfrom uqdiff.priors import EDMUNet, UNetConfig\nNAMES = {'a', 'b', 'c', 'd'}\n"
@@ -237,6 +238,7 @@ def test_a_loaded_prior_joins_its_folders_run_until_it_is_edited(ct, mixtures):
     assert edited.summary["prior"]["source"].endswith("edited")
 
 
+@pytest.mark.slow
 def test_a_notebook_gets_new_draws_after_each_redefinition():
     cells = [
         f"import sys; sys.path.insert(0, {str(ROOT)!r})\nimport uqdiff, json, pathlib, torch\nfound = []\n"

@@ -98,6 +98,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, precision, m
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_and_microbatches_train_the_same_prior(train):
     x, folders = torch.randn(2, 1, 16, 16), (train(), train("two", devices=2, set={"train.microbatch": 2}))
     first, second = (uqdiff.load_prior(folder)(x, 0.5) for folder in folders)

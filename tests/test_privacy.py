@@ -67,6 +67,7 @@ def names_anyone(data):
     return any(secret in data for secret in SECRETS)
 
 
+@pytest.mark.slow
 def test_no_command_passes_on_a_patients_id_or_name():
     tags = {"PatientName": "Quixote^Alonso", "PixelSpacing": [20, 20]}
     for number in range(12):

@@ -165,6 +165,7 @@ def test_a_name_stays_text_in_every_format(name):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.slow
 def test_the_page_works_offline_in_a_browser(reported, tmp_path):
     shutil.copy(reported / "report/index.html", tmp_path)
     requests, errors = [], []

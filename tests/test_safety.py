@@ -55,6 +55,7 @@ def evaluation(mixtures):
     return f"evaluate --task ct_ood --solver diffpir --cases 2 --prior {mixtures('ct')} --set task.views=5"
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_change_no_result(evaluation):
     arguments, kept, codes = f"{evaluation} --draws 500 --batch 20 --out", {}, []
     for kill, delay in enumerate(np.random.default_rng(0).uniform(0, 1, 20)):
@@ -79,6 +80,7 @@ def test_twenty_kills_at_random_moments_change_no_result(evaluation):
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+@pytest.mark.slow
 def test_ctrl_c_and_sigterm_stop_at_once(evaluation, sent, code):
     assert (
         stop(start(f"{evaluation} --draws 500 --batch 2 --out run"), lambda: chunk_times("run"), sent) == code
@@ -108,6 +110,7 @@ def test_ctrl_c_inside_a_finaliser_still_stops(monkeypatch, capsys):
     assert "Traceback" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_killed_training_resumes_to_the_same_weights(tmp_path):
     write_ct(tmp_path / "scans", patients=4)
     arguments = (

@@ -61,6 +61,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, monkeypatch)
     )
 
 
+@pytest.mark.slow
 def test_two_processes_and_microbatches_train_the_same_prior(train):
     assert_same_denoiser(train(), train("two", devices=2, set={"train.microbatch": 2}))
 

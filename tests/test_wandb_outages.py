@@ -16,6 +16,7 @@ from wandb_server import logged_in_to, wandb_server
 import uqdiff
 from uqdiff.reporting.wandb import Tracker
 
+pytestmark = pytest.mark.slow
 SMALL = {
     "task": "toy",
     "set": {"train.every": 10, "train.batch": 4, "train.preview_images": 0},
