@@ -23,7 +23,6 @@ from uqdiff.runs.chunks import Chunk
 from uqdiff.runs.store import read_maps
 from uqdiff.scorer import BaselineScorer, Scorer
 
-
 pytestmark = pytest.mark.slow
 
 
