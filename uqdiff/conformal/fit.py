@@ -16,7 +16,7 @@ from uqdiff.conformal.regions import read_regions
 from uqdiff.conformal.risk import Risk, patients_needed
 from uqdiff.conformal.setup import measurement_statistics, ranges_of, setup_of, shift_statistics
 from uqdiff.conformal.sizes import Errors, errors_of, size_groups
-from uqdiff.domains import CT
+from uqdiff.domains import CT, Domain
 from uqdiff.regions import Array, Region
 from uqdiff.rng import Purpose, stream
 from uqdiff.runs.store import Store, entries_of, read_maps
@@ -144,24 +144,29 @@ class Fitting:
             for group, mask in found.groups.items():
                 pixels[group].append(scores[mask])
             anatomy = Anatomy.of(found, pixel_mm) if isinstance(found.domain, CT) else None
-            readings = read_regions(regions, draws(), truth, found, self._threshold)
-            for reading in (one for one in readings if not one.region.inserted):
+            own = [region for region in regions if not region.inserted]
+            for reading in read_regions(own, draws(), truth, found, self._threshold):
                 kind = anatomy.kind(reading.region.weights) if anatomy else None
                 self._marked.append((reading.region.size, reading.quantities["mean"].estimate, kind))
                 for name, quantity in reading.quantities.items():
                     marked[name].append(abs(quantity.error) / quantity.scale)
             if anatomy and pixel_mm:
-                assert self._threshold is not None
-                true_hu, *in_hu = (
-                    found.domain.to_physical(x.double())[:, 0].numpy() for x in (truth[None], *draws())
-                )
-                above = np.mean(np.concatenate(in_hu) > self._threshold, axis=0)
-                area_error = (true_hu[0] > self._threshold) - above
-                self.errors[-1] += errors_of(anatomy, true_hu[0], area_error, regions, rng)
+                true_hu = found.domain.to_physical(truth.double())[0].numpy()
+                true, drawn = (self._share_above(found.domain, images) for images in ([truth[None]], draws()))
+                self.errors[-1] += errors_of(anatomy, true_hu, true - drawn, regions, rng)
         for group, parts in pixels.items():
             self.pixels[group].add_patient(np.concatenate(parts))
         for name, values in marked.items():
             self._risks[name].add_patient(values)
+
+    def _share_above(self, domain: Domain, pieces: Iterable[Tensor]) -> Array:
+        """Return the share [H, W] of the images that lie above the threshold. They arrive as [k, 1, H, W]."""
+        assert self._threshold is not None
+        above, count = torch.zeros(()), 0
+        for piece in pieces:
+            above = above + (domain.to_physical(piece.double())[:, 0] > self._threshold).sum(0)
+            count += len(piece)
+        return above.double().numpy() / count
 
     def pixel_factors(self) -> dict[str, float]:
         """Return the factors of the groups that enough patients have."""
