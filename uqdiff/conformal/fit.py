@@ -166,7 +166,7 @@ class Fitting:
         for piece in pieces:
             above = above + (domain.to_physical(piece.double())[:, 0] > self._threshold).sum(0)
             count += len(piece)
-        return above.double().numpy() / count
+        return np.asarray(above.double().numpy() / count)
 
     def pixel_factors(self) -> dict[str, float]:
         """Return the factors of the groups that enough patients have."""
