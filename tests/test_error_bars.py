@@ -266,7 +266,7 @@ def test_the_manuals_commands_lead_from_dicom_to_a_sentence(known, capsys):
     write_series("scans/new", chest(300), "=<b>new", PixelSpacing=[PIXEL_MM] * 2)
     Path("lesion.yaml").write_text("- {name: <i>lesion, box: [8, 14, 12, 18], pixels: source}")
     lines = re.search(r"```sh\n(.*?)```", text, re.S)[1].splitlines()
-    lines[0] += f" --roi {write_roi('box.json')}"
+    lines[0] += f" --roi {write_roi('box.json')} --set task.finer=1"
     lines[-1] += " --roi lesion.yaml --out runs/new"
     training = "uqdiff train --task ct --data scans/prior --model mixture --size 16"
     lines.insert(0, f"{training} --set model.components=1 model.rank=12")
@@ -279,7 +279,7 @@ def test_the_manuals_commands_lead_from_dicom_to_a_sentence(known, capsys):
     )
     estimate, low, high, truth = map(int, said.groups())
     assert low < estimate < high < low + 100
-    assert (estimate, truth) == pytest.approx((-150, -150), abs=60)
+    assert (estimate, truth) == pytest.approx((-150, -150), abs=30)
     page = Path("report/index.html").read_text(encoding="utf-8")
     assert all(part in page for part in (said[0], "lung window", "soft-tissue window", "constant interval"))
     assert "<i>lesion" not in page

@@ -232,4 +232,4 @@ def test_a_packaged_calibration_applies_to_the_prior_as_it_is_now(name, monkeypa
     monkeypatch.setattr("uqdiff.commands.evaluate._open", stop)
     with pytest.raises(AcceptedError):
         uqdiff.evaluate(prior="chest", data="scan", calibration=name)
-    assert configs.calibrations()[name].stat().st_size < 40_000
+    assert configs.calibrations()[name].stat().st_size < 20_000

@@ -55,7 +55,7 @@ def test_a_command_gives_what_it_gave(name):
     for label, values in PINS[name]["draws"].items():
         np.testing.assert_allclose(new["draws"][label], values, rtol=1e-3, atol=1e-3, err_msg=label)
     # That release's verdict saw too little, and it counted a tie as covered. Only the scored draws have ties.
-    left_out = {"format", "data", "regions", "verdict" if options else "coverage_curve"}
+    left_out = {"format", "data", "verdict" if options else "coverage_curve"}
     assert_holds(new["summary"], PINS[name]["summary"], left_out)
 
 
